@@ -1,0 +1,114 @@
+//! Who this instance is. Every value is checked on the way in, so the rest of the program can put
+//! it in a host name, a URL or an env file as it stands.
+
+use std::net::{Ipv4Addr, Ipv6Addr};
+
+use serde::{Deserialize, Serialize};
+
+use crate::text;
+
+macro_rules! checked_string {
+    ($(#[$doc:meta])* $name:ident, $what:literal, $valid:expr) => {
+        $(#[$doc])*
+        #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
+        #[serde(try_from = "String")]
+        pub struct $name(String);
+
+        impl $name {
+            pub fn as_str(&self) -> &str {
+                &self.0
+            }
+        }
+
+        impl std::str::FromStr for $name {
+            type Err = String;
+
+            fn from_str(value: &str) -> Result<Self, String> {
+                let tidy = value.trim().to_ascii_lowercase();
+                let valid: fn(&str) -> bool = $valid;
+                if valid(&tidy) {
+                    Ok(Self(tidy))
+                } else {
+                    Err(format!("{} is not {}", text::quoted(value), $what))
+                }
+            }
+        }
+
+        impl TryFrom<String> for $name {
+            type Error = String;
+
+            fn try_from(value: String) -> Result<Self, String> {
+                value.parse()
+            }
+        }
+
+        impl std::fmt::Display for $name {
+            fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+                f.write_str(&self.0)
+            }
+        }
+    };
+}
+
+checked_string!(InstanceId, "an EC2 instance ID", |id| {
+    id.strip_prefix("i-").is_some_and(|hex| {
+        matches!(hex.len(), 8 | 17) && hex.bytes().all(|b| b.is_ascii_hexdigit())
+    })
+});
+
+checked_string!(Region, "an AWS region such as eu-west-1", |region| {
+    is_place(region) && region.ends_with(|c: char| c.is_ascii_digit())
+});
+
+checked_string!(
+    /// An availability, Local or Wavelength zone.
+    Zone,
+    "an availability zone",
+    is_place
+);
+
+fn is_place(name: &str) -> bool {
+    name.len() <= 63
+        && name.split('-').count() >= 3
+        && name.starts_with(|c: char| c.is_ascii_lowercase())
+        && name
+            .split('-')
+            .all(|part| !part.is_empty() && part.bytes().all(|b| b.is_ascii_alphanumeric()))
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Identity {
+    pub instance_id: InstanceId,
+    pub region: Region,
+    pub zone: Zone,
+    /// Absent in an IPv6-only subnet.
+    pub ipv4: Option<Ipv4Addr>,
+    pub ipv6: Option<Ipv6Addr>,
+    /// The first name in IMDS's `local-hostname`, lower-cased. It carries the DHCP domain, which
+    /// may be anything, so it is checked only where a name policy uses it.
+    pub imds_hostname: Option<String>,
+}
+
+impl Identity {
+    pub fn provider_id(&self) -> String {
+        format!("aws:///{}/{}", self.zone, self.instance_id)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn real_identifiers_pass_and_anything_else_is_refused() {
+        assert!("i-0123456789abcdef0".parse::<InstanceId>().is_ok());
+        assert!("i-0123abcd".parse::<InstanceId>().is_ok());
+        assert!("us-isob-east-1".parse::<Region>().is_ok());
+        assert!("us-east-1-wl1-bos-wlz-1".parse::<Zone>().is_ok());
+        for bad in ["", "i-", "<html>", "i-0123456789abcdefg", "us-east-1.example/", "us east 1"] {
+            assert!(bad.parse::<InstanceId>().is_err(), "{bad}");
+            assert!(bad.parse::<Region>().is_err(), "{bad}");
+            assert!(bad.parse::<Zone>().is_err(), "{bad}");
+        }
+    }
+}

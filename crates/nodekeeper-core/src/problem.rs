@@ -1,0 +1,56 @@
+//! The one error type: a stable reason, what happened, and what to do about it.
+
+use serde::{Deserialize, Serialize};
+
+use crate::{Reason, text};
+
+pub type Result<T, E = Problem> = std::result::Result<T, E>;
+
+const MAX_TEXT: usize = 1000;
+
+/// Something that went wrong or is worth knowing. The journal, `status`, `doctor` and the HTTP
+/// routes all show these same words, so they never hold a secret.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Problem {
+    pub reason: Reason,
+    pub message: String,
+    pub remedy: String,
+    /// The AWS request that failed, for a support case.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub request_id: Option<String>,
+}
+
+impl Problem {
+    /// Both texts are made one bounded line, whatever outside text went into them.
+    pub fn new(reason: Reason, message: impl AsRef<str>, remedy: impl AsRef<str>) -> Self {
+        Self {
+            reason,
+            message: text::one_line(message.as_ref(), MAX_TEXT),
+            remedy: text::one_line(remedy.as_ref(), MAX_TEXT),
+            request_id: None,
+        }
+    }
+
+    /// Puts the thing being worked on ahead of the message: `asset worker-key: ...`.
+    pub fn about(mut self, subject: impl std::fmt::Display) -> Self {
+        self.message = text::one_line(&format!("{subject}: {}", self.message), MAX_TEXT);
+        self
+    }
+
+    pub fn with_request_id(mut self, id: Option<&str>) -> Self {
+        self.request_id = id.map(|id| text::one_line(id, 100));
+        self
+    }
+}
+
+impl std::fmt::Display for Problem {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        write!(f, "{} [{}]", self.message, self.reason)?;
+        if !self.remedy.is_empty() {
+            write!(f, ". Remedy: {}", self.remedy)?;
+        }
+        Ok(())
+    }
+}
+
+impl std::error::Error for Problem {}

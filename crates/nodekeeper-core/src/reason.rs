@@ -1,0 +1,159 @@
+//! Every reason a condition or warning can give. The names are interface: add, never rename.
+
+use serde::{Deserialize, Serialize};
+
+/// What it takes for a reason to go away.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Cure {
+    /// Nothing is wrong.
+    NotNeeded,
+    /// Trying again may be enough.
+    Retry,
+    /// Someone has to change something. `apply` stops early; the daemon retries slowly.
+    Operator,
+}
+
+macro_rules! reasons {
+    ($($(#[$doc:meta])* $variant:ident = $name:literal, $cure:ident;)*) => {
+        #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
+        pub enum Reason {
+            $($(#[$doc])* #[serde(rename = $name)] $variant,)*
+            /// A reason from a later version, met in a reply from its daemon.
+            #[serde(other, rename = "unknown")]
+            Unknown,
+        }
+
+        impl Reason {
+            pub const ALL: &[Reason] = &[$(Reason::$variant,)*];
+
+            pub fn as_str(self) -> &'static str {
+                match self {
+                    $(Reason::$variant => $name,)*
+                    Reason::Unknown => "unknown",
+                }
+            }
+
+            pub fn cure(self) -> Cure {
+                match self {
+                    $(Reason::$variant => Cure::$cure,)*
+                    Reason::Unknown => Cure::Retry,
+                }
+            }
+        }
+    };
+}
+
+reasons! {
+    // All is well.
+    Identified = "identified", NotNeeded;
+    NameSet = "name-set", NotNeeded;
+    UpToDate = "up-to-date", NotNeeded;
+    NoAssets = "no-assets", NotNeeded;
+    CertificateValid = "certificate-valid", NotNeeded;
+    /// Only in `apply --dry-run`.
+    WouldChange = "would-change", NotNeeded;
+
+    // Waiting.
+    Starting = "starting", Retry;
+    WaitingForStep = "waiting-for-step", Retry;
+    Fetching = "fetching", Retry;
+    NotJoined = "not-joined", Operator;
+
+    // The agent and the host.
+    ConfigInvalid = "config-invalid", Operator;
+    AgentRunning = "agent-running", Operator;
+    AgentNotRunning = "agent-not-running", Operator;
+    KubeletRunning = "kubelet-running", Operator;
+    StateUnreadable = "state-unreadable", Operator;
+    FileUnreadable = "file-unreadable", Operator;
+    FileUnwritable = "file-unwritable", Operator;
+    DiskFull = "disk-full", Retry;
+    DiskReadOnly = "disk-read-only", Operator;
+    LimitExceeded = "limit-exceeded", Operator;
+    KeepsChanging = "keeps-changing", Operator;
+    WatchUnavailable = "watch-unavailable", Operator;
+    HealthBindFailed = "health-bind-failed", Operator;
+    SystemctlFailed = "systemctl-failed", Retry;
+    UnitNotInstalled = "unit-not-installed", Operator;
+
+    // The layers of any request.
+    DnsFailed = "dns-failed", Retry;
+    ConnectFailed = "connect-failed", Retry;
+    ProxyFailed = "proxy-failed", Retry;
+    TlsFailed = "tls-failed", Retry;
+    RequestTimedOut = "request-timed-out", Retry;
+    BadReply = "bad-reply", Retry;
+    ServiceUnavailable = "service-unavailable", Retry;
+    Throttled = "throttled", Retry;
+    ClockSkew = "clock-skew", Retry;
+
+    // IMDS and credentials.
+    ImdsUnreachable = "imds-unreachable", Retry;
+    ImdsHopLimit = "imds-hop-limit", Retry;
+    ImdsDisabled = "imds-disabled", Operator;
+    NoInstanceProfile = "no-instance-profile", Retry;
+    CredentialsRejected = "credentials-rejected", Retry;
+
+    // S3 and KMS.
+    S3AccessDenied = "s3-access-denied", Operator;
+    S3NoSuchBucket = "s3-no-such-bucket", Operator;
+    S3NoSuchObject = "s3-no-such-object", Operator;
+    S3WrongRegion = "s3-wrong-region", Operator;
+    KmsAccessDenied = "kms-access-denied", Operator;
+    KmsInvalidCiphertext = "kms-invalid-ciphertext", Operator;
+    KmsWrongKey = "kms-wrong-key", Operator;
+    KmsKeyUnusable = "kms-key-unusable", Operator;
+
+    // Assets.
+    SourceMissing = "source-missing", Operator;
+    SetEmpty = "set-empty", Operator;
+    UnsafeName = "unsafe-name", Operator;
+    PathConflict = "path-conflict", Operator;
+    UnknownOwner = "unknown-owner", Operator;
+    CiphertextMalformed = "ciphertext-malformed", Operator;
+    EnvelopeInvalid = "envelope-invalid", Operator;
+    ChecksumMismatch = "checksum-mismatch", Operator;
+    PemInvalid = "pem-invalid", Operator;
+    KeyMismatch = "key-mismatch", Operator;
+    AssetExpiring = "asset-expiring", Operator;
+    AssetExpired = "asset-expired", Operator;
+
+    // Names.
+    NameInvalid = "name-invalid", Operator;
+    NameTooLong = "name-too-long", Operator;
+    NameAdopted = "name-adopted", Operator;
+    NamePinned = "name-pinned", Operator;
+    NameMismatch = "name-mismatch", Operator;
+    HostnameNotSet = "hostname-not-set", Operator;
+    ForeignCredentials = "foreign-credentials", Operator;
+    ProviderIdMismatch = "provider-id-mismatch", Operator;
+    NodeIpMissing = "node-ip-missing", Operator;
+    KubeletFlagsMissing = "kubelet-flags-missing", Operator;
+
+    // Kubelet's client certificate.
+    KubeconfigInvalid = "kubeconfig-invalid", Operator;
+    CertificateUnusable = "certificate-unusable", Operator;
+    CertificateExpired = "certificate-expired", Operator;
+    CertificateOverdue = "certificate-overdue", Operator;
+    CsrPending = "csr-pending", Retry;
+    CsrNotApproved = "csr-not-approved", Retry;
+    CsrUnsigned = "csr-unsigned", Retry;
+    CsrDenied = "csr-denied", Operator;
+    CsrFailed = "csr-failed", Operator;
+    ApiUnauthorized = "api-unauthorized", Operator;
+    ApiForbidden = "api-forbidden", Operator;
+    IssuedCertificateInvalid = "issued-certificate-invalid", Operator;
+    RenewalNotPermitted = "renewal-not-permitted", Operator;
+    RenewalGainsNothing = "renewal-gains-nothing", Operator;
+    NoRecoveryCredential = "no-recovery-credential", Operator;
+    RecoveryCredentialInvalid = "recovery-credential-invalid", Operator;
+    CaExpiring = "ca-expiring", Operator;
+    CaExpired = "ca-expired", Operator;
+    KubeletRestartNeeded = "kubelet-restart-needed", Operator;
+}
+
+impl std::fmt::Display for Reason {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        f.write_str(self.as_str())
+    }
+}

@@ -1,0 +1,87 @@
+//! Reading text as people save it, and repeating outside text safely.
+
+use std::time::Duration;
+
+use crate::Time;
+
+/// The text of a file without its byte-order mark, or why it is not text.
+pub fn decode(bytes: &[u8]) -> Result<&str, &'static str> {
+    if bytes.starts_with(&[0xff, 0xfe]) || bytes.starts_with(&[0xfe, 0xff]) {
+        return Err("it is saved as UTF-16, not UTF-8");
+    }
+    let text = std::str::from_utf8(bytes).map_err(|_| "it is not UTF-8 text")?;
+    Ok(text.trim_start_matches('\u{feff}'))
+}
+
+/// `text` on one line of at most `limit` characters, so that it cannot forge a log line or
+/// drive a terminal.
+pub fn one_line(text: &str, limit: usize) -> String {
+    let mut line = String::new();
+    for (count, c) in text.trim().chars().enumerate() {
+        if count == limit {
+            line.push_str("...");
+            break;
+        }
+        if c.is_control() || matches!(c, '\u{2028}'..='\u{202e}' | '\u{2066}'..='\u{2069}') {
+            line.extend(c.escape_default());
+        } else {
+            line.push(c);
+        }
+    }
+    line
+}
+
+/// A short piece of outside text, in quotes.
+pub fn quoted(text: &str) -> String {
+    format!("\"{}\"", one_line(text, 120))
+}
+
+/// A duration in its two largest units: `3d 4h`, `12m 5s`.
+pub fn span(duration: Duration) -> String {
+    let seconds = duration.as_secs();
+    let (large, small) = match seconds {
+        0..60 => return format!("{seconds}s"),
+        60..3600 => ((seconds / 60, 'm'), (seconds % 60, 's')),
+        3600..86400 => ((seconds / 3600, 'h'), (seconds % 3600 / 60, 'm')),
+        _ => ((seconds / 86400, 'd'), (seconds % 86400 / 3600, 'h')),
+    };
+    match small.0 {
+        0 => format!("{}{}", large.0, large.1),
+        _ => format!("{}{} {}{}", large.0, large.1, small.0, small.1),
+    }
+}
+
+/// `in 3d 4h` or `12m ago`.
+pub fn relative(moment: Time, now: Time) -> String {
+    let distance = span((moment - now).unsigned_abs());
+    if moment > now { format!("in {distance}") } else { format!("{distance} ago") }
+}
+
+/// `2030-01-02T03:04:05Z`.
+pub fn timestamp(moment: Time) -> String {
+    let utc = moment.to_offset(time::UtcOffset::UTC);
+    format!("{}T{:02}:{:02}:{:02}Z", utc.date(), utc.hour(), utc.minute(), utc.second())
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn outside_text_cannot_start_a_line_or_an_escape_sequence() {
+        assert_eq!(one_line("a\nb\x1b[2J", 80), "a\\nb\\u{1b}[2J");
+        assert_eq!(one_line("abcdef", 3), "abc...");
+    }
+
+    #[test]
+    fn a_byte_order_mark_is_dropped_and_utf16_is_named() {
+        assert_eq!(decode(b"\xef\xbb\xbfa"), Ok("a"));
+        assert!(decode(b"\xff\xfea\0").unwrap_err().contains("UTF-16"));
+    }
+
+    #[test]
+    fn spans_keep_two_units() {
+        let spans = [5, 60, 725, 3600, 273_600].map(|s| span(Duration::from_secs(s)));
+        assert_eq!(spans, ["5s", "1m", "12m 5s", "1h", "3d 4h"]);
+    }
+}
