@@ -1,1 +1,4 @@
-//! Placeholder.
+//! What the suites share: `quick` needs only the build, `lab` needs root and real software.
+
+pub mod lab;
+pub mod quick;

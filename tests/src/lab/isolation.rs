@@ -1,0 +1,113 @@
+//! Runs one test again in namespaces of its own, so that nothing it does escapes or outlives it.
+
+use std::io::{BufRead, BufReader};
+use std::path::{Path, PathBuf};
+use std::process::{Command, Stdio};
+use std::{env, fs};
+
+use super::command::run;
+use super::tools::{Need, require, search_path, test_name};
+
+/// Set in the second process, to the mount namespace of the first.
+const OUTER_NAMESPACE: &str = "NODEKEEPER_LAB_OUTER_NAMESPACE";
+/// Proof that the second process found the test and ran it to its end.
+const FINISHED: &str = "lab: the isolated test finished";
+const SCRATCH: &str = "/run/lab";
+
+/// Runs `test` as root in fresh network, UTS, IPC, mount and PID namespaces. Inside:
+///
+/// - only `lo` is up, so every port is free and there is no way out;
+/// - the hostname is `lab`, `/run` and `/var/lib` are empty, and `/etc` is a private copy with an
+///   empty `resolv.conf`, so the agent can run without `--root`;
+/// - temporary files are in memory, and no AWS, TLS or proxy variable is inherited;
+/// - every process ends when the test does.
+///
+/// Call it as the whole body of a `#[test]`. The test is skipped if a need is not met.
+pub fn isolated(needs: &[Need], test: impl FnOnce()) {
+    if let Some(outer) = env::var_os(OUTER_NAMESPACE) {
+        assert_ne!(mount_namespace(), outer, "{OUTER_NAMESPACE} is set outside the lab");
+        furnish();
+        test();
+        println!("{FINISHED}");
+    } else if require(&[Need::Root, Need::Program("unshare"), Need::Program("ip")])
+        && require(needs)
+    {
+        run_again_inside();
+    }
+}
+
+fn mount_namespace() -> PathBuf {
+    fs::read_link("/proc/self/ns/mnt").expect("/proc is mounted")
+}
+
+fn run_again_inside() {
+    let inherited = env::vars_os().filter(|(name, _)| {
+        let prefixes = ["CARGO", "RUST", "NODEKEEPER_", "XDG_CACHE_HOME"];
+        let name = name.to_string_lossy();
+        name == "HOME" || name == "CI" || prefixes.iter().any(|prefix| name.starts_with(prefix))
+    });
+    let (output, writer) = std::io::pipe().expect("a pipe");
+    let mut child = Command::new("setpriv")
+        .args(["--pdeathsig=KILL", "unshare", "--net", "--uts", "--ipc", "--mount", "--pid"])
+        .args(["--kill-child", "--mount-proc"])
+        // The shell stays as process 1, to reap orphans.
+        .args(["sh", "-c", r#""$@"; exit $?"#, "sh"])
+        .arg(env::current_exe().expect("the test binary's path"))
+        .args(["--exact", &test_name(), "--nocapture", "--include-ignored", "--quiet"])
+        .env_clear()
+        .envs(inherited)
+        .env("PATH", search_path())
+        .env("LANG", "C.UTF-8")
+        .env("TMPDIR", SCRATCH)
+        .env(OUTER_NAMESPACE, mount_namespace())
+        .stdin(Stdio::null())
+        .stdout(writer.try_clone().expect("a second handle on the pipe"))
+        .stderr(writer)
+        .spawn()
+        .expect("setpriv and unshare, from util-linux");
+
+    let mut finished = false;
+    for line in BufReader::new(output).split(b'\n').map_while(Result::ok) {
+        let line = String::from_utf8_lossy(&line);
+        finished |= line.ends_with(FINISHED);
+        println!("{line}");
+    }
+    let status = child.wait().expect("the isolated test's exit status");
+    assert!(
+        status.success() && finished,
+        "the isolated test failed ({status}); its output is above"
+    );
+}
+
+fn furnish() {
+    // An empty /run also hides this machine's systemd, journal and D-Bus.
+    for dir in ["/run", "/var/lib"] {
+        run(Command::new("mount").args(["-t", "tmpfs", "-o", "mode=755,size=4g", "lab", dir]));
+    }
+    fs::create_dir(SCRATCH).expect("a scratch directory");
+    overlay(Path::new("/etc"), &Path::new(SCRATCH).join("etc"), Path::new("/etc"));
+    for dir in ["/etc/kubernetes", "/etc/nodekeeper"] {
+        let _ = fs::remove_dir_all(dir);
+    }
+    let files =
+        [("resolv.conf", ""), ("hostname", "lab\n"), ("hosts", "127.0.0.1 localhost lab\n")];
+    for (name, content) in files {
+        // Removed first, since it may be a link into the /run that is now hidden.
+        let path = Path::new("/etc").join(name);
+        let _ = fs::remove_file(&path);
+        fs::write(&path, content).expect("a private /etc");
+    }
+    nix::unistd::sethostname("lab").expect("a private hostname");
+    run(Command::new("ip").args(["link", "set", "lo", "up"]));
+}
+
+/// Mounts a writable view of `lower` at `target`, keeping the changes under `changes`.
+pub(super) fn overlay(lower: &Path, changes: &Path, target: &Path) {
+    let (upper, work) = (changes.join("upper"), changes.join("work"));
+    for dir in [&upper, &work, target] {
+        fs::create_dir_all(dir).expect("a directory for the overlay");
+    }
+    let (lower, upper, work) = (lower.display(), upper.display(), work.display());
+    let layers = format!("lowerdir={lower},upperdir={upper},workdir={work}");
+    run(Command::new("mount").args(["-t", "overlay", "-o", &layers, "lab"]).arg(target));
+}

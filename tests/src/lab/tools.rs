@@ -1,0 +1,98 @@
+//! Finds the tools that `tests/tools/install` put in place, and skips a test that lacks one.
+
+use std::env;
+use std::ffi::OsString;
+use std::io::Write;
+use std::path::PathBuf;
+
+/// Something without which a test cannot run.
+#[derive(Clone, Copy, Debug)]
+pub enum Need {
+    Root,
+    Program(&'static str),
+    /// The Kubernetes binaries and etcd.
+    Kubernetes,
+    /// The root file system of the booted node, and the program that boots it.
+    NodeRoot,
+}
+
+impl Need {
+    fn unmet(self) -> Option<String> {
+        let absent =
+            |path: PathBuf| (!path.exists()).then(|| format!("{} is missing", path.display()));
+        match self {
+            Need::Root => (!nix::unistd::geteuid().is_root()).then(|| "it needs root".into()),
+            Need::Program(name) => find(name).is_none().then(|| format!("{name} is not on PATH")),
+            Need::Kubernetes => absent(kubernetes_dir()).or(Need::Program("etcd").unmet()),
+            Need::NodeRoot => {
+                absent(node_root().join(".recipe")).or(Need::Program("systemd-nspawn").unmet())
+            }
+        }
+    }
+}
+
+/// Whether the test can go on. If not it has been [`skip`]ped: `if !require(&[…]) { return }`.
+#[must_use]
+pub fn require(needs: &[Need]) -> bool {
+    let unmet = needs.iter().find_map(|need| need.unmet());
+    if let Some(why) = &unmet {
+        skip(&format!("{why} (run tests/run as root)"));
+    }
+    unmet.is_none()
+}
+
+/// Says why the current test does not run. Under `CI=true` that is a failure.
+pub fn skip(why: &str) {
+    let test = test_name();
+    assert!(env::var("CI").as_deref() != Ok("true"), "{test} cannot run: {why}");
+    // Not `eprintln!`: the harness would hide it, since the test goes on to pass.
+    let _ = writeln!(std::io::stderr(), "SKIPPED {test}: {why}");
+}
+
+/// The harness names each test's thread after the test.
+pub(super) fn test_name() -> String {
+    std::thread::current().name().expect("called from a test's own thread").to_owned()
+}
+
+/// Where tools are kept between runs, outside the checkout.
+pub fn cache() -> PathBuf {
+    env::var_os("XDG_CACHE_HOME")
+        .filter(|dir| !dir.is_empty())
+        .map_or_else(|| env::home_dir().expect("a home directory").join(".cache"), PathBuf::from)
+        .join("nodekeeper-tests")
+}
+
+/// PATH with the cache on it, so that a plain `cargo test` works once `tests/run` has run.
+pub(super) fn search_path() -> OsString {
+    let mut path = cache().join("bin").into_os_string();
+    path.push(":");
+    path.push(env::var_os("PATH").unwrap_or_default());
+    path.push(":/usr/sbin:/sbin");
+    path
+}
+
+fn find(name: &str) -> Option<PathBuf> {
+    env::split_paths(&search_path()).map(|dir| dir.join(name)).find(|path| path.is_file())
+}
+
+/// The path of a program that the test has [`require`]d.
+pub fn program(name: &str) -> PathBuf {
+    find(name).unwrap_or_else(|| panic!("{name} is not on PATH: run tests/run"))
+}
+
+/// The Kubernetes under test: `NODEKEEPER_TEST_KUBERNETES`, or the pinned one.
+pub(super) fn kubernetes_version() -> String {
+    env::var("NODEKEEPER_TEST_KUBERNETES").unwrap_or_else(|_| {
+        let mut settings = include_str!("../../tools/settings").lines();
+        let pinned = settings.find_map(|line| line.strip_prefix("default_kubernetes="));
+        pinned.expect("tests/tools/settings pins Kubernetes").to_owned()
+    })
+}
+
+pub(super) fn kubernetes_dir() -> PathBuf {
+    cache().join(format!("kubernetes-{}", kubernetes_version()))
+}
+
+pub(super) fn node_root() -> PathBuf {
+    cache().join("node-root")
+}

@@ -1,0 +1,1 @@
+//! Runs the binary under a scratch root against the stand-ins.

@@ -1,0 +1,3 @@
+//! The shipped binary against a real control plane, moto and the AWS CLI.
+
+mod isolation;
