@@ -1,0 +1,18 @@
+//! X.509 certificates and their keys, as kubelet and kubeadm keep them.
+
+mod certificate;
+mod issue;
+mod key;
+mod pair;
+mod pem;
+
+pub use certificate::{Certificate, certificates, issuer_in};
+pub use issue::{node_csr, sign_node};
+pub use key::PrivateKey;
+pub use pair::Pair;
+
+use aws_lc_rs::digest;
+
+pub fn sha256_hex(bytes: &[u8]) -> String {
+    hex::encode(digest::digest(&digest::SHA256, bytes))
+}
