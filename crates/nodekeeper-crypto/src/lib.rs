@@ -4,4 +4,6 @@
 
 #![warn(clippy::unwrap_used, clippy::expect_used, clippy::indexing_slicing)]
 
+pub mod ciphertext;
+pub mod envelope;
 pub mod pki;

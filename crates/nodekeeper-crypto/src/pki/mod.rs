@@ -1,12 +1,14 @@
 //! X.509 certificates and their keys, as kubelet and kubeadm keep them.
 
 mod certificate;
+mod contents;
 mod issue;
 mod key;
 mod pair;
 mod pem;
 
 pub use certificate::{Certificate, certificates, issuer_in};
+pub use contents::Contents;
 pub use issue::{node_csr, sign_node};
 pub use key::PrivateKey;
 pub use pair::Pair;

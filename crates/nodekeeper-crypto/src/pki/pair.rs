@@ -15,11 +15,7 @@ impl Pair {
     pub fn new(chain: Vec<Certificate>, key: PrivateKey) -> Result<Self> {
         let leaf = chain.first().ok_or_else(|| pem::invalid("it holds no certificate"))?;
         if !key.matches(leaf) {
-            return Err(Problem::new(
-                Reason::KeyMismatch,
-                "the private key does not belong to the certificate",
-                "supply the key that the certificate was issued for, with the leaf first in its file",
-            ));
+            return Err(mismatch());
         }
         Ok(Self { chain, key })
     }
@@ -55,4 +51,12 @@ impl Pair {
     pub fn to_pem(&self) -> Secret {
         Secret::new([self.chain_pem().as_bytes(), self.key.to_pem().expose()].concat())
     }
+}
+
+pub(super) fn mismatch() -> Problem {
+    Problem::new(
+        Reason::KeyMismatch,
+        "the private key does not belong to the certificate",
+        "supply the key that the certificate was issued for, with the leaf first in its file",
+    )
 }

@@ -1,0 +1,34 @@
+//! Checks a PEM file of any kind, and says which certificates and key it holds.
+
+use nodekeeper_core::Result;
+
+use super::{Certificate, PrivateKey, certificate, key, pair, pem};
+
+#[derive(Debug)]
+pub struct Contents {
+    pub certificates: Vec<Certificate>,
+    /// The first key, unless a passphrase hides it.
+    pub key: Option<PrivateKey>,
+}
+
+impl Contents {
+    /// Whether the bytes open with a PEM block, rather than merely have one somewhere inside.
+    pub fn starts_as_pem(bytes: &[u8]) -> bool {
+        let text = bytes.strip_prefix(b"\xef\xbb\xbf").unwrap_or(bytes);
+        text.trim_ascii_start().starts_with(b"-----BEGIN ")
+    }
+
+    /// `None` if there is no PEM block at all. Blocks other than certificates and keys need only
+    /// be whole. If there are both, a key must belong to a certificate.
+    pub fn read(bytes: &[u8]) -> Result<Option<Self>> {
+        let blocks = pem::blocks(bytes)?;
+        let certificates = certificate::among(&blocks)?;
+        let keys = blocks.iter().filter(|block| key::is_key(block) && !block.is_encrypted());
+        let keys = keys.map(PrivateKey::from_block).collect::<Result<Vec<_>>>()?;
+        let belongs = |key: &PrivateKey| certificates.iter().any(|one| key.matches(one));
+        if !keys.is_empty() && !certificates.is_empty() && !keys.iter().any(belongs) {
+            return Err(pair::mismatch());
+        }
+        Ok((!blocks.is_empty()).then(|| Self { certificates, key: keys.into_iter().next() }))
+    }
+}
