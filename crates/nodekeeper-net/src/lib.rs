@@ -1,1 +1,30 @@
-//! Placeholder.
+//! Clients for IMDS, S3, KMS and the Kubernetes API, on one HTTP stack.
+//!
+//! Every call is one bounded attempt; backing off is the caller's job. A failure's message stays
+//! the same from one attempt to the next, so that the journal can fold repeats. Building a client
+//! reads no file and starts no cryptography.
+
+#![warn(clippy::unwrap_used, clippy::expect_used)]
+
+pub mod aws;
+mod counters;
+mod flight;
+pub mod kube;
+pub mod limits;
+mod service;
+mod transport;
+
+pub use counters::Counters;
+pub use service::{Probe, Service};
+pub use url::Url;
+
+/// No lock here guards anything that a panic could leave half-changed.
+fn lock<T>(mutex: &std::sync::Mutex<T>) -> std::sync::MutexGuard<'_, T> {
+    mutex.lock().unwrap_or_else(std::sync::PoisonError::into_inner)
+}
+
+/// An environment variable, unless it is unset or blank.
+fn env(name: &str) -> Option<String> {
+    let value = std::env::var_os(name)?.to_string_lossy().trim().to_owned();
+    (!value.is_empty()).then_some(value)
+}

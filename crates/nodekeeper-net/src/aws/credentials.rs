@@ -1,0 +1,188 @@
+//! What requests are signed with: keys from the environment, else the instance's role.
+
+use std::time::{Duration, SystemTime};
+
+use aws_credential_types::Credentials;
+use nodekeeper_core::{Problem, Reason, Result, Time};
+use serde::Deserialize;
+
+use super::Imds;
+
+const PATH: &str = "meta-data/iam/security-credentials/";
+/// EC2 has new credentials ready five minutes before the old ones expire.
+const REFRESH_AHEAD: Duration = Duration::from_secs(4 * 60);
+/// So that a replaced instance profile is noticed long before its credentials expire.
+const MAX_AGE: Duration = Duration::from_secs(5 * 60);
+/// So that a wrong clock, or an IMDS that is down, does not cost a fetch for every request.
+const MIN_AGE: Duration = Duration::from_secs(10);
+
+#[derive(Clone)]
+pub(super) enum Source {
+    Environment(Result<Credentials>),
+    Role(Imds),
+}
+
+impl Source {
+    pub fn new(imds: Imds, env: &dyn Fn(&str) -> Option<String>) -> Self {
+        let token = env("AWS_SESSION_TOKEN");
+        let keys = match (env("AWS_ACCESS_KEY_ID"), env("AWS_SECRET_ACCESS_KEY")) {
+            (None, None) => return Self::Role(imds),
+            (Some(id), Some(secret)) => checked(id, secret, token, None),
+            _ => None,
+        };
+        Self::Environment(keys.ok_or_else(|| {
+            Problem::new(
+                Reason::ConfigInvalid,
+                "AWS_ACCESS_KEY_ID and AWS_SECRET_ACCESS_KEY are not both set, or they or \
+                 AWS_SESSION_TOKEN hold more than one word of ASCII",
+                "set both, or unset both to use the instance's role",
+            )
+        }))
+    }
+
+    pub async fn current(&self) -> Result<Credentials> {
+        self.other_than(None).await
+    }
+
+    /// Credentials to try after AWS refused `rejected`, if IMDS may have better ones.
+    pub async fn replace(&self, rejected: &Credentials) -> Option<Credentials> {
+        match self {
+            Self::Environment(_) => None,
+            Self::Role(_) => self.other_than(Some(rejected)).await.ok(),
+        }
+    }
+
+    async fn other_than(&self, rejected: Option<&Credentials>) -> Result<Credentials> {
+        let imds = match self {
+            Self::Environment(keys) => return keys.clone(),
+            Self::Role(imds) => imds,
+        };
+        let accepted = |held: &RoleCredentials| Some(&held.keys) != rejected;
+        let fresh = |held: &RoleCredentials| accepted(held) && held.is_fresh(SystemTime::now());
+        let fetch = |held: Option<RoleCredentials>| async move {
+            RoleCredentials::fetch(imds).await.or_else(|problem| {
+                // Credentials that are still in date outlast an outage of IMDS.
+                let now = SystemTime::now();
+                let held = held.filter(|held| accepted(held) && held.valid_at(now));
+                held.map(|held| RoleCredentials { checked: now, ..held }).ok_or(problem)
+            })
+        };
+        Ok(imds.role_cache().get(fresh, fetch).await?.keys)
+    }
+
+    pub fn describe(&self) -> &'static str {
+        match self {
+            Self::Environment(_) => "the identity in AWS_ACCESS_KEY_ID",
+            Self::Role(_) => "the instance's role",
+        }
+    }
+}
+
+#[derive(Clone)]
+pub(super) struct RoleCredentials {
+    pub role: String,
+    keys: Credentials,
+    /// On the wall clock, which unlike the monotonic one runs on while an instance hibernates.
+    checked: SystemTime,
+}
+
+impl RoleCredentials {
+    pub async fn fetch(imds: &Imds) -> Result<Self> {
+        let role = imds.get(PATH, parse_role).await?.flatten().ok_or_else(no_profile)?;
+        let keys = imds.get(&format!("{PATH}{role}"), parse_keys).await?.ok_or_else(no_profile)?;
+        let keys = keys.ok_or_else(|| {
+            Problem::new(
+                Reason::NoInstanceProfile,
+                format!("IMDS has no credentials for the instance profile's role {role}"),
+                "check that the role exists and that its trust policy lets ec2.amazonaws.com \
+                 assume it",
+            )
+        })?;
+        Ok(Self { role, keys, checked: SystemTime::now() })
+    }
+
+    fn valid_at(&self, moment: SystemTime) -> bool {
+        self.keys.expiry().is_none_or(|expiry| moment < expiry)
+    }
+
+    fn is_fresh(&self, now: SystemTime) -> bool {
+        now.duration_since(self.checked)
+            .is_ok_and(|age| age < MIN_AGE || (age < MAX_AGE && self.valid_at(now + REFRESH_AHEAD)))
+    }
+}
+
+fn no_profile() -> Problem {
+    Problem::new(
+        Reason::NoInstanceProfile,
+        "IMDS has no role credentials: the instance has no IAM instance profile, or it is not \
+         ready yet",
+        "attach one with `aws ec2 associate-iam-instance-profile`, and add it to the launch template",
+    )
+}
+
+fn checked(
+    id: String,
+    secret: String,
+    token: Option<String>,
+    expiry: Option<SystemTime>,
+) -> Option<Credentials> {
+    let word = |text: &String| !text.is_empty() && text.bytes().all(|b| b.is_ascii_graphic());
+    let valid = word(&id) && word(&secret) && token.iter().all(word);
+    valid.then(|| Credentials::new(id, secret, token, expiry, "nodekeeper"))
+}
+
+fn parse_role(text: &str) -> Result<Option<String>, &'static str> {
+    let Some(role) = text.lines().next() else { return Ok(None) };
+    let allowed = |b: u8| b.is_ascii_alphanumeric() || b"+=,.@_-".contains(&b);
+    let valid = role.len() <= 128 && role.bytes().all(allowed);
+    valid.then(|| Some(role.to_owned())).ok_or("is not a role name")
+}
+
+/// None if EC2 says that it could not assume the role.
+fn parse_keys(text: &str) -> Result<Option<Credentials>, &'static str> {
+    #[derive(Default, Deserialize)]
+    #[serde(default, rename_all = "PascalCase")]
+    struct Document {
+        code: Option<String>,
+        access_key_id: String,
+        secret_access_key: String,
+        token: String,
+        expiration: String,
+    }
+    const BAD: &str = "is not a set of credentials";
+    let document: Document = serde_json::from_str(text).map_err(|_| BAD)?;
+    if document.code.is_some_and(|code| code != "Success") {
+        return Ok(None);
+    }
+    let expiry = Time::parse(&document.expiration, &time::format_description::well_known::Rfc3339);
+    let expiry = Some(expiry.map_err(|_| BAD)?.into());
+    let Document { access_key_id, secret_access_key, token, .. } = document;
+    checked(access_key_id, secret_access_key, Some(token), expiry).map(Some).ok_or(BAD)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn credentials_are_refreshed_by_the_wall_clock() {
+        let at = |seconds| SystemTime::UNIX_EPOCH + Duration::from_secs(seconds);
+        let fresh = |expiry, now| {
+            let keys = Credentials::new("id", "secret", None, Some(at(expiry)), "test");
+            RoleCredentials { role: "node".into(), keys, checked: at(1000) }.is_fresh(at(now))
+        };
+        assert!(fresh(9000, 1200));
+        assert!(!fresh(9000, 1400), "old enough for the profile to have changed");
+        assert!(!fresh(1300, 1100), "about to expire");
+        assert!(!fresh(9000, 900), "the clock went back");
+        assert!(fresh(500, 1005), "just fetched, although the clock says expired");
+    }
+
+    #[test]
+    fn a_role_that_cannot_be_assumed_is_told_from_nonsense() {
+        assert_eq!(parse_keys(r#"{"Code": "AssumeRoleUnauthorizedAccess"}"#), Ok(None));
+        assert!(parse_keys(r#"{"Code": "Success"}"#).is_err());
+        assert!(parse_role("../../user-data").is_err());
+        assert_eq!(parse_role(""), Ok(None));
+    }
+}

@@ -1,0 +1,158 @@
+//! Which host serves a request: the configured one, or the regional one by the SDK's rules.
+
+use aws_sdk_kms::config::endpoint as kms;
+use aws_sdk_s3::config::endpoint as s3;
+use aws_smithy_runtime_api::box_error::BoxError;
+use nodekeeper_core::identity::Region;
+use nodekeeper_core::{Problem, Reason, Result};
+use url::Url;
+
+use super::Options;
+use crate::Service;
+
+/// One service in one region.
+#[derive(Clone)]
+pub(super) struct Place {
+    service: Service,
+    pub region: Region,
+    pub custom: Option<String>,
+    pub fips: bool,
+    pub dualstack: bool,
+    pub path_style: bool,
+}
+
+impl Place {
+    pub fn new(options: &Options, service: Service, region: &Region) -> Self {
+        let custom = if service == Service::S3 { &options.s3 } else { &options.kms }.as_ref();
+        // The SDK refuses a variant together with an endpoint, which already says where to go.
+        let variant = |wanted: Option<bool>| custom.is_none() && wanted == Some(true);
+        Self {
+            service,
+            region: region.clone(),
+            custom: custom.map(|url| url.as_str().trim_end_matches('/').to_owned()),
+            fips: variant(options.fips),
+            dualstack: variant(options.dualstack),
+            // A configured host is called as it is named, without a bucket in front. Only the
+            // FIPS hosts cannot be.
+            path_style: custom
+                .is_some_and(|url| !url.domain().is_some_and(|host| host.starts_with("s3-fips."))),
+        }
+    }
+
+    pub async fn url(&self, bucket: Option<&str>) -> Result<Url> {
+        self.resolve(bucket).await.map_err(|error| {
+            Problem::new(
+                Reason::ConfigInvalid,
+                format!("there is no endpoint for {} in {}: {error}", self.service, self.region),
+                format!("check aws.fips and aws.dualstack, or set {}", self.service.setting()),
+            )
+        })
+    }
+
+    async fn resolve(&self, bucket: Option<&str>) -> Result<Url, BoxError> {
+        let endpoint = if self.service == Service::S3 {
+            let params = s3::Params::builder()
+                .region(self.region.as_str())
+                .use_fips(self.fips)
+                .use_dual_stack(self.dualstack)
+                .set_endpoint(self.custom.clone())
+                .set_bucket(bucket.map(str::to_owned))
+                .force_path_style(self.path_style)
+                .disable_s3_express_session_auth(true)
+                .build()?;
+            s3::ResolveEndpoint::resolve_endpoint(&s3::DefaultResolver::new(), &params).await?
+        } else {
+            let params = kms::Params::builder()
+                .region(self.region.as_str())
+                .use_fips(self.fips)
+                .use_dual_stack(self.dualstack)
+                .set_endpoint(self.custom.clone())
+                .build()?;
+            kms::ResolveEndpoint::resolve_endpoint(&kms::DefaultResolver::new(), &params).await?
+        };
+        Ok(endpoint.url().parse()?)
+    }
+
+    /// The endpoint is fine, yet the SDK would not build the request.
+    pub fn unsendable(&self) -> Problem {
+        Problem::new(
+            Reason::ConfigInvalid,
+            format!("no request to {} in {} can be made for this name", self.service, self.region),
+            "check the asset's source and key_id",
+        )
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    async fn url(options: &Options, service: Service, region: &str, bucket: &str) -> String {
+        let place = Place::new(options, service, &region.parse().unwrap());
+        place.url(Some(bucket).filter(|b| !b.is_empty())).await.unwrap().into()
+    }
+
+    #[tokio::test]
+    async fn every_partition_gets_its_own_regional_hosts() {
+        for (region, suffix) in [
+            ("us-east-1", "amazonaws.com"),
+            ("eu-central-1", "amazonaws.com"),
+            ("ap-southeast-99", "amazonaws.com"),
+            ("us-gov-west-1", "amazonaws.com"),
+            ("cn-northwest-1", "amazonaws.com.cn"),
+            ("us-iso-east-1", "c2s.ic.gov"),
+            ("us-isob-east-1", "sc2s.sgov.gov"),
+            ("us-isof-south-1", "csp.hci.ic.gov"),
+            ("eu-isoe-west-1", "cloud.adc-e.uk"),
+            ("eusc-de-east-1", "amazonaws.eu"),
+        ] {
+            for service in [Service::S3, Service::Kms] {
+                let expected = format!("https://{}.{region}.{suffix}/", service.as_str());
+                assert_eq!(url(&Options::default(), service, region, "").await, expected);
+            }
+        }
+    }
+
+    #[tokio::test]
+    async fn fips_and_dual_stack_are_opt_in_and_yield_to_a_configured_endpoint() {
+        for (fips, dualstack, s3, kms) in [
+            (true, false, "s3-fips.us-east-2.amazonaws.com", "kms-fips.us-east-2.amazonaws.com"),
+            (false, true, "s3.dualstack.us-east-2.amazonaws.com", "kms.us-east-2.api.aws"),
+            (true, true, "s3-fips.dualstack.us-east-2.amazonaws.com", "kms-fips.us-east-2.api.aws"),
+        ] {
+            let mut options =
+                Options { fips: Some(fips), dualstack: Some(dualstack), ..Options::default() };
+            assert_eq!(url(&options, Service::S3, "us-east-2", "").await, format!("https://{s3}/"));
+            let regional = url(&options, Service::Kms, "us-east-2", "").await;
+            assert_eq!(regional, format!("https://{kms}/"));
+            options.kms = "https://kms.test".parse().ok();
+            assert_eq!(url(&options, Service::Kms, "us-east-2", "").await, "https://kms.test/");
+        }
+    }
+
+    #[tokio::test]
+    async fn dotted_buckets_and_configured_endpoints_are_addressed_by_path() {
+        const VPCE: &str = "https://bucket.vpce-0abc.s3.us-east-1.vpce.amazonaws.com";
+        const FIPS: &str = "https://s3-fips.us-east-1.amazonaws.com";
+        for (endpoint, bucket, expected) in [
+            ("", "assets", "https://assets.s3.us-east-1.amazonaws.com/"),
+            ("", "assets.example", "https://s3.us-east-1.amazonaws.com/assets.example"),
+            ("http://localhost:9000", "assets", "http://localhost:9000/assets"),
+            ("http://[::1]:9000/s3/", "assets", "http://[::1]:9000/s3/assets"),
+            (VPCE, "assets", &format!("{VPCE}/assets")),
+            (FIPS, "assets", "https://assets.s3-fips.us-east-1.amazonaws.com/"),
+        ] {
+            let options = Options { s3: endpoint.parse().ok(), ..Options::default() };
+            assert_eq!(url(&options, Service::S3, "us-east-1", bucket).await, expected);
+        }
+    }
+
+    #[tokio::test]
+    async fn a_variant_that_the_partition_lacks_is_a_configuration_error() {
+        let options = Options { fips: Some(true), ..Options::default() };
+        let place = Place::new(&options, Service::S3, &"cn-north-1".parse().unwrap());
+        let problem = place.url(None).await.unwrap_err();
+        assert_eq!(problem.reason, Reason::ConfigInvalid);
+        assert!(problem.message.contains("FIPS"), "{problem}");
+    }
+}

@@ -1,0 +1,291 @@
+//! The instance metadata service: version 2 only, and never through a proxy.
+
+use std::net::IpAddr;
+use std::sync::Arc;
+use std::time::{Duration, SystemTime};
+
+use http::{HeaderValue, Method, StatusCode};
+use nodekeeper_core::identity::Identity;
+use nodekeeper_core::{Problem, Reason, Result};
+use serde::Deserialize;
+use url::Url;
+
+use super::credentials::RoleCredentials;
+use super::options::{self, IMDS_IPV4, IMDS_IPV6, Options};
+use crate::flight::Flight;
+use crate::transport::{Proxies, Reply, Request, Tls, Transport, host_of, secret_header};
+use crate::{Counters, Probe, Service, limits};
+
+const TOKEN_SECONDS: u16 = 21600;
+const TOKEN_REUSE: Duration = Duration::from_secs(TOKEN_SECONDS as u64 / 2);
+
+/// Clones share one token and one set of role credentials.
+#[derive(Clone)]
+pub struct Imds(Arc<Shared>);
+
+struct Shared {
+    endpoints: Vec<Url>,
+    transport: Transport,
+    counters: Counters,
+    session: Flight<Session>,
+    role: Flight<RoleCredentials>,
+}
+
+/// A token, and the endpoint that gave it.
+#[derive(Clone)]
+struct Session {
+    endpoint: Url,
+    token: HeaderValue,
+    opened: SystemTime,
+    probe: Probe,
+}
+
+impl Imds {
+    /// With no endpoint in `options`, EC2's IPv4 address is tried and then its IPv6 one.
+    pub fn new(options: &Options, counters: Counters) -> Result<Self> {
+        let endpoints = match &options.imds {
+            Some(url) => vec![url.as_str()],
+            None => vec![IMDS_IPV4, IMDS_IPV6],
+        };
+        let endpoints = endpoints.into_iter().map(options::endpoint).collect::<Result<_, _>>();
+        let endpoints = endpoints.map_err(|why| {
+            let message = format!("aws.endpoints.imds: {why}");
+            Problem::new(Reason::ConfigInvalid, message, "correct it, or remove it on EC2")
+        })?;
+        let tls = Tls { bundle: options.ca_bundle.clone(), ..Tls::default() };
+        Ok(Self(Arc::new(Shared {
+            endpoints,
+            transport: Transport::new(tls, Proxies::default()),
+            counters,
+            session: Flight::default(),
+            role: Flight::default(),
+        })))
+    }
+
+    /// Takes two round trips: the token, then three reads side by side.
+    pub async fn identity(&self) -> Result<Identity> {
+        const DOCUMENT: &str = "dynamic/instance-identity/document";
+        let (document, hostname, ipv6) = tokio::join!(
+            self.get(DOCUMENT, parse_document),
+            self.get("meta-data/local-hostname", parse_hostname),
+            self.get("meta-data/ipv6", parse_ipv6),
+        );
+        let identity = document?.ok_or_else(|| {
+            Problem::new(
+                Reason::BadReply,
+                format!("IMDS at {} has no /latest/{DOCUMENT}", host_of(self.first_endpoint())),
+                "check aws.endpoints.imds, and that this is an EC2 instance",
+            )
+        })?;
+        Ok(Identity { imds_hostname: hostname?.flatten(), ipv6: ipv6?.flatten(), ..identity })
+    }
+
+    /// The name of the instance's IAM role, once its credentials have been read.
+    pub async fn role(&self) -> Result<String> {
+        Ok(self.0.role.get(|_| false, |_| RoleCredentials::fetch(self)).await?.role)
+    }
+
+    /// Asks for a new token, which is the one request that needs none.
+    pub async fn probe(&self) -> Result<Probe> {
+        Ok(self.0.session.get(|_| false, |previous| self.open(previous)).await?.probe)
+    }
+
+    pub(super) fn first_endpoint(&self) -> &Url {
+        &self.0.endpoints[0]
+    }
+
+    pub(super) fn role_cache(&self) -> &Flight<RoleCredentials> {
+        &self.0.role
+    }
+
+    /// The value at `/latest/<path>`, or None if there is none. `parse` says what is wrong with a
+    /// value without repeating it.
+    pub(super) async fn get<T>(
+        &self,
+        path: &str,
+        parse: fn(&str) -> Result<T, &'static str>,
+    ) -> Result<Option<T>> {
+        let mut session = self.session(None).await?;
+        let mut reply = self.read(&session, path).await;
+        if let Ok(refusal) = &reply
+            && refusal.status == StatusCode::UNAUTHORIZED
+        {
+            self.count(&session.endpoint, Some(&refused(refusal)));
+            session = self.session(Some(&session)).await?;
+            reply = self.read(&session, path).await;
+        }
+        let outcome = reply.and_then(|reply| match reply.status {
+            StatusCode::OK => std::str::from_utf8(&reply.body)
+                .map_err(|_| "is not text")
+                .and_then(|text| parse(text.trim()).map(Some))
+                .map_err(|why| reply.peer.bad_reply(format!("sent a /latest/{path} that {why}"))),
+            StatusCode::NOT_FOUND => Ok(None),
+            _ => Err(refused(&reply)),
+        });
+        self.count(&session.endpoint, outcome.as_ref().err());
+        outcome
+    }
+
+    async fn read(&self, session: &Session, path: &str) -> Result<Reply> {
+        let mut request = request(Method::GET, &session.endpoint, path);
+        request.headers.insert("x-aws-ec2-metadata-token", session.token.clone());
+        self.0.transport.send(request).await
+    }
+
+    async fn session(&self, rejected: Option<&Session>) -> Result<Session> {
+        let usable = |session: &Session| {
+            rejected.is_none_or(|rejected| rejected.opened != session.opened)
+                && session.opened.elapsed().is_ok_and(|age| age < TOKEN_REUSE)
+        };
+        self.0.session.get(usable, |previous| self.open(previous)).await
+    }
+
+    /// Starts with the endpoint that worked last, and moves on only if it cannot be reached.
+    async fn open(&self, previous: Option<Session>) -> Result<Session> {
+        let first = previous.as_ref().map_or(self.first_endpoint(), |session| &session.endpoint);
+        let other = self.0.endpoints.iter().find(|endpoint| *endpoint != first);
+        let unreachable = |problem: &Problem| problem.reason == Reason::ImdsUnreachable;
+        match (self.open_at(first).await, other) {
+            (Err(earlier), Some(other)) if unreachable(&earlier) => {
+                self.open_at(other).await.map_err(|later| match unreachable(&later) {
+                    true => Problem { message: earlier.message + "; " + &later.message, ..later },
+                    false => later,
+                })
+            }
+            (outcome, _) => outcome,
+        }
+    }
+
+    async fn open_at(&self, endpoint: &Url) -> Result<Session> {
+        let mut request = request(Method::PUT, endpoint, "api/token");
+        request.headers.insert("x-aws-ec2-metadata-token-ttl-seconds", TOKEN_SECONDS.into());
+        request.headers.insert(http::header::CONTENT_LENGTH, 0.into());
+        let outcome = match self.0.transport.send(request).await {
+            Ok(reply) if reply.status == StatusCode::OK => match secret_header("", &reply.body) {
+                Some(token) => Ok(Session {
+                    endpoint: endpoint.clone(),
+                    token,
+                    opened: SystemTime::now(),
+                    probe: reply.into_probe(),
+                }),
+                None => Err(reply.peer.bad_reply("sent something other than a session token")),
+            },
+            Ok(reply) => Err(refused(&reply)),
+            Err(problem) if problem.reason == Reason::RequestTimedOut => Err(hop_limit(endpoint)),
+            Err(problem) => Err(problem),
+        };
+        self.count(endpoint, outcome.as_ref().err());
+        outcome
+    }
+
+    fn count(&self, endpoint: &Url, failure: Option<&Problem>) {
+        self.0.counters.record(Service::Imds, &host_of(endpoint), failure);
+    }
+}
+
+fn request(method: Method, endpoint: &Url, path: &str) -> Request {
+    let mut url = endpoint.clone();
+    url.set_path(&format!("{}/latest/{path}", endpoint.path().trim_end_matches('/')));
+    Request::new(Service::Imds, method, url, limits::MAX_IMDS_REPLY)
+}
+
+fn refused(reply: &Reply) -> Problem {
+    match reply.status {
+        StatusCode::FORBIDDEN => Problem::new(
+            Reason::ImdsDisabled,
+            format!("{} answered HTTP 403: it is turned off for this instance", reply.peer),
+            "run `aws ec2 modify-instance-metadata-options --instance-id ID --http-endpoint enabled`",
+        ),
+        StatusCode::UNAUTHORIZED => reply.peer.bad_reply("refused its own token (HTTP 401)"),
+        status => reply.peer.unexpected(status),
+    }
+}
+
+fn hop_limit(endpoint: &Url) -> Problem {
+    Problem::new(
+        Reason::ImdsHopLimit,
+        format!(
+            "IMDS at {} took the connection, but its token never arrived: most likely the reply's \
+             hop limit is too low. IMDSv1 is never used",
+            host_of(endpoint)
+        ),
+        "run nodekeeper in the host's network namespace, or run `aws ec2 \
+         modify-instance-metadata-options --instance-id ID --http-put-response-hop-limit 2`",
+    )
+}
+
+fn parse_document(text: &str) -> Result<Identity, &'static str> {
+    #[derive(Deserialize)]
+    #[serde(rename_all = "camelCase")]
+    struct Document {
+        instance_id: String,
+        region: String,
+        availability_zone: String,
+        private_ip: Option<String>,
+    }
+    let document: Document =
+        serde_json::from_str(text).map_err(|_| "is not an identity document")?;
+    let ipv4 = match document.private_ip.filter(|ip| !ip.is_empty()).map(|ip| ip.parse()) {
+        Some(Ok(IpAddr::V4(ip))) if !ip.is_unspecified() => Some(ip),
+        Some(Err(_)) => return Err("has a bad privateIp"),
+        _ => None,
+    };
+    Ok(Identity {
+        instance_id: document.instance_id.parse().map_err(|_| "has a bad instanceId")?,
+        region: document.region.parse().map_err(|_| "has a bad region")?,
+        zone: document.availability_zone.parse().map_err(|_| "has a bad availabilityZone")?,
+        ipv4,
+        ipv6: None,
+        imds_hostname: None,
+    })
+}
+
+/// Only the first label is EC2's own; the DHCP domain after it may be anything.
+fn parse_hostname(text: &str) -> Result<Option<String>, &'static str> {
+    let Some(name) = text.split_whitespace().next() else { return Ok(None) };
+    let mut label = name.bytes().take_while(|&b| b != b'.');
+    if name.len() > 1024 || !label.all(|b| b.is_ascii_alphanumeric() || b == b'-') {
+        return Err("is not a host name");
+    }
+    Ok(Some(name.to_ascii_lowercase()))
+}
+
+fn parse_ipv6(text: &str) -> Result<Option<std::net::Ipv6Addr>, &'static str> {
+    let first = text.split_whitespace().next();
+    first.map(str::parse).transpose().map_err(|_| "is not an IPv6 address")
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn document(region: &str, private_ip: &str) -> Result<Identity, &'static str> {
+        parse_document(&format!(
+            r#"{{"instanceId": "i-0123456789abcdef0", "region": "{region}",
+                 "availabilityZone": "eu-west-1a", "privateIp": {private_ip}}}"#
+        ))
+    }
+
+    #[test]
+    fn an_ipv4_address_is_optional() {
+        assert_eq!(document("eu-west-1", r#""10.0.0.5""#).unwrap().ipv4, "10.0.0.5".parse().ok());
+        for absent in ["null", r#""""#, r#""2001:db8::5""#, r#""0.0.0.0""#] {
+            assert_eq!(document("eu-west-1", absent).unwrap().ipv4, None);
+        }
+    }
+
+    #[test]
+    fn every_value_is_checked() {
+        assert_eq!(document("eu-west-1.example/", "null"), Err("has a bad region"));
+        assert_eq!(document("eu-west-1", r#""ten""#), Err("has a bad privateIp"));
+        assert!(parse_document("<html>").is_err());
+        assert!(parse_hostname("<html> 401").is_err());
+        assert!(parse_ipv6("<html>").is_err());
+    }
+
+    #[test]
+    fn the_first_host_name_is_taken_in_lower_case() {
+        let name = parse_hostname("ip-10-0-0-5.Corp_A.Example b.example");
+        assert_eq!(name, Ok(Some("ip-10-0-0-5.corp_a.example".into())));
+    }
+}

@@ -1,0 +1,134 @@
+//! Where AWS is, according to the configuration and then the standard environment variables.
+
+use std::path::PathBuf;
+
+use nodekeeper_core::identity::Region;
+use nodekeeper_core::{Problem, Reason, Result};
+use url::Url;
+
+pub(super) const IMDS_IPV4: &str = "http://169.254.169.254";
+pub(super) const IMDS_IPV6: &str = "http://[fd00:ec2::254]";
+
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub struct Options {
+    /// For S3 and KMS, in place of the instance's own.
+    pub region: Option<Region>,
+    /// Roots to trust beside the system's.
+    pub ca_bundle: Option<PathBuf>,
+    pub dualstack: Option<bool>,
+    pub fips: Option<bool>,
+    pub imds: Option<Url>,
+    pub s3: Option<Url>,
+    pub kms: Option<Url>,
+}
+
+impl Options {
+    /// Fills what is unset from the environment. A variable that is not needed is not checked.
+    pub fn with_env(self) -> Result<Self> {
+        self.with_variables(&crate::env)
+    }
+
+    fn with_variables(mut self, env: Variables) -> Result<Self> {
+        fill(&mut self.region, env, &["AWS_REGION", "AWS_DEFAULT_REGION"], str::parse)?;
+        fill(&mut self.ca_bundle, env, &["AWS_CA_BUNDLE"], |path| Ok(path.into()))?;
+        fill(&mut self.dualstack, env, &["AWS_USE_DUALSTACK_ENDPOINT"], flag)?;
+        fill(&mut self.fips, env, &["AWS_USE_FIPS_ENDPOINT"], flag)?;
+        fill(&mut self.s3, env, &["AWS_ENDPOINT_URL_S3", "AWS_ENDPOINT_URL"], endpoint)?;
+        fill(&mut self.kms, env, &["AWS_ENDPOINT_URL_KMS", "AWS_ENDPOINT_URL"], endpoint)?;
+        fill(&mut self.imds, env, &["AWS_EC2_METADATA_SERVICE_ENDPOINT"], endpoint)?;
+        fill(&mut self.imds, env, &["AWS_EC2_METADATA_SERVICE_ENDPOINT_MODE"], imds_mode)?;
+        Ok(self)
+    }
+}
+
+type Variables<'a> = &'a dyn Fn(&str) -> Option<String>;
+
+fn fill<T>(
+    slot: &mut Option<T>,
+    env: Variables,
+    names: &[&str],
+    parse: fn(&str) -> Result<T, String>,
+) -> Result<()> {
+    let found = names.iter().find_map(|name| Some((name, env(name)?)));
+    if let (None, Some((name, value))) = (&slot, found) {
+        *slot = Some(parse(&value).map_err(|why| {
+            Problem::new(
+                Reason::ConfigInvalid,
+                format!("environment variable {name}: {why}"),
+                format!("correct or unset {name}; `systemctl cat nodekeeper` shows the unit's own"),
+            )
+        })?);
+    }
+    Ok(())
+}
+
+fn flag(value: &str) -> Result<bool, String> {
+    value.to_ascii_lowercase().parse().map_err(|_| "it must be true or false".into())
+}
+
+fn imds_mode(value: &str) -> Result<Url, String> {
+    match value.to_ascii_lowercase().as_str() {
+        "ipv4" => endpoint(IMDS_IPV4),
+        "ipv6" => endpoint(IMDS_IPV6),
+        _ => Err("it must be IPv4 or IPv6".into()),
+    }
+}
+
+/// The value is not repeated in the error, since a URL can hold a password.
+pub(super) fn endpoint(value: &str) -> Result<Url, String> {
+    Url::parse(value)
+        .ok()
+        .filter(|url| matches!(url.scheme(), "http" | "https"))
+        .filter(|url| !url.as_str().contains(['@', '?', '#']))
+        .ok_or_else(|| "it must be an http:// or https:// URL with no user or query".into())
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn read(options: Options, variables: &[(&str, &str)]) -> Result<Options> {
+        options
+            .with_variables(&|name| variables.iter().find(|v| v.0 == name).map(|v| v.1.to_owned()))
+    }
+
+    #[test]
+    fn the_file_outranks_the_environment_and_a_specific_variable_a_general_one() {
+        let variables = [
+            ("AWS_DEFAULT_REGION", "us-east-1"),
+            ("AWS_REGION", "eu-west-1"),
+            ("AWS_ENDPOINT_URL", "https://all.test"),
+            ("AWS_ENDPOINT_URL_S3", "https://s3.test"),
+            ("AWS_USE_FIPS_ENDPOINT", "nonsense"),
+            ("AWS_USE_DUALSTACK_ENDPOINT", "TRUE"),
+            ("AWS_EC2_METADATA_SERVICE_ENDPOINT_MODE", "IPv6"),
+            ("AWS_CA_BUNDLE", "/ca.pem"),
+        ];
+        let expected = Options {
+            region: "eu-west-1".parse().ok(),
+            ca_bundle: Some("/ca.pem".into()),
+            dualstack: Some(true),
+            fips: Some(false),
+            imds: IMDS_IPV6.parse().ok(),
+            s3: "https://s3.test".parse().ok(),
+            kms: "https://all.test".parse().ok(),
+        };
+        let file = Options { fips: Some(false), ..Options::default() };
+        assert_eq!(read(file, &variables), Ok(expected));
+    }
+
+    #[test]
+    fn a_bad_variable_is_named_and_its_password_is_not() {
+        for variable in [
+            ("AWS_REGION", "europe"),
+            ("AWS_USE_FIPS_ENDPOINT", "yes"),
+            ("AWS_ENDPOINT_URL_KMS", "kms.test:443"),
+            ("AWS_ENDPOINT_URL", "https://u:hunter2@s3.test"),
+            ("AWS_EC2_METADATA_SERVICE_ENDPOINT_MODE", "both"),
+        ] {
+            let problem = read(Options::default(), &[variable]).unwrap_err();
+            assert_eq!(problem.reason, Reason::ConfigInvalid);
+            assert!(problem.message.contains(variable.0) && !problem.message.contains("hunter2"));
+        }
+    }
+}

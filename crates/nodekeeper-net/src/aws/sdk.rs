@@ -1,0 +1,107 @@
+//! Runs the AWS SDK on our transport, and keeps the raw outcome for the error message.
+
+use std::sync::{Arc, Mutex};
+
+use aws_smithy_runtime_api::box_error::BoxError;
+use aws_smithy_runtime_api::client::http::{
+    HttpClient, HttpConnector, HttpConnectorFuture, HttpConnectorSettings, SharedHttpConnector,
+};
+use aws_smithy_runtime_api::client::orchestrator::{HttpRequest, HttpResponse};
+use aws_smithy_runtime_api::client::result::ConnectorError;
+use aws_smithy_runtime_api::client::runtime_components::RuntimeComponents;
+use aws_smithy_types::body::SdkBody;
+use nodekeeper_core::Result;
+
+use crate::transport::{Reply, Request, Transport, host_of};
+use crate::{Service, lock};
+
+/// The HTTP client for one SDK operation.
+#[derive(Clone)]
+pub(super) struct Wire {
+    transport: Arc<Transport>,
+    service: Service,
+    limit: usize,
+    seen: Arc<Mutex<Option<Seen>>>,
+}
+
+pub(super) struct Seen {
+    pub host: String,
+    pub reply: Result<Reply>,
+}
+
+impl Wire {
+    pub fn new(transport: Arc<Transport>, service: Service, limit: usize) -> Self {
+        Self { transport, service, limit, seen: Arc::default() }
+    }
+
+    /// None if the SDK gave up before it sent anything.
+    pub fn take(&self) -> Option<Seen> {
+        lock(&self.seen).take()
+    }
+
+    async fn exchange(self, request: HttpRequest) -> Result<HttpResponse, BoxError> {
+        let (head, body) = request.try_into_http1x()?.into_parts();
+        let url = head.uri.to_string().parse()?;
+        let host = host_of(&url);
+        let request = Request {
+            headers: head.headers,
+            body: body.bytes().unwrap_or_default().to_vec(),
+            ..Request::new(self.service, head.method, url, self.limit)
+        };
+        let reply = self.transport.send(request).await;
+        let response = reply.as_ref().map_err(Clone::clone).map(|reply| {
+            let mut response = http::Response::new(SdkBody::from(reply.body.clone()));
+            *response.status_mut() = reply.status;
+            *response.headers_mut() = reply.headers.clone();
+            response
+        });
+        *lock(&self.seen) = Some(Seen { host, reply });
+        Ok(response?.try_into()?)
+    }
+}
+
+impl std::fmt::Debug for Wire {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        write!(f, "Wire({})", self.service)
+    }
+}
+
+impl HttpConnector for Wire {
+    fn call(&self, request: HttpRequest) -> HttpConnectorFuture {
+        let exchange = self.clone().exchange(request);
+        HttpConnectorFuture::new(async { exchange.await.map_err(ConnectorError::io) })
+    }
+}
+
+impl HttpClient for Wire {
+    fn http_connector(
+        &self,
+        _: &HttpConnectorSettings,
+        _: &RuntimeComponents,
+    ) -> SharedHttpConnector {
+        SharedHttpConnector::new(self.clone())
+    }
+}
+
+/// A client of the SDK crate `$sdk` for one [`Call`](super::call::Call). The two crates have
+/// builders that are alike and share no trait.
+macro_rules! config {
+    ($sdk:ident, $call:expr) => {{
+        let super::call::Call { place, credentials, wire } = $call;
+        let mut builder = $sdk::Config::builder()
+            .behavior_version($sdk::config::BehaviorVersion::latest())
+            .region($sdk::config::Region::new(place.region.to_string()))
+            .use_fips(place.fips)
+            .use_dual_stack(place.dualstack)
+            .credentials_provider(credentials)
+            .identity_cache($sdk::config::IdentityCache::no_cache())
+            .retry_config($sdk::config::retry::RetryConfig::disabled())
+            .timeout_config($sdk::config::timeout::TimeoutConfig::disabled())
+            .stalled_stream_protection($sdk::config::StalledStreamProtectionConfig::disabled())
+            .disable_clock_skew_correction(true)
+            .http_client(wire);
+        builder.set_endpoint_url(place.custom);
+        builder
+    }};
+}
+pub(super) use config;

@@ -1,0 +1,264 @@
+//! The Kubernetes API, as far as a node's client certificate needs it.
+
+mod objects;
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use base64::prelude::{BASE64_STANDARD, Engine};
+use http::{HeaderValue, Method, header};
+use nodekeeper_core::{Problem, Reason, Result, Secret, text};
+use rustls::pki_types::ServerName;
+use serde_json::{Value, json};
+use url::Url;
+
+pub use self::objects::{CsrStatus, Node};
+use self::objects::{Failure, Object};
+pub use crate::Probe;
+use crate::transport::{
+    Proxies, Reply, Request, Tls, Transport, host_of, is_loopback, secret_header,
+};
+use crate::{Counters, Service, limits};
+
+const CSRS: &str = "apis/certificates.k8s.io/v1/certificatesigningrequests";
+const CSR: &str = "CertificateSigningRequest";
+/// The least `expirationSeconds` that the API accepts.
+const SHORTEST_LIFE: u64 = 600;
+
+#[derive(Clone, PartialEq, Eq)]
+pub struct Server {
+    pub url: Url,
+    /// If empty, the system's roots are trusted.
+    pub ca_pem: Vec<u8>,
+    pub tls_server_name: Option<String>,
+    /// Outranks the proxy variables.
+    pub proxy_url: Option<Url>,
+}
+
+/// Leaves out the proxy, whose URL can hold a password.
+impl std::fmt::Debug for Server {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        write!(f, "Server({})", host_of(&self.url))
+    }
+}
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub enum Auth {
+    /// A PEM chain and its key.
+    Certificate(Secret),
+    Token(Secret),
+    Anonymous,
+}
+
+/// Presents one credential, on connections that no other client shares.
+#[derive(Clone)]
+pub struct Client(Arc<Shared>);
+
+struct Shared {
+    url: Url,
+    bearer: Option<HeaderValue>,
+    transport: Transport,
+    counters: Counters,
+}
+
+impl Client {
+    pub fn new(server: Server, auth: Auth, counters: Counters) -> Result<Self> {
+        let Server { mut url, ca_pem, tls_server_name, proxy_url } = server;
+        let invalid = |message: &str| {
+            Problem::new(Reason::KubeconfigInvalid, message, "correct it in the kubeconfig")
+        };
+        if url.scheme() != "https" && !(url.scheme() == "http" && is_loopback(&url)) {
+            return Err(invalid("the API server's URL must start with https://"));
+        }
+        // reqwest would send these as a second credential. Clearing cannot fail on an HTTP URL.
+        let _ = (url.set_username(""), url.set_password(None));
+        let server_name = tls_server_name.filter(|name| !name.is_empty()).map(ServerName::try_from);
+        let server_name =
+            server_name.transpose().map_err(|_| invalid("tls-server-name is not a host name"))?;
+        let proxies = match &proxy_url {
+            Some(proxy) => Proxies::always(proxy),
+            None if is_loopback(&url) => Proxies::default(),
+            None => Proxies::from_env(),
+        };
+        let (identity, bearer) = match auth {
+            Auth::Certificate(pem) => (Some(pem), None),
+            Auth::Token(token) => (None, Some(bearer(&token)?)),
+            Auth::Anonymous => (None, None),
+        };
+        let tls = Tls { only_ca: ca_pem, bundle: None, server_name, identity };
+        Ok(Self(Arc::new(Shared {
+            url,
+            bearer,
+            transport: Transport::new(tls, proxies),
+            counters,
+        })))
+    }
+
+    /// Asks for a kubelet client certificate. It is no error if `name` already exists.
+    pub async fn create_csr(
+        &self,
+        name: &str,
+        csr_pem: &str,
+        expiration: Option<Duration>,
+    ) -> Result<()> {
+        let mut body = json!({
+            "apiVersion": "certificates.k8s.io/v1",
+            "kind": CSR,
+            "metadata": {"name": name},
+            "spec": {
+                "request": BASE64_STANDARD.encode(csr_pem),
+                "signerName": "kubernetes.io/kube-apiserver-client-kubelet",
+                "usages": ["digital signature", "client auth"],
+            },
+        });
+        if let Some(life) = expiration {
+            let seconds = life.as_secs().clamp(SHORTEST_LIFE, i32::MAX as u64);
+            body["spec"]["expirationSeconds"] = seconds.into();
+        }
+        let reply = self.send(CSRS, None, Some(body)).await;
+        self.count(reply.and_then(|reply| match reply.status.as_u16() {
+            409 if failure(&reply).reason == "AlreadyExists" => Ok(()),
+            400 | 422 if failure(&reply).kind == "Status" => Err(Problem::new(
+                Reason::CsrFailed,
+                format!("{} refused the CSR as invalid{}", reply.peer, words(&reply)),
+                "check the node's name, and any admission policy on CSRs",
+            )),
+            _ => read(&reply, "create a CSR", CSR, |_| Some(())),
+        }))
+    }
+
+    /// None if there is no such CSR.
+    pub async fn get_csr(&self, name: &str) -> Result<Option<CsrStatus>> {
+        let reply = self.send(CSRS, Some(name), None).await;
+        self.count(reply.and_then(|reply| find(&reply, "read a CSR", CSR, Object::into_csr)))
+    }
+
+    /// None if there is no such Node.
+    pub async fn node(&self, name: &str) -> Result<Option<Node>> {
+        let reply = self.send("api/v1/nodes", Some(name), None).await;
+        self.count(reply.and_then(|reply| find(&reply, "read the Node", "Node", Object::into_node)))
+    }
+
+    /// Whether this node's request for its own next certificate would be approved.
+    pub async fn may_renew(&self) -> Result<bool> {
+        self.may_create("selfnodeclient").await
+    }
+
+    /// Whether this credential's request for any node's certificate would be approved.
+    pub async fn may_bootstrap(&self) -> Result<bool> {
+        self.may_create("nodeclient").await
+    }
+
+    /// One request for the server's version. Any HTTP status will do.
+    pub async fn probe(&self) -> Result<Probe> {
+        self.count(self.send("version", None, None).await.map(Reply::into_probe))
+    }
+
+    async fn may_create(&self, subresource: &str) -> Result<bool> {
+        const KIND: &str = "SelfSubjectAccessReview";
+        let body = json!({
+            "apiVersion": "authorization.k8s.io/v1",
+            "kind": KIND,
+            "spec": {"resourceAttributes": {
+                "verb": "create",
+                "group": "certificates.k8s.io",
+                "resource": "certificatesigningrequests",
+                "subresource": subresource,
+            }},
+        });
+        let path = "apis/authorization.k8s.io/v1/selfsubjectaccessreviews";
+        let reply = self.send(path, None, Some(body)).await;
+        self.count(reply.and_then(|r| read(&r, "review its access", KIND, Object::into_verdict)))
+    }
+
+    /// A POST if there is a body, else a GET.
+    async fn send(&self, path: &str, name: Option<&str>, body: Option<Value>) -> Result<Reply> {
+        const JSON: HeaderValue = HeaderValue::from_static("application/json");
+        let mut url = self.0.url.clone();
+        if let Ok(mut segments) = url.path_segments_mut() {
+            segments.pop_if_empty().extend(path.split('/').chain(name));
+        }
+        let mut request =
+            Request::new(Service::Kubernetes, Method::GET, url, limits::MAX_KUBERNETES_REPLY);
+        request.headers.insert(header::ACCEPT, JSON);
+        if let Some(bearer) = &self.0.bearer {
+            request.headers.insert(header::AUTHORIZATION, bearer.clone());
+        }
+        if let Some(body) = body {
+            request.method = Method::POST;
+            request.headers.insert(header::CONTENT_TYPE, JSON);
+            request.body = body.to_string().into_bytes();
+        }
+        self.0.transport.send(request).await
+    }
+
+    fn count<T>(&self, outcome: Result<T>) -> Result<T> {
+        self.0.counters.record(Service::Kubernetes, &host_of(&self.0.url), outcome.as_ref().err());
+        outcome
+    }
+}
+
+fn bearer(token: &Secret) -> Result<HeaderValue> {
+    let token = token.expose();
+    secret_header("Bearer ", token.strip_prefix(b"\xef\xbb\xbf").unwrap_or(token)).ok_or_else(
+        || {
+            Problem::new(
+                Reason::RecoveryCredentialInvalid,
+                "the token is empty, or is more than one word of ASCII",
+                "supply the token alone, as `kubeadm token create` prints it",
+            )
+        },
+    )
+}
+
+/// Only the API server's own 404 means absent: a load balancer's says nothing about the object.
+fn find<T>(
+    reply: &Reply,
+    doing: &str,
+    kind: &str,
+    take: fn(Object) -> Option<T>,
+) -> Result<Option<T>> {
+    if reply.status == 404 && failure(reply).kind == "Status" {
+        return Ok(None);
+    }
+    read(reply, doing, kind, take).map(Some)
+}
+
+fn read<T>(reply: &Reply, doing: &str, kind: &str, take: fn(Object) -> Option<T>) -> Result<T> {
+    if !reply.status.is_success() {
+        return Err(refused(reply, doing));
+    }
+    let object = serde_json::from_slice::<Object>(&reply.body).ok().filter(|o| o.kind == kind);
+    object.and_then(take).ok_or_else(|| reply.peer.bad_reply(format!("sent no valid {kind}")))
+}
+
+fn refused(reply: &Reply, doing: &str) -> Problem {
+    let peer = &reply.peer;
+    match reply.status.as_u16() {
+        401 => Problem::new(
+            Reason::ApiUnauthorized,
+            format!("{peer} did not accept the credential (HTTP 401)"),
+            "check that the certificate or token is in date and belongs to this cluster, and that \
+             the clocks agree",
+        ),
+        403 => Problem::new(
+            Reason::ApiForbidden,
+            format!("{peer} forbade this credential to {doing} (HTTP 403){}", words(reply)),
+            "check RBAC: a bootstrap credential needs the ClusterRole system:node-bootstrapper, \
+             and a node needs the Node authorizer and a certificate in its own name",
+        ),
+        _ => peer.unexpected(reply.status),
+    }
+}
+
+fn failure(reply: &Reply) -> Failure {
+    serde_json::from_slice(&reply.body).unwrap_or_default()
+}
+
+/// The server's own explanation, after a colon, if it gave one.
+fn words(reply: &Reply) -> String {
+    match failure(reply).message.trim() {
+        "" => String::new(),
+        message => format!(": {}", text::one_line(message, 400)),
+    }
+}

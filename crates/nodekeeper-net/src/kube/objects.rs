@@ -1,0 +1,120 @@
+//! The few fields of Kubernetes objects that nodekeeper reads.
+
+use base64::prelude::{BASE64_STANDARD, Engine};
+use nodekeeper_core::text;
+use serde::Deserialize;
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub enum CsrStatus {
+    Pending,
+    /// Approved, with no certificate yet.
+    Approved,
+    /// The PEM chain, unchecked.
+    Issued(Vec<u8>),
+    Denied(String),
+    Failed(String),
+}
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Node {
+    pub provider_id: Option<String>,
+}
+
+/// Any reply of the API server, told apart by its `kind`.
+#[derive(Deserialize)]
+pub(super) struct Object {
+    pub kind: String,
+    spec: Option<Spec>,
+    status: Option<Status>,
+}
+
+#[derive(Deserialize)]
+struct Spec {
+    #[serde(rename = "providerID")]
+    provider_id: Option<String>,
+}
+
+#[derive(Default, Deserialize)]
+struct Status {
+    conditions: Option<Vec<Condition>>,
+    certificate: Option<String>,
+    allowed: Option<bool>,
+}
+
+#[derive(Default, Deserialize)]
+#[serde(default)]
+struct Condition {
+    r#type: String,
+    status: String,
+    reason: String,
+    message: String,
+}
+
+/// The body of an error reply.
+#[derive(Default, Deserialize)]
+#[serde(default)]
+pub(super) struct Failure {
+    pub kind: String,
+    pub reason: String,
+    pub message: String,
+}
+
+impl Object {
+    pub fn into_csr(self) -> Option<CsrStatus> {
+        let Status { conditions, certificate, .. } = self.status.unwrap_or_default();
+        let conditions = conditions.unwrap_or_default();
+        let holds = |kind: &str| {
+            let found = conditions.iter().find(|c| c.r#type == kind && c.status != "False")?;
+            let words = format!("{}: {}", found.reason, found.message);
+            let words = text::one_line(words.trim_matches([':', ' ']), 300);
+            Some(if words.is_empty() { "no reason was given".into() } else { words })
+        };
+        let certificate = certificate.filter(|c| !c.is_empty());
+        Some(match (holds("Denied"), holds("Failed"), holds("Approved"), certificate) {
+            (Some(why), ..) => CsrStatus::Denied(why),
+            (_, Some(why), ..) => CsrStatus::Failed(why),
+            (_, _, Some(_), Some(chain)) => CsrStatus::Issued(BASE64_STANDARD.decode(chain).ok()?),
+            (_, _, Some(_), None) => CsrStatus::Approved,
+            (_, _, None, _) => CsrStatus::Pending,
+        })
+    }
+
+    pub fn into_node(self) -> Option<Node> {
+        Some(Node {
+            provider_id: self.spec.and_then(|s| s.provider_id).filter(|id| !id.is_empty()),
+        })
+    }
+
+    pub fn into_verdict(self) -> Option<bool> {
+        self.status?.allowed
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use serde_json::{Value, json};
+
+    use super::*;
+
+    fn csr(status: Value) -> Option<CsrStatus> {
+        serde_json::from_value::<Object>(json!({"kind": "", "status": status})).unwrap().into_csr()
+    }
+
+    #[test]
+    fn each_state_of_a_csr_is_told_apart() {
+        let approved = json!({"type": "Approved", "status": "True"});
+        let failed =
+            json!({"type": "Failed", "status": "True", "reason": "Bad", "message": "a\nb"});
+        let denied = json!({"type": "Denied", "status": "True"});
+        assert_eq!(csr(json!({})), Some(CsrStatus::Pending));
+        assert_eq!(csr(json!({"certificate": "cGVt"})), Some(CsrStatus::Pending));
+        assert_eq!(csr(json!({"conditions": [approved]})), Some(CsrStatus::Approved));
+        let issued = csr(json!({"conditions": [approved], "certificate": "cGVt"}));
+        assert_eq!(issued, Some(CsrStatus::Issued(b"pem".into())));
+        assert_eq!(csr(json!({"conditions": [approved], "certificate": "!"})), None);
+        let failed = csr(json!({"conditions": [approved, failed]}));
+        assert_eq!(failed, Some(CsrStatus::Failed("Bad: a\\nb".into())));
+        let denied = csr(json!({"conditions": [denied]}));
+        assert_eq!(denied, Some(CsrStatus::Denied("no reason was given".into())));
+    }
+}

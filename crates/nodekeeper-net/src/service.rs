@@ -1,0 +1,49 @@
+//! The services that nodekeeper calls, and what a probe of one finds.
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub enum Service {
+    Imds,
+    S3,
+    Kms,
+    Kubernetes,
+}
+
+impl Service {
+    /// The name in metric labels and configuration keys.
+    pub fn as_str(self) -> &'static str {
+        match self {
+            Self::Imds => "imds",
+            Self::S3 => "s3",
+            Self::Kms => "kms",
+            Self::Kubernetes => "kubernetes",
+        }
+    }
+
+    /// Where the operator says which host to call.
+    pub(crate) fn setting(self) -> String {
+        match self {
+            Self::Kubernetes => "the kubeconfig's server (or cluster.server)".into(),
+            _ => format!("aws.endpoints.{}", self.as_str()),
+        }
+    }
+}
+
+/// The name in a sentence.
+impl std::fmt::Display for Service {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        f.write_str(match self {
+            Self::Imds => "IMDS",
+            Self::S3 => "S3",
+            Self::Kms => "KMS",
+            Self::Kubernetes => "the API server",
+        })
+    }
+}
+
+/// Proof that DNS, TCP and TLS work for one host.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Probe {
+    pub host: String,
+    /// This node's clock minus the server's `Date` header: positive when the node is ahead.
+    pub clock_skew: Option<time::Duration>,
+}

@@ -1,0 +1,99 @@
+//! Name lookup through the host's resolver (`getaddrinfo`) and nothing else.
+//!
+//! The lookup comes before the request, with a time limit of its own, so a silent name server is
+//! never mistaken for a silent service. reqwest then only reads the answer.
+
+use std::collections::BTreeMap;
+use std::net::SocketAddr;
+use std::sync::{Arc, Mutex};
+use std::time::{Duration, Instant};
+
+use nodekeeper_core::{Problem, Reason, Result, text};
+use reqwest::dns::{Addrs, Name, Resolve, Resolving};
+
+use crate::flight::Flight;
+use crate::{limits, lock};
+
+/// A burst of requests shares one answer: EC2 allows 1,024 packets a second for DNS, IMDS and NTP.
+const BURST: Duration = Duration::from_secs(1);
+
+#[derive(Default)]
+pub(super) struct Resolver {
+    lookups: Mutex<BTreeMap<String, Arc<Flight<Answer>>>>,
+    answers: Mutex<BTreeMap<String, Vec<SocketAddr>>>,
+}
+
+#[derive(Clone)]
+struct Answer {
+    addresses: Vec<SocketAddr>,
+    at: Instant,
+}
+
+impl Resolver {
+    /// The problem's message is only the cause: the caller knows what the name was needed for.
+    pub async fn look_up(&self, name: &str) -> Result<Vec<SocketAddr>> {
+        let flight = lock(&self.lookups).entry(name.to_owned()).or_default().clone();
+        let answer = flight.get(|answer| answer.at.elapsed() < BURST, |_| ask_host(name)).await?;
+        Ok(answer.addresses)
+    }
+
+    /// Has reqwest connect to `addresses` for URLs that hold `name`.
+    pub fn offer(&self, name: &str, addresses: &[SocketAddr]) {
+        lock(&self.answers).insert(name.to_owned(), addresses.to_vec());
+    }
+
+    /// After a failure the next attempt asks again, however soon it comes.
+    pub fn forget(&self, name: &str) {
+        lock(&self.lookups).remove(name);
+    }
+}
+
+impl Resolve for Resolver {
+    fn resolve(&self, name: Name) -> Resolving {
+        let answer = match lock(&self.answers).get(name.as_str()) {
+            Some(addresses) => Ok(Box::new(addresses.clone().into_iter()) as Addrs),
+            None => Err("the name was not looked up".into()),
+        };
+        Box::pin(std::future::ready(answer))
+    }
+}
+
+async fn ask_host(name: &str) -> Result<Answer> {
+    let lookup = tokio::time::timeout(limits::DNS_TIMEOUT, tokio::net::lookup_host((name, 0)));
+    let cause = match lookup.await {
+        Ok(Ok(addresses)) => {
+            return Ok(Answer { addresses: addresses.collect(), at: Instant::now() });
+        }
+        Ok(Err(error)) => error.to_string().replace("failed to lookup address information: ", ""),
+        Err(_) => format!("no answer within {}", text::span(limits::DNS_TIMEOUT)),
+    };
+    let conf = std::fs::read("/etc/resolv.conf").unwrap_or_default();
+    let servers = name_servers(&String::from_utf8_lossy(&conf));
+    Err(Problem::new(Reason::DnsFailed, format!("{cause}; {servers}"), ""))
+}
+
+fn name_servers(conf: &str) -> String {
+    let servers: Vec<&str> = conf
+        .lines()
+        .filter_map(|line| line.strip_prefix("nameserver")?.split_whitespace().next())
+        // The C library reads no more than three.
+        .take(3)
+        .collect();
+    if servers.is_empty() {
+        "/etc/resolv.conf has no name server".into()
+    } else {
+        format!("name servers in /etc/resolv.conf: {}", servers.join(", "))
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn the_name_servers_in_use_are_listed_and_their_absence_is_said() {
+        let conf = "# nameserver 192.0.2.1\nsearch a\nnameserver\t10.0.0.2 # vpc\r\nnameserver ::1";
+        assert_eq!(name_servers(conf), "name servers in /etc/resolv.conf: 10.0.0.2, ::1");
+        assert_eq!(name_servers("search a\nnameserver\n"), "/etc/resolv.conf has no name server");
+    }
+}
