@@ -96,6 +96,18 @@ impl Identity {
 }
 
 #[cfg(test)]
+pub(crate) fn sample() -> Identity {
+    Identity {
+        instance_id: InstanceId("i-0123456789abcdef0".into()),
+        region: Region("eu-west-1".into()),
+        zone: Zone("eu-west-1a".into()),
+        ipv4: Some(Ipv4Addr::new(10, 0, 0, 5)),
+        ipv6: None,
+        imds_hostname: Some("ip-10-0-0-5.corp.example".into()),
+    }
+}
+
+#[cfg(test)]
 mod tests {
     use super::*;
 

@@ -2,10 +2,24 @@
 
 #![warn(clippy::unwrap_used, clippy::expect_used)]
 
+pub mod assets;
+pub mod backoff;
+pub mod cloud_config;
+pub mod condition;
+pub mod config;
+pub mod hosts;
 pub mod identity;
+pub mod journal;
+pub mod kubeconfig;
+pub mod kubelet;
+pub mod name;
+pub mod naming;
 pub mod problem;
 pub mod reason;
+pub mod renewal;
+pub mod restart;
 pub mod secret;
+pub mod status;
 pub mod text;
 
 pub use problem::{Problem, Result};
@@ -14,3 +28,10 @@ pub use secret::Secret;
 
 /// A moment on the wall clock, in UTC.
 pub type Time = time::OffsetDateTime;
+
+/// The same cases on every run.
+#[cfg(test)]
+fn seeded() -> proptest::test_runner::Config {
+    use proptest::test_runner::{Config, RngSeed};
+    Config { rng_seed: RngSeed::Fixed(1), failure_persistence: None, ..Config::default() }
+}

@@ -1,0 +1,120 @@
+//! When to try again. Times are on the monotonic clock, which the caller passes in.
+
+use std::time::{Duration, Instant};
+
+use crate::Reason;
+use crate::reason::Cure;
+
+/// `base * 2^attempt`, at most `cap`, then between half and all of that. `jitter` is in `0..1`.
+pub fn delay(base: Duration, cap: Duration, attempt: u32, jitter: f64) -> Duration {
+    base.saturating_mul(1 << attempt.min(30)).min(cap).mul_f64(0.5 + jitter.clamp(0.0, 1.0) / 2.0)
+}
+
+/// The schedule of one repeated request. A new one is due at once.
+#[derive(Clone, Debug, Default)]
+pub struct Schedule {
+    failures: u32,
+    due: Option<Instant>,
+}
+
+impl Schedule {
+    pub fn is_due(&self, now: Instant) -> bool {
+        self.wait(now).is_zero()
+    }
+
+    pub fn wait(&self, now: Instant) -> Duration {
+        self.due.map_or(Duration::ZERO, |due| due.saturating_duration_since(now))
+    }
+
+    /// Backs off: quickly for what may pass, slowly for what needs an operator.
+    pub fn failed(&mut self, reason: Reason, now: Instant, jitter: f64) {
+        let (base, cap) = match reason.cure() {
+            Cure::Operator => (Duration::from_secs(2), Duration::from_secs(300)),
+            Cure::Retry | Cure::NotNeeded => (Duration::from_millis(250), Duration::from_secs(30)),
+        };
+        self.due = Some(now + delay(base, cap, self.failures, jitter));
+        self.failures = self.failures.saturating_add(1);
+    }
+
+    /// Next due after `interval`, give or take a tenth.
+    pub fn succeeded(&mut self, interval: Duration, now: Instant, jitter: f64) {
+        *self = Self { failures: 0, due: Some(now + interval.mul_f64(0.9 + jitter / 5.0)) };
+    }
+}
+
+/// Slows repairs down when something keeps undoing them, so that two programs do not fight at
+/// full speed.
+#[derive(Clone, Debug, Default)]
+pub struct Damper {
+    repairs: u32,
+    last: Option<Instant>,
+}
+
+impl Damper {
+    const FREE_REPAIRS: u32 = 5;
+    const MAX_PAUSE: Duration = Duration::from_secs(300);
+
+    fn pause(&self) -> Duration {
+        let over = self.repairs.checked_sub(Self::FREE_REPAIRS);
+        over.map_or(Duration::ZERO, |n| delay(Duration::from_secs(5), Self::MAX_PAUSE, n, 1.0))
+    }
+
+    /// A minute with no repair called for ends the fight.
+    fn is_calm(&self, now: Instant) -> bool {
+        self.last.is_none_or(|last| now > last + self.pause() + Duration::from_secs(60))
+    }
+
+    /// Whether repairs are being slowed down.
+    pub fn is_fighting(&self, now: Instant) -> bool {
+        self.repairs >= Self::FREE_REPAIRS && !self.is_calm(now)
+    }
+
+    /// Counts a repair that may go ahead now, or says how long it must wait.
+    pub fn admit(&mut self, now: Instant) -> Result<(), Duration> {
+        if self.is_calm(now) {
+            self.repairs = 0;
+        }
+        let wait = self
+            .last
+            .map_or(Duration::ZERO, |last| (last + self.pause()).saturating_duration_since(now));
+        if !wait.is_zero() {
+            return Err(wait);
+        }
+        *self = Self { repairs: self.repairs.saturating_add(1), last: Some(now) };
+        Ok(())
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn failures_back_off_to_a_cap_and_success_starts_over() {
+        let (now, mut schedule) = (Instant::now(), Schedule::default());
+        assert!(schedule.is_due(now));
+        let mut fail = |reason, jitter| {
+            schedule.failed(reason, now, jitter);
+            schedule.wait(now).as_millis()
+        };
+        let waits: Vec<_> = (0..100).map(|_| fail(Reason::DnsFailed, 1.0)).collect();
+        assert_eq!((waits[0], waits[1], waits[99]), (250, 500, 30_000));
+        assert_eq!(fail(Reason::DnsFailed, 0.0), 15_000);
+        assert_eq!(fail(Reason::KmsAccessDenied, 1.0), 300_000);
+        schedule.succeeded(Duration::from_secs(100), now, 0.0);
+        assert_eq!(schedule.wait(now).as_secs(), 90);
+        schedule.failed(Reason::DnsFailed, now, 1.0);
+        assert_eq!(schedule.wait(now).as_millis(), 250);
+    }
+
+    #[test]
+    fn a_fight_slows_down_and_calm_ends_it() {
+        let (start, mut damper) = (Instant::now(), Damper::default());
+        let at = |seconds| start + Duration::from_secs(seconds);
+        let repairs = (0..3600).filter(|second| damper.admit(at(*second)).is_ok()).count();
+        assert!((10..25).contains(&repairs), "{repairs}");
+        assert!(damper.is_fighting(at(3600)));
+        assert!(!damper.is_fighting(at(4000)));
+        assert!((0..5).all(|_| damper.admit(at(4000)).is_ok()));
+    }
+}

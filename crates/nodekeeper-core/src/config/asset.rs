@@ -1,0 +1,240 @@
+//! An `[assets.NAME]` table: where content comes from, how it is decrypted, and where it goes.
+
+use std::collections::BTreeMap;
+
+use serde::{Deserialize, Serialize};
+
+use super::{AbsPath, Account, Mode, Sha256, Span, UnitName, text_value};
+
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub struct AssetName(String);
+
+impl AssetName {
+    pub fn as_str(&self) -> &str {
+        &self.0
+    }
+}
+
+impl std::str::FromStr for AssetName {
+    type Err = &'static str;
+
+    fn from_str(name: &str) -> Result<Self, &'static str> {
+        let allowed = |c: char| c.is_ascii_alphanumeric() || "-_.".contains(c);
+        match (1..=100).contains(&name.len()) && name.chars().all(allowed) {
+            true => Ok(Self(name.to_owned())),
+            false => {
+                Err("name an asset with up to 100 letters, digits, dots, hyphens and underscores")
+            }
+        }
+    }
+}
+
+impl std::fmt::Display for AssetName {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        f.write_str(&self.0)
+    }
+}
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub enum Source {
+    /// A file, or for a set a glob or directory.
+    Local(AbsPath),
+    /// An object, or for a set a prefix.
+    S3 { bucket: String, key: String },
+}
+
+impl Source {
+    /// Whether this can only name several files.
+    pub fn is_set(&self) -> bool {
+        match self {
+            Self::Local(path) => path.to_string_lossy().contains(['*', '?', '[']),
+            Self::S3 { key, .. } => key.is_empty() || key.ends_with('/'),
+        }
+    }
+}
+
+impl std::str::FromStr for Source {
+    type Err = &'static str;
+
+    fn from_str(text: &str) -> Result<Self, &'static str> {
+        match text.split_once("://") {
+            None if text.starts_with('/') => text.parse().map(Self::Local),
+            Some((scheme, path)) if scheme.eq_ignore_ascii_case("file") => {
+                path.parse().map(Self::Local)
+            }
+            Some((scheme, rest)) if scheme.eq_ignore_ascii_case("s3") => {
+                let (bucket, key) = rest.split_once('/').unwrap_or((rest, ""));
+                let allowed = |c: char| c.is_ascii_alphanumeric() || "-._".contains(c);
+                if !(3..=255).contains(&bucket.len()) || !bucket.chars().all(allowed) {
+                    return Err("what follows s3:// is not a bucket name");
+                }
+                if key.len() > 1024 || key.chars().any(char::is_control) {
+                    return Err("an S3 key may hold at most 1024 bytes and no control characters");
+                }
+                Ok(Self::S3 { bucket: bucket.to_owned(), key: key.to_owned() })
+            }
+            _ => Err("use s3://BUCKET/KEY or an absolute path"),
+        }
+    }
+}
+
+impl std::fmt::Display for Source {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        match self {
+            Self::Local(path) => path.fmt(f),
+            Self::S3 { bucket, key } => write!(f, "s3://{bucket}/{key}"),
+        }
+    }
+}
+
+text_value!(AssetName, Source);
+
+/// Something that may be encrypted, and what KMS needs to open it.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct Encrypted {
+    pub source: Source,
+    pub decrypt: Option<bool>,
+    pub key_id: Option<String>,
+    #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
+    pub context: BTreeMap<String, String>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Decrypt {
+    Always,
+    Never,
+    /// Only names that end in `.enc`.
+    ByName,
+}
+
+impl Decrypt {
+    pub fn applies_to(self, name: &str) -> bool {
+        self == Self::Always
+            || (self == Self::ByName && name.to_ascii_lowercase().ends_with(".enc"))
+    }
+}
+
+impl Encrypted {
+    /// For a single file, a context or a key says that it is encrypted, whatever its name.
+    pub fn when(&self, single: bool) -> Decrypt {
+        match self.decrypt {
+            Some(true) => Decrypt::Always,
+            Some(false) => Decrypt::Never,
+            None if single && (self.key_id.is_some() || !self.context.is_empty()) => {
+                Decrypt::Always
+            }
+            None => Decrypt::ByName,
+        }
+    }
+}
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub enum Target {
+    File(AbsPath),
+    /// A set: every match of the source goes under this directory.
+    Dir(AbsPath),
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(try_from = "Table", into = "Table")]
+pub struct Asset {
+    pub from: Encrypted,
+    pub target: Target,
+    /// Of the installed content.
+    pub sha256: Option<Sha256>,
+    pub mode: Mode,
+    pub owner: Option<Account>,
+    pub group: Option<Account>,
+    pub restart_units: Vec<UnitName>,
+    /// How often the source is looked at again.
+    pub refresh: Span,
+}
+
+impl Asset {
+    pub fn decrypt(&self) -> Decrypt {
+        self.from.when(matches!(self.target, Target::File(_)))
+    }
+}
+
+/// The table as it is written.
+#[derive(Serialize, Deserialize)]
+#[serde(deny_unknown_fields)]
+struct Table {
+    source: Source,
+    path: Option<AbsPath>,
+    dir: Option<AbsPath>,
+    decrypt: Option<bool>,
+    key_id: Option<String>,
+    sha256: Option<Sha256>,
+    mode: Option<Mode>,
+    owner: Option<Account>,
+    group: Option<Account>,
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    restart_units: Vec<UnitName>,
+    refresh: Option<Span>,
+    #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
+    context: BTreeMap<String, String>,
+}
+
+impl TryFrom<Table> for Asset {
+    type Error = &'static str;
+
+    fn try_from(table: Table) -> Result<Self, &'static str> {
+        let Table { source, decrypt, key_id, context, .. } = table;
+        let target = match (table.path, table.dir) {
+            (Some(_), None) if source.is_set() => {
+                return Err("this source names several files, so give `dir` instead of `path`");
+            }
+            (Some(path), None) if source == Source::Local(path.clone()) => {
+                return Err("`path` is the source itself, which would be overwritten");
+            }
+            (Some(path), None) => Target::File(path),
+            (None, Some(_)) if table.sha256.is_some() => {
+                return Err("`sha256` fits one file, so it goes with `path`, not `dir`");
+            }
+            (None, Some(dir)) => Target::Dir(dir),
+            _ => return Err("give either `path` (one file) or `dir` (a set)"),
+        };
+        if decrypt == Some(false) && (key_id.is_some() || !context.is_empty()) {
+            return Err("`key_id` and `context` have no effect with `decrypt = false`");
+        }
+        let refresh = table.refresh.unwrap_or(Span::seconds(3600));
+        if refresh.as_secs() == 0 {
+            return Err("`refresh` must be at least 1s");
+        }
+        Ok(Self {
+            from: Encrypted { source, decrypt, key_id, context },
+            target,
+            sha256: table.sha256,
+            mode: table.mode.unwrap_or(Mode(0o600)),
+            owner: table.owner,
+            group: table.group,
+            restart_units: table.restart_units,
+            refresh,
+        })
+    }
+}
+
+impl From<Asset> for Table {
+    fn from(asset: Asset) -> Self {
+        let (path, dir) = match asset.target {
+            Target::File(path) => (Some(path), None),
+            Target::Dir(dir) => (None, Some(dir)),
+        };
+        Self {
+            source: asset.from.source,
+            path,
+            dir,
+            decrypt: asset.from.decrypt,
+            key_id: asset.from.key_id,
+            sha256: asset.sha256,
+            mode: Some(asset.mode),
+            owner: asset.owner,
+            group: asset.group,
+            restart_units: asset.restart_units,
+            refresh: Some(asset.refresh),
+            context: asset.from.context,
+        }
+    }
+}

@@ -1,0 +1,210 @@
+//! The validated configuration. The rest of the program sees nothing earlier than this.
+
+mod asset;
+mod layers;
+mod values;
+
+use std::collections::BTreeMap;
+use std::net::SocketAddr;
+
+use serde::{Deserialize, Serialize};
+
+pub use asset::{Asset, AssetName, Decrypt, Encrypted, Source, Target};
+pub use layers::{Layer, MAX_FILE_BYTES, MAX_FILES, parse};
+pub use values::{
+    AbsPath, Account, Endpoint, IpFamily, LogLevel, Mode, RenewAt, Restart, Sha256, Span, UnitName,
+};
+pub(crate) use values::{nearest, text_value};
+
+use crate::cloud_config::CloudConfig;
+use crate::identity::Region;
+use crate::name::NamePolicy;
+
+pub const MAX_ASSETS: usize = 2000;
+
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default, deny_unknown_fields)]
+pub struct Config {
+    pub node: Node,
+    pub aws: Aws,
+    #[serde(skip_serializing_if = "BTreeMap::is_empty")]
+    pub assets: BTreeMap<AssetName, Asset>,
+    pub cloud_config: CloudConfig,
+    pub kubelet: Kubelet,
+    pub cluster: Cluster,
+    pub certificate: Certificate,
+    pub health: Health,
+    pub boot: Boot,
+    pub log: Log,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(default, deny_unknown_fields)]
+pub struct Node {
+    pub name: NamePolicy,
+    pub set_hostname: bool,
+}
+
+impl Default for Node {
+    fn default() -> Self {
+        Self { name: NamePolicy::PrivateDns, set_hostname: true }
+    }
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default, deny_unknown_fields)]
+pub struct Aws {
+    pub region: Option<Region>,
+    pub ca_bundle: Option<AbsPath>,
+    pub dualstack: bool,
+    pub fips: bool,
+    pub endpoints: Endpoints,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default, deny_unknown_fields)]
+pub struct Endpoints {
+    pub imds: Option<Endpoint>,
+    pub s3: Option<Endpoint>,
+    pub kms: Option<Endpoint>,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(default, deny_unknown_fields)]
+pub struct Kubelet {
+    pub kubeconfig: AbsPath,
+    pub cert_dir: AbsPath,
+    pub unit: UnitName,
+    pub restart: Restart,
+    pub node_ip: Vec<IpFamily>,
+}
+
+impl Default for Kubelet {
+    fn default() -> Self {
+        Self {
+            kubeconfig: AbsPath::fixed("/etc/kubernetes/kubelet.conf"),
+            cert_dir: AbsPath::fixed("/var/lib/kubelet/pki"),
+            unit: UnitName::kubelet(),
+            restart: Restart::WhenNeeded,
+            node_ip: Vec::new(),
+        }
+    }
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default, deny_unknown_fields)]
+pub struct Cluster {
+    pub join: bool,
+    pub server: Option<Endpoint>,
+    pub ca: Option<AbsPath>,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(default, deny_unknown_fields)]
+pub struct Certificate {
+    pub renew_at: RenewAt,
+    /// The lifetime to ask for. The signer's own limit still applies.
+    pub expiration: Option<Span>,
+    pub bootstrap_kubeconfig: AbsPath,
+    pub ca_key: Option<AbsPath>,
+    pub bootstrap_token: Option<Encrypted>,
+}
+
+impl Default for Certificate {
+    fn default() -> Self {
+        Self {
+            renew_at: RenewAt::default(),
+            expiration: None,
+            bootstrap_kubeconfig: AbsPath::fixed("/etc/kubernetes/bootstrap-kubelet.conf"),
+            ca_key: None,
+            bootstrap_token: None,
+        }
+    }
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(default, deny_unknown_fields)]
+pub struct Health {
+    pub listen: SocketAddr,
+}
+
+impl Default for Health {
+    fn default() -> Self {
+        Self { listen: SocketAddr::from(([127, 0, 0, 1], 10280)) }
+    }
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(default, deny_unknown_fields)]
+pub struct Boot {
+    /// How long boot and user-data scripts wait for the node to be ready.
+    pub hold: Span,
+}
+
+impl Default for Boot {
+    fn default() -> Self {
+        Self { hold: Span::seconds(90) }
+    }
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default, deny_unknown_fields)]
+pub struct Log {
+    pub level: LogLevel,
+}
+
+/// A rule between keys that is broken: the key to blame, and why.
+pub(crate) struct Conflict {
+    pub key: Vec<String>,
+    pub why: String,
+}
+
+pub(crate) fn ensure(holds: bool, key: &[&str], why: impl Into<String>) -> Result<(), Conflict> {
+    if holds {
+        return Ok(());
+    }
+    Err(Conflict { key: key.iter().map(ToString::to_string).collect(), why: why.into() })
+}
+
+impl Config {
+    /// The configuration as one TOML file that means the same.
+    pub fn to_toml(&self) -> String {
+        toml::to_string(self).unwrap_or_else(|error| format!("# cannot be shown: {error}\n"))
+    }
+
+    /// The asset that writes exactly `path`, if one does.
+    pub fn asset_at(&self, path: &std::path::Path) -> Option<&AssetName> {
+        let writes = |asset: &Asset| matches!(&asset.target, Target::File(own) if **own == *path);
+        self.assets.iter().find(|(_, asset)| writes(asset)).map(|(name, _)| name)
+    }
+
+    fn check(&self) -> Result<(), Conflict> {
+        let limit = format!("there are more than {MAX_ASSETS} assets; gather files into sets");
+        ensure(self.assets.len() <= MAX_ASSETS, &["assets"], limit)?;
+        let mut paths = BTreeMap::new();
+        for (name, asset) in &self.assets {
+            let Target::File(path) = &asset.target else { continue };
+            let key = ["assets", name.as_str(), "path"];
+            if let Some(other) = paths.insert(path, name) {
+                ensure(false, &key, format!("asset {other} writes the same file"))?;
+            }
+            let clash = *path == self.cloud_config.path && self.cloud_config.has_content();
+            ensure(!clash, &key, "[cloud_config] writes the same file")?;
+        }
+        self.cloud_config.check()?;
+
+        let families = &self.kubelet.node_ip;
+        let distinct = families.len() < 2 || matches!(families[..], [a, b] if a != b);
+        ensure(distinct, &["kubelet", "node_ip"], "name each family at most once")?;
+        let https = self.cluster.server.as_ref().is_none_or(|url| url.scheme() == "https");
+        ensure(https, &["cluster", "server"], "the API server's URL must start with https://")?;
+        let long_enough =
+            self.certificate.expiration.as_ref().is_none_or(|span| span.as_secs() >= 600);
+        ensure(long_enough, &["certificate", "expiration"], "the CSR API's minimum is 10m")?;
+        let one_token =
+            self.certificate.bootstrap_token.as_ref().is_none_or(|t| !t.source.is_set());
+        let key = ["certificate", "bootstrap_token", "source"];
+        ensure(one_token, &key, "name one file or object, not a pattern or prefix")?;
+        ensure(self.boot.hold.as_secs() <= 3600, &["boot", "hold"], "the most allowed is 1h")
+    }
+}
