@@ -1,0 +1,13 @@
+//! Decisions about assets: what goes where, what may be installed, and what to say about it.
+
+pub mod admission;
+pub mod ledger;
+pub mod names;
+pub mod standing;
+pub mod wrapping;
+
+/// Of one file, as it is stored and as it is installed.
+pub const MAX_FILE_BYTES: usize = 16 << 20;
+/// Of one set, which is held in memory until it is whole.
+pub const MAX_SET_BYTES: usize = 64 << 20;
+pub const MAX_SET_FILES: usize = 5000;

@@ -1,0 +1,156 @@
+//! What assets need of the host beyond reading and writing: globs, accounts and change stamps.
+
+use std::fs::{File, Metadata};
+use std::os::unix::fs::MetadataExt;
+use std::path::{Path, PathBuf};
+
+use glob::{MatchOptions, Pattern};
+use nix::unistd::{Group, User, getegid, geteuid};
+use nodekeeper_core::assets::names::MAX_DEPTH;
+use nodekeeper_core::config::{Account, Asset};
+use nodekeeper_core::{Problem, Reason, Result, Time, text};
+
+use super::{FileSpec, Host, unwritable};
+
+/// Stops a pattern such as `/**` from walking the whole disk.
+const MAX_ENTRIES_WALKED: usize = 50_000;
+
+/// Differs after any change to a file, so an unchanged one need not be read.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Stamp {
+    inode: (u64, u64),
+    size: u64,
+    changed_nanos: i128,
+}
+
+impl Stamp {
+    pub fn of(file: &Metadata) -> Self {
+        let changed_nanos =
+            i128::from(file.ctime()) * 1_000_000_000 + i128::from(file.ctime_nsec());
+        Self { inode: (file.dev(), file.ino()), size: file.len(), changed_nanos }
+    }
+
+    /// File times come from a coarse clock, so a second change within its tick would not show.
+    pub fn is_settled(&self, now: Time) -> bool {
+        (now.unix_timestamp_nanos() - self.changed_nanos).abs() > 50_000_000
+    }
+}
+
+/// Selects the members of a set by their names below its base.
+pub struct Glob(Pattern);
+
+impl Glob {
+    /// The part of `source` before its first wildcard, and the rest. With no wildcard, all that
+    /// lies below `source` is selected.
+    pub fn split<'a>(source: &'a str, wildcards: &[char]) -> Result<(&'a str, Self)> {
+        let (base, pattern) = match source.find(wildcards) {
+            Some(first) => source.split_at(source[..first].rfind('/').map_or(0, |at| at + 1)),
+            None => (source, "**/*"),
+        };
+        let pattern = Pattern::new(pattern).map_err(|error| {
+            let message = format!("it is not a valid pattern: {}", error.msg);
+            Problem::new(Reason::ConfigInvalid, message, "correct the asset's source")
+        })?;
+        Ok((base, Self(pattern)))
+    }
+
+    /// As in a shell, a wildcard matches neither a slash nor a leading dot.
+    pub fn matches(&self, name: &str) -> bool {
+        let options = MatchOptions {
+            case_sensitive: true,
+            require_literal_separator: true,
+            require_literal_leading_dot: true,
+        };
+        self.0.matches_with(name, options)
+    }
+
+    fn depth(&self) -> usize {
+        let text = self.0.as_str();
+        if text.contains("**") { MAX_DEPTH } else { text.split('/').count() }
+    }
+}
+
+#[derive(Default)]
+pub struct Matches {
+    /// Each file, and its name below the base.
+    pub files: Vec<(PathBuf, String)>,
+    /// The directories that were searched.
+    pub dirs: Vec<PathBuf>,
+}
+
+impl Host {
+    /// Links to files are matched; links to directories are not entered, and nor is `skip`.
+    pub fn glob(&self, base: &Path, glob: &Glob, skip: &Path) -> Result<Matches> {
+        let (mut found, mut walked) = (Matches::default(), 0);
+        let mut pending = vec![(base.to_owned(), glob.depth())];
+        while let Some((dir, depth)) = pending.pop() {
+            let entries = self.list(&dir)?;
+            walked += entries.len();
+            if walked > MAX_ENTRIES_WALKED {
+                let message = format!("it takes more than {MAX_ENTRIES_WALKED} entries to search");
+                return Err(Problem::new(Reason::LimitExceeded, message, "narrow the source"));
+            }
+            for entry in entries {
+                let name =
+                    entry.strip_prefix(base).unwrap_or(&entry).to_string_lossy().into_owned();
+                if glob.matches(&name) && self.is_file(&entry) {
+                    found.files.push((entry, name));
+                } else if depth > 1
+                    && entry != skip
+                    && self.metadata(&entry).is_some_and(|entry| entry.is_dir())
+                {
+                    pending.push((entry, depth - 1));
+                }
+            }
+            found.dirs.push(dir);
+        }
+        Ok(found)
+    }
+
+    /// The asset's mode, owner and group. By default a file belongs to the agent's own user.
+    pub fn spec_of(&self, asset: &Asset) -> Result<FileSpec> {
+        let user = |name: &str| Some(User::from_name(name).ok()??.uid.as_raw());
+        let group = |name: &str| Some(Group::from_name(name).ok()??.gid.as_raw());
+        let uid =
+            asset.owner.as_ref().map(|owner| self.id_of(owner, "passwd", user)).transpose()?;
+        let gid = asset.group.as_ref().map(|name| self.id_of(name, "group", group)).transpose()?;
+        Ok(FileSpec {
+            mode: Some(asset.mode.0),
+            uid: uid.or(Some(geteuid().as_raw())),
+            gid: gid.or(Some(getegid().as_raw())),
+            secret: true,
+        })
+    }
+
+    fn id_of(
+        &self,
+        account: &Account,
+        database: &str,
+        nss: fn(&str) -> Option<u32>,
+    ) -> Result<u32> {
+        let name = match account {
+            Account::Id(id) => return Ok(*id),
+            Account::Name(name) => name.trim(),
+        };
+        // Under a root, the accounts that count are the image's.
+        let listed = || {
+            let content = self.read(&Path::new("/etc").join(database), 16 << 20).ok()??;
+            let content = String::from_utf8_lossy(content.expose());
+            let row = content.lines().find(|row| row.split(':').next() == Some(name))?;
+            row.split(':').nth(2)?.parse().ok()
+        };
+        let known = if self.is_live() { nss(name) } else { listed() };
+        known.or(name.parse().ok()).or((name == "root").then_some(0)).ok_or_else(|| {
+            let message = format!("{} is not in the {database} database", text::quoted(name));
+            Problem::new(Reason::UnknownOwner, message, "create the account, or give its number")
+        })
+    }
+
+    /// Renames into place what a killed run had staged for `path`, which it may not have flushed.
+    pub fn finish_staged(&self, path: &Path) -> Result<()> {
+        let staged = Self::staged_path(path);
+        let flushed = File::open(self.real(&staged)).and_then(|file| file.sync_all());
+        flushed.map_err(|error| unwritable(path, &error))?;
+        self.rename(&staged, path)
+    }
+}

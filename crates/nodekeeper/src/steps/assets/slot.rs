@@ -1,0 +1,130 @@
+//! One configured asset while the agent runs: when it is next fetched, and what came of the last time.
+
+use std::sync::Arc;
+use std::time::{Duration, Instant};
+
+use nodekeeper_core::assets::admission::Hold;
+use nodekeeper_core::assets::ledger::Installed;
+use nodekeeper_core::backoff::Schedule;
+use nodekeeper_core::config::{Asset, Source};
+use nodekeeper_core::{Problem, Result};
+
+use super::fetch::{Haul, Outcome};
+use super::flights::Flight;
+use super::guard::Guard;
+use super::source::Survey;
+use crate::host::{FileSpec, Host};
+
+/// How long a local source must have been left alone, so that it is not read half written.
+const SETTLE: Duration = Duration::from_millis(250);
+
+pub struct Slot {
+    pub asset: Arc<Asset>,
+    pub spec: Result<FileSpec>,
+    pub schedule: Schedule,
+    pub flight: Option<Flight>,
+    /// Fetched, and not installed yet.
+    pub haul: Haul,
+    /// `haul` is the whole asset, and may be installed unless there is a hold.
+    pub complete: bool,
+    pub hold: Option<Hold>,
+    /// The fetch before the last one was refused too.
+    pub was_refused: bool,
+    /// Of the last attempt to fetch or write.
+    pub problem: Option<Problem>,
+    pub survey: Option<Survey>,
+    /// When a local source that has changed is read.
+    settles: Option<Instant>,
+}
+
+impl Slot {
+    pub fn new(host: &Host, asset: &Asset) -> Self {
+        Self {
+            asset: Arc::new(asset.clone()),
+            spec: host.spec_of(asset),
+            schedule: Schedule::default(),
+            flight: None,
+            haul: Haul::default(),
+            complete: false,
+            hold: None,
+            was_refused: false,
+            problem: None,
+            survey: None,
+            settles: None,
+        }
+    }
+
+    /// Starts over: a fetch that is on its way may have read the source too early.
+    pub fn fetch_now(&mut self) {
+        (self.flight, self.schedule) = (None, Schedule::default());
+    }
+
+    pub fn survey(&mut self, host: &Host, now: Instant) {
+        let Source::Local(source) = &self.asset.from.source else { return };
+        let survey = Survey::take(host, &self.asset, source);
+        if self.survey.as_ref().is_some_and(|before| before.files != survey.files) {
+            self.fetch_now();
+            self.settles = Some(now + SETTLE);
+        }
+        self.settles.take_if(|settles| *settles <= now);
+        self.survey = Some(survey);
+    }
+
+    /// How long until the next fetch; `None` during one.
+    pub fn wait(&self, now: Instant) -> Option<Duration> {
+        let settling = self.settles.map_or(Duration::ZERO, |at| at.saturating_duration_since(now));
+        self.flight.is_none().then(|| self.schedule.wait(now).max(settling))
+    }
+
+    /// A fetch is on its way or about to be.
+    pub fn is_busy(&self) -> bool {
+        self.flight.is_some() || self.settles.is_some()
+    }
+
+    /// What the next fetch may take as unchanged.
+    pub fn known(&self, installed: Option<&Installed>, guard: &Guard) -> Haul {
+        let mut known = self.haul.clone();
+        known.files.retain(|path, _| known.contents.contains_key(path));
+        let same_way = installed.filter(|installed| installed.from == self.asset.from);
+        for (path, entry) in same_way.iter().flat_map(|installed| &installed.files) {
+            if !guard.needs_source(path) && !known.files.contains_key(path) {
+                known.files.insert(path.clone(), entry.clone());
+            }
+        }
+        known
+    }
+
+    /// Takes in the outcome of its fetch, if that is over.
+    pub fn land(&mut self) -> bool {
+        let Some(Outcome { haul, problem }) = self.flight.as_mut().and_then(Flight::outcome) else {
+            return false;
+        };
+        self.flight = None;
+        self.was_refused = matches!(self.hold.take(), Some(Hold::Refused { .. }));
+        (self.complete, self.haul, self.problem) = (problem.is_none(), haul, problem);
+        true
+    }
+
+    pub fn trouble(&self) -> Option<&Problem> {
+        let refusal = match &self.hold {
+            Some(Hold::Refused { problem, .. }) => Some(problem),
+            _ => None,
+        };
+        self.spec.as_ref().err().or(self.problem.as_ref()).or(refusal)
+    }
+
+    /// The assets that may hold the other half of a pair that this one would break.
+    pub fn partners(&self) -> &[String] {
+        match &self.hold {
+            Some(Hold::Refused { ask, .. }) => ask,
+            _ => &[],
+        }
+    }
+
+    pub fn reschedule(&mut self, now: Instant, jitter: f64) {
+        match self.trouble().map(|problem| problem.reason) {
+            Some(reason) => self.schedule.failed(reason, now, jitter),
+            None => self.schedule.succeeded(*self.asset.refresh, now, jitter),
+        }
+    }
+}
