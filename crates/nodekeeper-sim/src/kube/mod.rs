@@ -1,0 +1,187 @@
+//! The Kubernetes API, as far as a node's client certificate needs it.
+
+mod access;
+mod csr;
+mod kubeconfig;
+mod signer;
+
+use std::collections::BTreeMap;
+
+use serde_json::{Value, json};
+use time::Duration;
+
+pub use self::access::Binding;
+use self::access::{Access, User};
+pub use self::csr::Csr;
+pub use self::kubeconfig::{Kubeconfig, Login};
+use self::signer::Controllers;
+pub use self::signer::{Flaw, Signer};
+use crate::server::{Answer, Reply, Service, stand_in};
+use crate::{Ca, Listen, Request, Time};
+
+/// The bootstrap token that the API accepts at first.
+pub const BOOTSTRAP_TOKEN: &str = "abcdef.0123456789abcdef";
+
+const CSRS: &str = "/apis/certificates.k8s.io/v1/certificatesigningrequests";
+const REVIEWS: &str = "/apis/authorization.k8s.io/v1/selfsubjectaccessreviews";
+const NODES: &str = "/api/v1/nodes";
+
+stand_in! {
+    /// CSRs, Nodes and access reviews over TLS, with kubeadm's bindings, the Node authorizer,
+    /// NodeRestriction, and the controller manager's approver and signer.
+    KubeApi(State)
+}
+
+struct State {
+    access: Access,
+    controllers: Controllers,
+    csrs: Vec<Csr>,
+    /// Node names and their provider IDs.
+    nodes: BTreeMap<String, Option<String>>,
+}
+
+impl KubeApi {
+    /// `ca` signs client certificates and, unless `listen` has TLS already, the server's own.
+    pub fn start(listen: Listen, ca: &Ca) -> Self {
+        let listen = if listen.tls.is_some() { listen } else { listen.tls(ca, &["kubernetes"]) };
+        let (access, controllers) = (Access::new(ca), Controllers::new(ca));
+        Self::serve(listen, State { access, controllers, csrs: vec![], nodes: BTreeMap::new() })
+    }
+
+    /// Applies to the CSRs that are still open as well as to new ones.
+    pub fn set_signer(&self, signer: Signer) {
+        self.change(|state| state.controllers.signer = signer);
+    }
+
+    /// As `--cluster-signing-duration`; a year at first.
+    pub fn set_signing_duration(&self, duration: Duration) {
+        self.state().controllers.duration = duration;
+    }
+
+    /// Signs with `ca` from now on. Certificates of earlier CAs are still accepted.
+    pub fn rotate_ca(&self, ca: &Ca) {
+        let mut state = self.state();
+        state.access.cas.push(ca.clone());
+        state.controllers.ca = ca.clone();
+    }
+
+    pub fn grant(&self, binding: Binding) {
+        self.change(|state| state.access.bindings.push(binding));
+    }
+
+    pub fn revoke(&self, binding: Binding) {
+        self.state().access.bindings.retain(|granted| *granted != binding);
+    }
+
+    /// Replaces the accepted bootstrap tokens; at first there is only [`BOOTSTRAP_TOKEN`].
+    pub fn accept_tokens(&self, tokens: &[&str]) {
+        self.state().access.tokens = tokens.iter().map(ToString::to_string).collect();
+    }
+
+    pub fn put_node(&self, name: &str, provider_id: Option<&str>) {
+        self.state().nodes.insert(name.into(), provider_id.map(Into::into));
+    }
+
+    /// Every CSR ever created, oldest first, including deleted ones.
+    pub fn csrs(&self) -> Vec<Csr> {
+        self.state().csrs.clone()
+    }
+
+    /// What the cleaner does to old CSRs.
+    pub fn delete_csrs(&self) {
+        self.state().csrs.iter_mut().for_each(|csr| csr.deleted = true);
+    }
+
+    fn change(&self, change: impl FnOnce(&mut State)) {
+        let mut state = self.state();
+        change(&mut state);
+        state.reconcile(Time::now_utc());
+    }
+}
+
+/// A `Status` object: the HTTP code, the reason and the message.
+struct Refusal(u16, &'static str, String);
+
+impl Refusal {
+    fn forbidden(user: &User, verb: &str, resource: &str) -> Self {
+        let (name, scope) = (&user.name, "at the cluster scope");
+        let message = format!(
+            "{resource} is forbidden: User \"{name}\" cannot {verb} resource \"{resource}\" {scope}"
+        );
+        Self(403, "Forbidden", message)
+    }
+
+    fn not_found(resource: &str, name: &str) -> Self {
+        Self(404, "NotFound", format!("{resource} \"{name}\" not found"))
+    }
+}
+
+impl Service for State {
+    fn answer(&mut self, request: &Request) -> Answer {
+        let (code, body) = self.handle(request).unwrap_or_else(|Refusal(code, reason, message)| {
+            let status = json!({
+                "kind": "Status", "apiVersion": "v1", "metadata": {}, "status": "Failure",
+                "message": message, "reason": reason, "code": code,
+            });
+            (code, status)
+        });
+        self.reconcile(request.service_time);
+        Reply::new(code, "application/json", body.to_string()).into()
+    }
+}
+
+impl State {
+    fn reconcile(&mut self, now: Time) {
+        for csr in self.csrs.iter_mut().filter(|csr| !csr.deleted) {
+            self.controllers.advance(csr, &self.access, now);
+        }
+    }
+
+    fn handle(&mut self, request: &Request) -> Result<(u16, Value), Refusal> {
+        let user = self.access.authenticate(request)?;
+        let body = || {
+            serde_json::from_slice::<Value>(&request.body)
+                .map_err(|error| Refusal(400, "BadRequest", error.to_string()))
+        };
+        let path = request.path.as_str();
+        match (request.method.as_str(), path, path.rsplit_once('/')) {
+            ("GET", "/version", _) => Ok((200, json!({ "gitVersion": "v1.34.3" }))),
+            ("POST", CSRS, _) => Ok((201, self.create_csr(user, &body()?, request.service_time)?)),
+            ("POST", REVIEWS, _) => Ok((201, self.access.review(&user, body()?)?)),
+            ("GET", _, Some((CSRS, name))) => {
+                self.access.admit_to_csrs(&user, "get")?;
+                let csr = self.csr(name).ok_or_else(|| Refusal::not_found(csr::RESOURCE, name))?;
+                Ok((200, csr.object()))
+            }
+            ("GET", _, Some((NODES, name))) => Ok((200, self.node(&user, name)?)),
+            _ => Err(Refusal::not_found("path", path)),
+        }
+    }
+
+    fn csr(&self, name: &str) -> Option<&Csr> {
+        self.csrs.iter().find(|csr| csr.name == name && !csr.deleted)
+    }
+
+    fn create_csr(&mut self, user: User, object: &Value, now: Time) -> Result<Value, Refusal> {
+        self.access.admit_to_csrs(&user, "create")?;
+        let csr = Csr::admit(user, object, now)?;
+        if self.csr(&csr.name).is_some() {
+            let message = format!("{} \"{}\" already exists", csr::RESOURCE, csr.name);
+            return Err(Refusal(409, "AlreadyExists", message));
+        }
+        let created = csr.object();
+        self.csrs.push(csr);
+        Ok(created)
+    }
+
+    fn node(&self, user: &User, name: &str) -> Result<Value, Refusal> {
+        if user.node() != Some(name) {
+            return Err(Refusal::forbidden(user, "get", "nodes"));
+        }
+        let provider_id = self.nodes.get(name).ok_or_else(|| Refusal::not_found("nodes", name))?;
+        let spec = provider_id.as_ref().map_or(json!({}), |id| json!({ "providerID": id }));
+        Ok(
+            json!({ "kind": "Node", "apiVersion": "v1", "metadata": { "name": name }, "spec": spec }),
+        )
+    }
+}

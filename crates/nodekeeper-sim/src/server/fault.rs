@@ -1,0 +1,89 @@
+//! The ways a service can misbehave, and which requests they apply to.
+
+use std::time::Duration;
+
+use super::Request;
+
+#[derive(Clone, Debug)]
+pub enum Fault {
+    /// Never answers, and does not act on the request.
+    Hang,
+    /// Acts on the request, then never answers.
+    LoseReply,
+    /// Closes the connection without an answer.
+    Close,
+    /// Answers correctly, but late.
+    Delay(Duration),
+    Reply {
+        status: u16,
+        body: Vec<u8>,
+    },
+    /// 200 with the kind of page that a captive portal serves.
+    Nonsense,
+    /// 200 with a body that never ends.
+    Endless,
+    /// 200 with this many bytes, announced in `Content-Length`.
+    Oversized(u64),
+    /// The right answer, with the connection closed half-way through the body.
+    CutOff,
+}
+
+impl Fault {
+    pub fn reply(status: u16, body: impl Into<Vec<u8>>) -> Self {
+        Self::Reply { status, body: body.into() }
+    }
+
+    pub fn once(self) -> Rule {
+        self.times(1)
+    }
+
+    pub fn times(self, count: usize) -> Rule {
+        Rule::from(self).times(count)
+    }
+
+    pub fn on(self, part_of_path: &str) -> Rule {
+        Rule::from(self).on(part_of_path)
+    }
+}
+
+/// A fault and its reach: every request, unless narrowed.
+#[derive(Clone, Debug)]
+pub struct Rule {
+    fault: Fault,
+    path: String,
+    method: Option<String>,
+    left: usize,
+}
+
+impl From<Fault> for Rule {
+    fn from(fault: Fault) -> Self {
+        Self { fault, path: String::new(), method: None, left: usize::MAX }
+    }
+}
+
+impl Rule {
+    pub fn once(self) -> Self {
+        self.times(1)
+    }
+
+    pub fn times(self, count: usize) -> Self {
+        Self { left: count, ..self }
+    }
+
+    /// Only requests whose decoded path contains this text.
+    pub fn on(self, part_of_path: &str) -> Self {
+        Self { path: part_of_path.to_owned(), ..self }
+    }
+
+    pub fn method(self, method: &str) -> Self {
+        Self { method: Some(method.to_owned()), ..self }
+    }
+
+    pub(super) fn strike(&mut self, request: &Request) -> Option<Fault> {
+        let method_fits = self.method.as_ref().is_none_or(|method| *method == request.method);
+        (self.left > 0 && method_fits && request.path.contains(&self.path)).then(|| {
+            self.left -= 1;
+            self.fault.clone()
+        })
+    }
+}
