@@ -1,1 +1,35 @@
-//! Runs the binary under a scratch root against the stand-ins.
+//! Runs the built binary under a scratch root against the stand-ins. Needs no privileges.
+//!
+//! ```no_run
+//! use nodekeeper_sim::Validity;
+//! use nodekeeper_tests::quick::Node;
+//!
+//! let node = Node::new();
+//! let old = node.join(Validity::due());
+//! node.configure("[certificate]\nrenew_at = 0.6");
+//!
+//! let agent = node.daemon();
+//! agent.wait_until("a renewal", |_| node.certificate() != old.info());
+//! agent.wait_for("certificate", "ok", "certificate-valid");
+//! assert_eq!(agent.get("/healthz").code, 200);
+//! node.run("status").exits(0).says("certificate");
+//! ```
+
+mod credentials;
+mod daemon;
+mod http;
+mod node;
+mod process;
+mod status;
+mod tree;
+mod wait;
+
+pub use credentials::{BOOTSTRAP_KUBECONFIG, CERT_DIR, CURRENT_PAIR, KUBECONFIG};
+pub use daemon::Daemon;
+pub use http::{Response, request};
+pub use nix::sys::signal::Signal;
+pub use node::{BUCKET, CONFIG, NAME, Node};
+pub use process::{Output, Process, binary};
+pub use status::{Condition, Status};
+pub use tree::{Snapshot, Tree};
+pub use wait::{PATIENCE, eventually, holds_for};
