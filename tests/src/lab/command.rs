@@ -1,7 +1,9 @@
 //! Runs other programs: to completion, or as a server that ends with the test.
 
+use std::fmt::Display;
 use std::fs;
 use std::process::{Child, Command, Stdio};
+use std::time::{Duration, Instant};
 
 use tempfile::NamedTempFile;
 
@@ -22,6 +24,19 @@ pub fn run(command: &mut Command) -> String {
     match try_run(command) {
         Ok(stdout) => stdout,
         Err(failure) => panic!("{failure}"),
+    }
+}
+
+/// Asks until the answer is `Ok`. Real software is slow on a loaded machine, so the deadline is far.
+#[track_caller]
+pub fn eventually<T, E: Display>(what: &str, mut probe: impl FnMut() -> Result<T, E>) -> T {
+    let deadline = Instant::now() + Duration::from_secs(150);
+    loop {
+        match probe() {
+            Ok(value) => return value,
+            Err(seen) => assert!(Instant::now() < deadline, "gave up waiting until {what}: {seen}"),
+        }
+        std::thread::sleep(Duration::from_millis(400));
     }
 }
 
@@ -50,6 +65,10 @@ impl Server {
         matches!(self.child.try_wait(), Ok(None))
     }
 
+    pub fn wait(&mut self) {
+        let _ = self.child.wait();
+    }
+
     /// Standard output and error so far.
     pub fn log(&self) -> String {
         String::from_utf8_lossy(&fs::read(self.log.path()).unwrap_or_default()).into_owned()
@@ -63,7 +82,7 @@ impl Drop for Server {
         if std::thread::panicking() {
             let log = self.log();
             eprintln!("--- {}", self.name);
-            for line in log.lines().skip(log.lines().count().saturating_sub(15)) {
+            for line in log.lines().skip(log.lines().count().saturating_sub(8)) {
                 eprintln!("{line:.300}");
             }
         }

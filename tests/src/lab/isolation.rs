@@ -17,15 +17,15 @@ const SCRATCH: &str = "/run/lab";
 /// Runs `test` as root in fresh network, UTS, IPC, mount and PID namespaces. Inside:
 ///
 /// - only `lo` is up, so every port is free and there is no way out;
-/// - the hostname is `lab`, `/run` and `/var/lib` are empty, and `/etc` is a private copy with an
-///   empty `resolv.conf`, so the agent can run without `--root`;
+/// - the hostname is `lab`, `/run` is empty, and `/etc` and `/var/lib` are private copies (with
+///   an empty `resolv.conf`), so the agent can run without `--root`;
 /// - temporary files are in memory, and no AWS, TLS or proxy variable is inherited;
 /// - every process ends when the test does.
 ///
 /// Call it as the whole body of a `#[test]`. The test is skipped if a need is not met.
 pub fn isolated(needs: &[Need], test: impl FnOnce()) {
-    if let Some(outer) = env::var_os(OUTER_NAMESPACE) {
-        assert_ne!(mount_namespace(), outer, "{OUTER_NAMESPACE} is set outside the lab");
+    if env::var_os(OUTER_NAMESPACE).is_some() {
+        assert_inside();
         furnish();
         test();
         println!("{FINISHED}");
@@ -34,6 +34,12 @@ pub fn isolated(needs: &[Need], test: impl FnOnce()) {
     {
         run_again_inside();
     }
+}
+
+/// Guards whatever would change this machine if it ran outside [`isolated`].
+pub(super) fn assert_inside() {
+    let outer = env::var_os(OUTER_NAMESPACE).expect("called inside lab::isolated");
+    assert_ne!(mount_namespace(), outer, "{OUTER_NAMESPACE} is set outside the lab");
 }
 
 fn mount_namespace() -> PathBuf {
@@ -81,13 +87,15 @@ fn run_again_inside() {
 
 fn furnish() {
     // An empty /run also hides this machine's systemd, journal and D-Bus.
-    for dir in ["/run", "/var/lib"] {
-        run(Command::new("mount").args(["-t", "tmpfs", "-o", "mode=755,size=4g", "lab", dir]));
-    }
+    run(Command::new("mount").args(["-t", "tmpfs", "-o", "mode=755,size=4g", "lab", "/run"]));
     fs::create_dir(SCRATCH).expect("a scratch directory");
-    overlay(Path::new("/etc"), &Path::new(SCRATCH).join("etc"), Path::new("/etc"));
-    for dir in ["/etc/kubernetes", "/etc/nodekeeper"] {
-        let _ = fs::remove_dir_all(dir);
+    for dir in ["etc", "var/lib"] {
+        let path = Path::new("/").join(dir);
+        overlay(&path, &Path::new(SCRATCH).join(dir), &path);
+        // This machine may itself be a node. Only the private view loses these.
+        for name in ["kubernetes", "kubelet", "nodekeeper"] {
+            let _ = fs::remove_dir_all(path.join(name));
+        }
     }
     let files =
         [("resolv.conf", ""), ("hostname", "lab\n"), ("hosts", "127.0.0.1 localhost lab\n")];

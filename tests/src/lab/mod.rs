@@ -1,9 +1,20 @@
 //! Real software (Kubernetes, systemd, moto) in namespaces of its own. Needs root and `tests/run`.
 
+mod aws;
+mod cgroup;
+mod cluster;
 mod command;
+mod install;
 mod isolation;
+mod node;
+mod status;
 mod tools;
 
-pub use command::{Server, run, try_run};
+pub use aws::Moto;
+pub use cluster::{
+    API_SERVER, BOOTSTRAP_TOKEN, BOOTSTRAP_USER, Cluster, Controllers, KUBELET_CONFIG,
+};
+pub use command::{Server, eventually, run, try_run};
 pub use isolation::isolated;
+pub use node::Node;
 pub use tools::{Need, cache, program, require, skip};

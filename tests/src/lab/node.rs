@@ -1,0 +1,182 @@
+//! A node that really boots: systemd, cloud-init, containerd, kubeadm and kubelet in a container.
+
+use std::fs;
+use std::path::PathBuf;
+use std::process::Command;
+
+use nix::sys::signal::{Signal, kill};
+use nix::unistd::Pid;
+use tempfile::TempDir;
+
+use super::cgroup::Cgroup;
+use super::command::{Server, eventually, run, try_run};
+use super::isolation::{assert_inside, overlay};
+use super::tools::{kubernetes_dir, node_root};
+
+/// A disk, and the container that may be running on it. It shares the test's network.
+pub struct Node {
+    running: Option<Running>,
+    dir: TempDir,
+}
+
+struct Running {
+    nspawn: Server,
+    init: Pid,
+    _cgroup: Cgroup,
+}
+
+impl Node {
+    /// A fresh kubeadm image, switched off and without the agent.
+    pub fn blank() -> Node {
+        let node = Node::on_disk(TempDir::new().expect("a directory for the disk"));
+        for program in ["kubeadm", "kubelet"] {
+            let target = node.path(&format!("/usr/bin/{program}"));
+            fs::copy(kubernetes_dir().join(program), target).expect("room for Kubernetes");
+        }
+        node.sh(include_str!("files/furnish-node"));
+        node
+    }
+
+    /// A second node with a copy of this one's disk, as an image would give it.
+    pub fn copy(&self) -> Node {
+        assert!(self.running.is_none(), "the node is still on");
+        let dir = TempDir::new().expect("a directory for the disk");
+        let changes = self.dir.path().join("upper");
+        run(Command::new("cp").arg("--archive").arg(changes).arg(dir.path()));
+        Node::on_disk(dir)
+    }
+
+    fn on_disk(dir: TempDir) -> Node {
+        assert_inside();
+        let node = Node { running: None, dir };
+        overlay(&node_root(), node.dir.path(), &node.path("/"));
+        node
+    }
+
+    /// Where a path on the node's disk is, seen from the test. Not for `/run` or absolute links.
+    pub fn path(&self, path: &str) -> PathBuf {
+        self.dir.path().join("root").join(path.trim_start_matches('/'))
+    }
+
+    pub fn write(&self, path: &str, content: impl AsRef<[u8]>) {
+        let path = self.path(path);
+        fs::create_dir_all(path.parent().expect("not the root")).expect("a directory on the node");
+        fs::write(path, content).expect("a file on the node");
+    }
+
+    /// What cloud-init is told at the next boot. `hostname` stands for the one that DHCP gives.
+    pub fn launch_as(&self, instance_id: &str, hostname: &str, user_data: &str) {
+        let meta_data = format!("instance-id: {instance_id}\nlocal-hostname: {hostname}\n");
+        self.write("/var/lib/cloud/seed/nocloud/meta-data", meta_data);
+        self.write("/var/lib/cloud/seed/nocloud/user-data", user_data);
+    }
+
+    pub fn boot(&mut self) {
+        self.power_on();
+        self.await_user_data();
+    }
+
+    /// Returns when cloud-init's last stage has run. Panics if that failed.
+    pub fn await_user_data(&self) {
+        let state = eventually("cloud-init finishes", || {
+            let state = self.try_sh("systemctl show --property ActiveState --value cloud-final")?;
+            if state == "active" || state == "failed" { Ok(state) } else { Err(state) }
+        });
+        assert_eq!(state, "active", "user-data failed");
+    }
+
+    /// Starts booting, and returns as soon as commands can be run.
+    pub fn power_on(&mut self) {
+        assert!(self.running.is_none(), "the node is already on");
+        let cgroup = Cgroup::create();
+        let script = cgroup.enter_script() + r#"exec systemd-nspawn "$@""#;
+        let nspawn = Server::start(
+            Command::new("sh")
+                .args(["-ec", &script, "sh", "--boot", "--register=no", "--keep-unit"])
+                .args(["--console=passive", "--link-journal=no", "--resolv-conf=off"])
+                .args(["--timezone=off", "--capability=CAP_NET_ADMIN", "--directory"])
+                .arg(self.path("/")),
+        );
+        let init = eventually("the node's systemd starts", || find_init(nspawn.pid()));
+        self.running = Some(Running { nspawn, init, _cgroup: cgroup });
+    }
+
+    pub fn power_off(&mut self) {
+        let running = self.running.as_mut().expect("the node is on");
+        // On this signal systemd-nspawn has the container shut down in good order.
+        kill(Pid::from_raw(running.nspawn.pid().cast_signed()), Signal::SIGTERM).expect("a signal");
+        eventually("the node shuts down", || {
+            if running.nspawn.is_running() { Err("still on") } else { Ok(()) }
+        });
+        self.running = None;
+    }
+
+    pub fn reboot(&mut self) {
+        self.power_off();
+        self.boot();
+    }
+
+    /// A shell script on the node; while it is off, on its disk, as an image builder would run it.
+    fn shell(&self, script: &str) -> Command {
+        let mut command = Command::new(if self.running.is_some() { "nsenter" } else { "chroot" });
+        match &self.running {
+            Some(running) => command.args(["--all", "--target", &running.init.to_string()]),
+            None => command.arg(self.path("/")),
+        };
+        command.args(["/usr/bin/env", "-i", "PATH=/usr/sbin:/usr/bin:/sbin:/bin", "HOME=/root"]);
+        command.args(["timeout", "180", "sh", "-ec", script]);
+        command
+    }
+
+    #[track_caller]
+    pub fn sh(&self, script: &str) -> String {
+        run(&mut self.shell(script))
+    }
+
+    pub fn try_sh(&self, script: &str) -> Result<String, String> {
+        try_run(&mut self.shell(script))
+    }
+
+    /// One of a unit's properties, such as `MainPID`.
+    pub fn unit(&self, unit: &str, property: &str) -> String {
+        self.sh(&format!("systemctl show --property {property} --value {unit}"))
+    }
+
+    /// What a unit, and systemd about it, logged during this boot.
+    pub fn journal(&self, unit: &str) -> String {
+        self.sh(&format!("journalctl --boot --output cat --unit {unit}"))
+    }
+
+    fn show_journals(&self) {
+        let script =
+            "journal() { journalctl --no-hostname --output short-precise \"$@\" | cut -c -330; }
+            journal --unit kubelet | grep -v 'some node status fields' | tail -n 30
+            journal --lines 12 --unit cloud-final
+            journal --lines 50 --unit nodekeeper --unit nodekeeper-hold
+            systemctl list-jobs; nodekeeper status 2>&1 || true";
+        eprintln!("--- the node\n{}", self.try_sh(script).unwrap_or_else(|failure| failure));
+    }
+}
+
+/// The container's process 1, once it answers `systemctl`.
+fn find_init(nspawn: u32) -> Result<Pid, String> {
+    let children =
+        try_run(Command::new("pgrep").args(["--parent", &nspawn.to_string(), "-x", "systemd"]))?;
+    fs::metadata(format!("/proc/{children}/root/run/systemd/private"))
+        .map_err(|e| e.to_string())?;
+    children.parse().map(Pid::from_raw).map_err(|_| children)
+}
+
+impl Drop for Node {
+    fn drop(&mut self) {
+        if std::thread::panicking() {
+            self.show_journals();
+        }
+        if let Some(running) = &mut self.running {
+            // systemd-nspawn exits once the container is empty, and then its cgroup can go.
+            let _ = kill(running.init, Signal::SIGKILL);
+            running.nspawn.wait();
+        }
+        let _ = try_run(Command::new("umount").arg("--lazy").arg(self.path("/")));
+    }
+}
