@@ -4,7 +4,7 @@
 //! the same from one attempt to the next, so that the journal can fold repeats. Building a client
 //! reads no file and starts no cryptography.
 
-#![warn(clippy::unwrap_used, clippy::expect_used)]
+#![cfg_attr(not(test), warn(clippy::unwrap_used, clippy::expect_used))]
 
 pub mod aws;
 mod counters;
@@ -12,6 +12,8 @@ mod flight;
 pub mod kube;
 pub mod limits;
 mod service;
+#[cfg(test)]
+mod tests;
 mod transport;
 
 pub use counters::Counters;
@@ -22,6 +24,9 @@ pub use url::Url;
 fn lock<T>(mutex: &std::sync::Mutex<T>) -> std::sync::MutexGuard<'_, T> {
     mutex.lock().unwrap_or_else(std::sync::PoisonError::into_inner)
 }
+
+/// [`env()`], or a stand-in for it.
+type Variables<'a> = &'a dyn Fn(&str) -> Option<String>;
 
 /// An environment variable, unless it is unset or blank.
 fn env(name: &str) -> Option<String> {

@@ -31,7 +31,9 @@ pub(super) struct Fault {
 
 impl<E: ProvideErrorMetadata> From<E> for Fault {
     fn from(error: E) -> Self {
-        let code = error.code().filter(|c| c.bytes().all(|b| b.is_ascii_alphanumeric()));
+        // S3 passes an SSE-KMS error on as `KMS.DisabledException`.
+        let code =
+            error.code().filter(|c| c.bytes().all(|b| b.is_ascii_alphanumeric() || b == b'.'));
         Self {
             code: text::one_line(code.unwrap_or_default(), 60),
             message: error.message().unwrap_or_default().to_owned(),
@@ -121,7 +123,7 @@ impl Aws {
 }
 
 impl Refusal<'_> {
-    pub fn into_failure(self, explain: &dyn Fn(&Refusal) -> Option<Problem>) -> Failure {
+    fn into_failure(self, explain: &dyn Fn(&Refusal) -> Option<Problem>) -> Failure {
         let reply = self.reply;
         let problem = self.common().or_else(|| explain(&self)).unwrap_or_else(|| self.other());
         let id = reply.header("x-amz-request-id").or(reply.header("x-amzn-requestid"));

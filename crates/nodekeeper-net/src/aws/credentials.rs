@@ -7,6 +7,7 @@ use nodekeeper_core::{Problem, Reason, Result, Time};
 use serde::Deserialize;
 
 use super::Imds;
+use crate::Variables;
 
 const PATH: &str = "meta-data/iam/security-credentials/";
 /// EC2 has new credentials ready five minutes before the old ones expire.
@@ -23,7 +24,7 @@ pub(super) enum Source {
 }
 
 impl Source {
-    pub fn new(imds: Imds, env: &dyn Fn(&str) -> Option<String>) -> Self {
+    pub fn new(imds: Imds, env: Variables) -> Self {
         let token = env("AWS_SESSION_TOKEN");
         let keys = match (env("AWS_ACCESS_KEY_ID"), env("AWS_SECRET_ACCESS_KEY")) {
             (None, None) => return Self::Role(imds),

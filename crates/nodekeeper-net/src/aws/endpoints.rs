@@ -29,7 +29,7 @@ impl Place {
         Self {
             service,
             region: region.clone(),
-            custom: custom.map(|url| url.as_str().trim_end_matches('/').to_owned()),
+            custom: custom.map(|url| format!("{}/", url.as_str().trim_end_matches('/'))),
             fips: variant(options.fips),
             dualstack: variant(options.dualstack),
             // A configured host is called as it is named, without a bucket in front. Only the

@@ -43,11 +43,14 @@ struct Session {
 impl Imds {
     /// With no endpoint in `options`, EC2's IPv4 address is tried and then its IPv6 one.
     pub fn new(options: &Options, counters: Counters) -> Result<Self> {
-        let endpoints = match &options.imds {
-            Some(url) => vec![url.as_str()],
-            None => vec![IMDS_IPV4, IMDS_IPV6],
-        };
-        let endpoints = endpoints.into_iter().map(options::endpoint).collect::<Result<_, _>>();
+        match &options.imds {
+            Some(url) => Self::at(&[url.as_str()], options, counters),
+            None => Self::at(&[IMDS_IPV4, IMDS_IPV6], options, counters),
+        }
+    }
+
+    pub(crate) fn at(endpoints: &[&str], options: &Options, counters: Counters) -> Result<Self> {
+        let endpoints = endpoints.iter().copied().map(options::endpoint).collect::<Result<_, _>>();
         let endpoints = endpoints.map_err(|why| {
             let message = format!("aws.endpoints.imds: {why}");
             Problem::new(Reason::ConfigInvalid, message, "correct it, or remove it on EC2")
@@ -107,10 +110,15 @@ impl Imds {
     ) -> Result<Option<T>> {
         let mut session = self.session(None).await?;
         let mut reply = self.read(&session, path).await;
-        if let Ok(refusal) = &reply
-            && refusal.status == StatusCode::UNAUTHORIZED
-        {
-            self.count(&session.endpoint, Some(&refused(refusal)));
+        let stale = match &reply {
+            Ok(reply) => (reply.status == StatusCode::UNAUTHORIZED).then(|| refused(reply)),
+            // A new session may find the other address.
+            Err(problem) => (problem.reason == Reason::ImdsUnreachable
+                && self.0.endpoints.len() > 1)
+                .then(|| problem.clone()),
+        };
+        if let Some(problem) = stale {
+            self.count(&session.endpoint, Some(&problem));
             session = self.session(Some(&session)).await?;
             reply = self.read(&session, path).await;
         }

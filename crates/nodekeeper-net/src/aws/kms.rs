@@ -89,7 +89,7 @@ impl<'a> KeyArn<'a> {
     }
 }
 
-pub(super) fn explain(
+fn explain(
     refusal: &Refusal,
     context: &BTreeMap<String, String>,
     key_id: Option<&str>,

@@ -23,7 +23,7 @@ pub use self::options::Options;
 pub use self::s3::{Listed, Object};
 pub use crate::Probe;
 use crate::transport::{Proxies, Reply, Request, Tls, Transport, host_of};
-use crate::{Counters, Service, limits};
+use crate::{Counters, Service, Variables, limits};
 
 /// S3 and KMS. Clones share connections and credentials.
 #[derive(Clone)]
@@ -42,13 +42,23 @@ struct Shared {
 
 impl Aws {
     pub fn new(options: &Options, imds: Imds, instance_region: Region, counters: Counters) -> Self {
+        Self::with_variables(options, imds, instance_region, counters, &crate::env)
+    }
+
+    pub(crate) fn with_variables(
+        options: &Options,
+        imds: Imds,
+        instance_region: Region,
+        counters: Counters,
+        env: Variables,
+    ) -> Self {
         let tls = Tls { bundle: options.ca_bundle.clone(), ..Tls::default() };
         Self(Arc::new(Shared {
             options: options.clone(),
             region: options.region.clone().unwrap_or(instance_region),
-            credentials: credentials::Source::new(imds.clone(), &crate::env),
+            credentials: credentials::Source::new(imds.clone(), env),
             imds,
-            transport: Arc::new(Transport::new(tls, Proxies::from_env())),
+            transport: Arc::new(Transport::new(tls, Proxies::from_variables(env))),
             counters,
             bucket_regions: Mutex::default(),
         }))

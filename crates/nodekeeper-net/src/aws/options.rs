@@ -6,6 +6,8 @@ use nodekeeper_core::identity::Region;
 use nodekeeper_core::{Problem, Reason, Result};
 use url::Url;
 
+use crate::Variables;
+
 pub(super) const IMDS_IPV4: &str = "http://169.254.169.254";
 pub(super) const IMDS_IPV6: &str = "http://[fd00:ec2::254]";
 
@@ -40,8 +42,6 @@ impl Options {
         Ok(self)
     }
 }
-
-type Variables<'a> = &'a dyn Fn(&str) -> Option<String>;
 
 fn fill<T>(
     slot: &mut Option<T>,

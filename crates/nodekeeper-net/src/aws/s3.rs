@@ -163,7 +163,7 @@ fn page(
 }
 
 /// `key` is None for a listing.
-pub(super) fn explain(refusal: &Refusal, bucket: &str, key: Option<&str>) -> Option<Problem> {
+fn explain(refusal: &Refusal, bucket: &str, key: Option<&str>) -> Option<Problem> {
     let Refusal { reply, fault, signer } = refusal;
     let (peer, sign) = (&reply.peer, refusal.sign());
     let region = reply.header("x-amz-bucket-region");

@@ -78,7 +78,7 @@ impl Client {
         let proxies = match &proxy_url {
             Some(proxy) => Proxies::always(proxy),
             None if is_loopback(&url) => Proxies::default(),
-            None => Proxies::from_env(),
+            None => Proxies::from_variables(&crate::env),
         };
         let (identity, bearer) = match auth {
             Auth::Certificate(pem) => (Some(pem), None),

@@ -4,7 +4,8 @@
 //! never mistaken for a silent service. reqwest then only reads the answer.
 
 use std::collections::BTreeMap;
-use std::net::SocketAddr;
+use std::io;
+use std::net::{SocketAddr, ToSocketAddrs};
 use std::sync::{Arc, Mutex};
 use std::time::{Duration, Instant};
 
@@ -59,17 +60,24 @@ impl Resolve for Resolver {
 }
 
 async fn ask_host(name: &str) -> Result<Answer> {
-    let lookup = tokio::time::timeout(limits::DNS_TIMEOUT, tokio::net::lookup_host((name, 0)));
-    let cause = match lookup.await {
-        Ok(Ok(addresses)) => {
-            return Ok(Answer { addresses: addresses.collect(), at: Instant::now() });
-        }
+    let cause = match tokio::time::timeout(limits::DNS_TIMEOUT, getaddrinfo(name.into())).await {
+        Ok(Ok(addresses)) => return Ok(Answer { addresses, at: Instant::now() }),
         Ok(Err(error)) => error.to_string().replace("failed to lookup address information: ", ""),
         Err(_) => format!("no answer within {}", text::span(limits::DNS_TIMEOUT)),
     };
     let conf = std::fs::read("/etc/resolv.conf").unwrap_or_default();
     let servers = name_servers(&String::from_utf8_lossy(&conf));
     Err(Problem::new(Reason::DnsFailed, format!("{cause}; {servers}"), ""))
+}
+
+/// On a thread of its own: the call cannot be cancelled, and a runtime that is shutting down would
+/// wait for it on one of tokio's.
+async fn getaddrinfo(name: String) -> io::Result<Vec<SocketAddr>> {
+    let (sender, answer) = tokio::sync::oneshot::channel();
+    std::thread::Builder::new().name("dns".into()).spawn(move || {
+        let _ = sender.send((name, 0).to_socket_addrs().map(Iterator::collect));
+    })?;
+    answer.await.map_err(io::Error::other)?
 }
 
 fn name_servers(conf: &str) -> String {

@@ -12,6 +12,7 @@ use std::time::{Duration, SystemTime};
 use bytes::Bytes;
 use http::{HeaderMap, HeaderValue, Method, StatusCode, header};
 use nodekeeper_core::{Reason, Result, Time};
+use rustls::pki_types::ServerName;
 use tokio::time::{Instant, timeout, timeout_at};
 use url::Url;
 use zeroize::Zeroizing;
@@ -114,7 +115,7 @@ impl Transport {
     }
 
     async fn attempt(&self, request: Request, proxy: Option<Url>, hop: &Url) -> Result<Reply> {
-        let Request { service, method, url, headers, body, limit } = request;
+        let Request { service, method, mut url, mut headers, body, limit } = request;
         let (connect_timeout, patience) = match service {
             Service::Imds => (limits::IMDS_CONNECT_TIMEOUT, limits::IMDS_REQUEST_TIMEOUT),
             _ => (limits::CONNECT_TIMEOUT, limits::REQUEST_TIMEOUT),
@@ -124,6 +125,14 @@ impl Transport {
         let route = Route { proxy, secure, connect_timeout };
         let (client, addresses) = tokio::join!(self.client(route), self.addresses(hop));
         let (client, addresses) = (client?, addresses.map_err(|p| peer.no_address(&p.message))?);
+        if let (Some(ServerName::DnsName(name)), false) = (&self.tls.server_name, peer.is_proxied())
+        {
+            // reqwest takes the handshake's SNI from the URL. Through a proxy the URL must stay as
+            // it is, and the name only decides which certificate is accepted.
+            headers.extend(peer.host.parse().map(|host| (header::HOST, host)));
+            url.set_host(Some(name.as_ref())).map_err(tls::unusable)?;
+            self.resolver.offer(url.domain().unwrap_or_default(), &addresses);
+        }
 
         let deadline = Instant::now() + patience;
         let mut outgoing = client.request(method, url).headers(headers);

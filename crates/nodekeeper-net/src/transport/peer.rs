@@ -117,7 +117,8 @@ impl Peer {
             Service::Imds => (
                 Reason::ImdsUnreachable,
                 "check that this is an EC2 instance, its network is up, its metadata endpoint is \
-                 enabled and no local firewall rule blocks it"
+                 enabled (in an IPv6-only subnet, with --http-protocol-ipv6) and no local \
+                 firewall rule blocks it"
                     .into(),
             ),
             Service::Kubernetes => (
@@ -130,7 +131,8 @@ impl Peer {
                 Reason::ConnectFailed,
                 format!(
                     "check routes, security groups and network ACLs; a VPC without internet \
-                     access needs a VPC endpoint for {aws}, with private DNS or named in {}",
+                     access needs a VPC endpoint for {aws}, with private DNS or named in {}; an \
+                     IPv6-only subnet needs aws.dualstack = true",
                     aws.setting()
                 ),
             ),
@@ -275,4 +277,37 @@ fn cause_of<'a>(error: &'a (dyn Error + 'static)) -> Option<&'a (dyn Error + 'st
 fn date(moment: UnixTime) -> String {
     let moment = i64::try_from(moment.as_secs()).ok().map(Time::from_unix_timestamp);
     moment.and_then(Result::ok).map_or_else(|| "the far future".into(), text::timestamp)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    /// Wrapped twice, as it comes out of the connector.
+    fn verdict(service: Service, error: impl Into<rustls::Error>) -> Problem {
+        let wrapped = std::io::Error::other(std::io::Error::other(error.into()));
+        Peer::new(service, &"https://host.test".parse().unwrap(), None).broken(&wrapped, true)
+    }
+
+    #[test]
+    fn a_certificate_out_of_date_points_at_the_clock_without_quoting_it() {
+        let at = |seconds| UnixTime::since_unix_epoch(Duration::from_secs(seconds));
+        let early = |now| Certificate::NotValidYetContext { time: at(now), not_before: at(86400) };
+        let late = || Certificate::ExpiredContext { time: at(9), not_after: at(0) };
+        let problem = verdict(Service::Kubernetes, early(1));
+        assert_eq!(problem.reason, Reason::ClockSkew);
+        assert!(problem.message.ends_with("not valid until 1970-01-02T00:00:00Z"), "{problem}");
+        assert_eq!(problem, verdict(Service::Kubernetes, early(2)));
+        assert_eq!(verdict(Service::S3, late()).reason, Reason::ClockSkew);
+        assert_eq!(verdict(Service::Kubernetes, late()).reason, Reason::TlsFailed);
+    }
+
+    #[test]
+    fn only_an_alert_about_our_certificate_counts_as_unauthorized() {
+        let reason =
+            |alert| verdict(Service::Kubernetes, rustls::Error::AlertReceived(alert)).reason;
+        assert_eq!(reason(Alert::CertificateExpired), Reason::ApiUnauthorized);
+        assert_eq!(reason(Alert::UnknownCA), Reason::ApiUnauthorized);
+        assert_eq!(reason(Alert::InternalError), Reason::TlsFailed);
+    }
 }

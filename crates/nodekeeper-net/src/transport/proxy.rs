@@ -23,11 +23,7 @@ struct Setting {
 }
 
 impl Proxies {
-    pub fn from_env() -> Self {
-        Self::from_variables(&crate::env)
-    }
-
-    fn from_variables(env: &dyn Fn(&str) -> Option<String>) -> Self {
+    pub fn from_variables(env: crate::Variables) -> Self {
         let first = |names: [&'static str; 2]| {
             names.into_iter().find_map(|source| Some(Setting { source, value: env(source)? }))
         };
