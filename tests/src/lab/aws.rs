@@ -15,7 +15,7 @@ const REGION: &str = "eu-west-1";
 pub struct Moto {
     _server: Server,
     dir: TempDir,
-    key_id: String,
+    key_arn: String,
 }
 
 impl Moto {
@@ -28,9 +28,9 @@ impl Moto {
             Server::start(Command::new("moto_server").args(["-H", "127.0.0.1", "-p", "5000"]));
         eventually("moto listens", || TcpStream::connect(Self::ADDRESS));
         let dir = TempDir::new().expect("a directory for the AWS CLI");
-        let mut moto = Moto { _server: server, dir, key_id: String::new() };
+        let mut moto = Moto { _server: server, dir, key_arn: String::new() };
         moto.aws("s3 mb s3://assets");
-        moto.key_id = moto.aws("kms create-key --query KeyMetadata.KeyId");
+        moto.key_arn = moto.aws("kms create-key --query KeyMetadata.Arn");
         moto
     }
 
@@ -39,13 +39,22 @@ impl Moto {
         format!("s3 = \"http://{0}\"\nkms = \"http://{0}\"\n", Self::ADDRESS)
     }
 
+    pub fn key_arn(&self) -> &str {
+        &self.key_arn
+    }
+
     /// Runs the AWS CLI. `words` is split at white space.
-    fn aws(&self, words: &str) -> String {
-        run(Command::new("aws")
+    pub fn aws(&self, words: &str) -> String {
+        let options = format!("--endpoint-url http://{} --output text", Self::ADDRESS);
+        self.tool("aws", &format!("{options} {words}"))
+    }
+
+    fn tool(&self, program: &str, words: &str) -> String {
+        run(Command::new(program)
             .current_dir(&self.dir)
-            .args(["--endpoint-url", &format!("http://{}", Self::ADDRESS), "--region", REGION])
-            .args(["--output", "text"])
             .args(words.split_whitespace())
+            .env("AWS_ENDPOINT_URL", format!("http://{}", Self::ADDRESS))
+            .env("AWS_DEFAULT_REGION", REGION)
             .envs([("AWS_ACCESS_KEY_ID", "lab"), ("AWS_SECRET_ACCESS_KEY", "lab")])
             .envs([("AWS_CONFIG_FILE", "/dev/null"), ("AWS_SHARED_CREDENTIALS_FILE", "/dev/null")])
             .env("AWS_EC2_METADATA_DISABLED", "true"))
@@ -54,10 +63,19 @@ impl Moto {
     /// The base64 text that `aws kms encrypt` prints, given these further options.
     pub fn encrypt(&self, plaintext: &[u8], options: &str) -> String {
         fs::write(self.dir.path().join("plain"), plaintext).expect("a file");
-        let key = &self.key_id;
+        let key = &self.key_arn;
         self.aws(&format!(
             "kms encrypt --key-id {key} --plaintext fileb://plain --query CiphertextBlob {options}"
         ))
+    }
+
+    /// The message that `aws-encryption-cli` makes, given these further options.
+    pub fn seal(&self, plaintext: &[u8], options: &str) -> Vec<u8> {
+        fs::write(self.dir.path().join("plain"), plaintext).expect("a file");
+        let key = &self.key_arn;
+        let words = format!("--encrypt -S -i plain -o sealed --wrapping-keys key={key} {options}");
+        self.tool("aws-encryption-cli", &words);
+        fs::read(self.dir.path().join("sealed")).expect("the message")
     }
 
     pub fn upload(&self, key: &str, content: impl AsRef<[u8]>) {

@@ -37,7 +37,7 @@ pub fn isolated(needs: &[Need], test: impl FnOnce()) {
 }
 
 /// Guards whatever would change this machine if it ran outside [`isolated`].
-pub(super) fn assert_inside() {
+pub fn assert_inside() {
     let outer = env::var_os(OUTER_NAMESPACE).expect("called inside lab::isolated");
     assert_ne!(mount_namespace(), outer, "{OUTER_NAMESPACE} is set outside the lab");
 }

@@ -15,6 +15,6 @@ pub use cluster::{
     API_SERVER, BOOTSTRAP_TOKEN, BOOTSTRAP_USER, Cluster, Controllers, KUBELET_CONFIG,
 };
 pub use command::{Server, eventually, run, try_run};
-pub use isolation::isolated;
+pub use isolation::{assert_inside, isolated};
 pub use node::Node;
 pub use tools::{Need, cache, program, require, skip};
