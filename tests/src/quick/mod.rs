@@ -29,7 +29,7 @@ pub use daemon::Daemon;
 pub use http::{Response, request};
 pub use nix::sys::signal::Signal;
 pub use node::{BUCKET, CONFIG, NAME, Node};
-pub use process::{Output, Process, binary};
+pub use process::{BINARY_VARIABLE, Output, Process, binary};
 pub use status::{Condition, Status};
 pub use tree::{Snapshot, Tree};
 pub use wait::{PATIENCE, eventually, holds_for};

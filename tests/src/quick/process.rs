@@ -11,11 +11,12 @@ use tempfile::NamedTempFile;
 
 use super::eventually;
 
-const OVERRIDE: &str = "NODEKEEPER_TEST_BINARY";
+/// Names another build to run, such as a release one.
+pub const BINARY_VARIABLE: &str = "NODEKEEPER_TEST_BINARY";
 
 /// What `NODEKEEPER_TEST_BINARY` names, or else the `nodekeeper` built with this program's profile.
 pub fn binary() -> PathBuf {
-    let path = env::var_os(OVERRIDE).filter(|path| !path.is_empty()).map_or_else(
+    let path = env::var_os(BINARY_VARIABLE).filter(|path| !path.is_empty()).map_or_else(
         || {
             let own = env::current_exe().expect("this program's path");
             let profile = own.ancestors().skip(1).find(|dir| !dir.ends_with("deps"));
@@ -23,7 +24,11 @@ pub fn binary() -> PathBuf {
         },
         |path| std::path::absolute(path).expect("a working directory"),
     );
-    assert!(path.is_file(), "{} is missing: run `cargo build`, or set {OVERRIDE}", path.display());
+    assert!(
+        path.is_file(),
+        "{} is missing: run `cargo build`, or set {BINARY_VARIABLE}",
+        path.display()
+    );
     path
 }
 

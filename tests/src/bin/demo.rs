@@ -1,0 +1,146 @@
+//! `cargo demo`: the real agent under a scratch root, against stand-ins on loopback.
+
+use std::env;
+use std::process::{Command, ExitCode};
+use std::time::Instant;
+
+use nodekeeper_sim::{BOOTSTRAP_TOKEN, CertInfo, Denial, Validity};
+use nodekeeper_tests::quick::{BINARY_VARIABLE, BUCKET, CERT_DIR, CONFIG, Daemon, NAME, Node};
+use time::Duration;
+
+const KEY: &str = "/etc/kubernetes/ssl/worker-key.pem";
+const CLOUD_CONFIG: &str = "/etc/kubernetes/cloud-config";
+
+fn main() -> ExitCode {
+    if env::var_os(BINARY_VARIABLE).is_none() && !build_agent() {
+        eprintln!("cannot build the agent: run `cargo demo` in the checkout");
+        return ExitCode::FAILURE;
+    }
+    let (start, node) = (Instant::now(), Node::new());
+    launch(&node);
+    let agent = boot(&node);
+    renew(&node, &agent);
+    outage(&node, &agent);
+    agent.stop();
+    recover(&node);
+    println!("\nDone in {:.0?}. The scratch root is removed on exit.", start.elapsed());
+    ExitCode::SUCCESS
+}
+
+fn build_agent() -> bool {
+    let mut cargo = Command::new(env::var_os("CARGO").unwrap_or("cargo".into()));
+    cargo.current_dir(concat!(env!("CARGO_MANIFEST_DIR"), "/.."));
+    cargo.args(["build", "--locked", "--bin", "nodekeeper"]);
+    cargo.args((!cfg!(debug_assertions)).then_some("--release"));
+    // `cargo run` set these for this package. Build scripts that watch them would run again.
+    for (name, _) in env::vars_os() {
+        let text = name.to_string_lossy();
+        if text.starts_with("CARGO_PKG_") || text.starts_with("CARGO_MANIFEST_") {
+            cargo.env_remove(&name);
+        }
+    }
+    cargo.status().is_ok_and(|status| status.success())
+}
+
+fn launch(node: &Node) {
+    heading("1. An instance is launched");
+    println!("Stand-ins play IMDS, S3, KMS and the Kubernetes API on loopback.");
+    println!("The node's disk is {}.", node.root().display());
+    let asset = node.asset("worker-key", KEY, node.ca.server(&[]).key_pem);
+    let token = node.upload("token.enc", BOOTSTRAP_TOKEN);
+    node.configure(format!(
+        "{asset}\n[cloud_config.global]\nKubernetesClusterID = \"prod\"\n\n\
+         [certificate]\nbootstrap_token = {{ source = \"{token}\" }}\n"
+    ));
+    cat(node, CONFIG);
+}
+
+fn boot(node: &Node) -> Daemon {
+    heading("2. It boots, and the agent makes it fit for kubelet");
+    let before = node.snapshot();
+    let agent = node.daemon();
+    agent.wait_healthy();
+    run(node, "status");
+
+    let written = before.changes(&node.snapshot());
+    let files = written.iter().filter_map(|change| change.split_once(' ')).map(|(_, path)| path);
+    let files = files.filter(|path| node.path(path).is_file());
+    let listing: Vec<_> = files.map(|path| format!("{:04o} {path}", node.mode(path))).collect();
+    show("Files written:", &listing.join("\n"));
+    for path in ["/etc/hosts", CLOUD_CONFIG, "/run/nodekeeper/kubelet.env"] {
+        cat(node, path);
+    }
+    health(&agent);
+    agent
+}
+
+fn renew(node: &Node, agent: &Daemon) {
+    heading("3. The node joins with a 12-second certificate, which is renewed at half-life");
+    let first = node.join(Validity::issued_now(Duration::seconds(12))).info();
+    describe("joined ", &first);
+    agent.wait_until("a renewal", |_| node.certificate() != first);
+    describe_renewal(node);
+    agent.wait_healthy();
+}
+
+fn outage(node: &Node, agent: &Daemon) {
+    heading("4. The role loses its right to the bucket: the key stays, and the cause is named");
+    node.s3.deny(BUCKET, "", Denial::GetObject);
+    agent.reload();
+    agent.wait_for("assets", "degraded", "s3-access-denied");
+    health(agent);
+    node.s3.allow(BUCKET);
+    agent.reload();
+    agent.wait_healthy();
+    println!("\nThe right is given back.");
+    health(agent);
+}
+
+fn recover(node: &Node) {
+    heading("5. The node is off while its certificate expires, and heals with the token from S3");
+    node.remove(CERT_DIR);
+    let expired = node.join_as(NAME, Validity::expired()).info();
+    describe("at boot", &expired);
+    node.reboot();
+    let agent = node.daemon();
+    agent.wait_until("a recovery", |_| node.certificate() != expired);
+    describe_renewal(node);
+    agent.wait_healthy();
+    run(node, "status");
+    agent.stop();
+}
+
+fn heading(text: &str) {
+    println!("\n== {text}\n");
+}
+
+fn show(title: &str, text: &str) {
+    println!("\n{title}");
+    text.lines().for_each(|line| println!("{}", format!("    {line}").trim_end()));
+}
+
+fn cat(node: &Node, path: &str) {
+    show(&format!("$ cat {path}"), &node.read(path));
+}
+
+fn run(node: &Node, words: &str) {
+    show(&format!("$ nodekeeper {words}"), &node.run(words).exits(0).stdout);
+}
+
+fn health(agent: &Daemon) {
+    let answer = agent.get("/healthz");
+    show(&format!("GET /healthz: {}", answer.code), &answer.body);
+}
+
+fn describe(label: &str, certificate: &CertInfo) {
+    let (date, time) =
+        (certificate.validity.not_after.date(), certificate.validity.not_after.time());
+    let end = format!("{date} {:02}:{:02}:{:02} UTC", time.hour(), time.minute(), time.second());
+    println!("{label}  {}, valid until {end}", certificate.common_name);
+}
+
+fn describe_renewal(node: &Node) {
+    let csr = node.api.csrs().pop().expect("a CSR");
+    println!("CSR      sent as {}, {}", csr.requester(), csr.conditions.join(", "));
+    describe("renewed", &node.certificate());
+}
