@@ -4,6 +4,7 @@ use rcgen::{
     BasicConstraints, CertificateParams, DistinguishedName, DnType, ExtendedKeyUsagePurpose, IsCa,
     Issuer, KeyPair, KeyUsagePurpose, PublicKeyData,
 };
+use rustls::pki_types::{PrivateKeyDer, pem::PemObject};
 use time::Duration;
 use x509_parser::prelude::{FromDer, X509Certificate};
 
@@ -108,10 +109,15 @@ impl Ca {
         self.client(&format!("system:node:{name}"), "system:nodes", validity)
     }
 
+    /// The same for a key made elsewhere, which keeps its encoding.
+    pub fn node_with_key(&self, name: &str, validity: Validity, key_pem: &str) -> Pair {
+        let params = client_params(&format!("system:node:{name}"), "system:nodes", validity);
+        let key = first_key(key_pem.as_bytes()).expect("a private key");
+        Pair { cert_pem: self.sign(&params, &key), key_pem: key_pem.to_owned() }
+    }
+
     pub fn client(&self, common_name: &str, organization: &str, validity: Validity) -> Pair {
-        let mut params = params(common_name, Some(organization), validity);
-        params.extended_key_usages.push(ExtendedKeyUsagePurpose::ClientAuth);
-        self.pair(&params)
+        self.pair(&client_params(common_name, organization, validity))
     }
 
     /// A serving certificate for host names, wildcards and addresses.
@@ -160,6 +166,16 @@ pub(crate) fn params(name: &str, group: Option<&str>, validity: Validity) -> Cer
     params
 }
 
+fn client_params(name: &str, group: &str, validity: Validity) -> CertificateParams {
+    let mut params = params(name, Some(group), validity);
+    params.extended_key_usages.push(ExtendedKeyUsagePurpose::ClientAuth);
+    params
+}
+
+fn first_key(pem: &[u8]) -> Option<KeyPair> {
+    KeyPair::try_from(&PrivateKeyDer::from_pem_slice(pem).ok()?).ok()
+}
+
 /// What a certificate says. Two are equal only if they are the same certificate.
 #[derive(Clone, PartialEq, Eq)]
 pub struct CertInfo {
@@ -200,10 +216,7 @@ impl CertInfo {
 
     /// Whether the first private key in the text belongs to this certificate.
     pub fn matches_key(&self, pem: impl AsRef<[u8]>) -> bool {
-        use rustls::pki_types::{PrivateKeyDer, pem::PemObject};
-        let der = PrivateKeyDer::from_pem_slice(pem.as_ref()).ok();
-        der.and_then(|der| KeyPair::try_from(&der).ok())
-            .is_some_and(|key| key.public_key_raw() == self.public_key)
+        first_key(pem.as_ref()).is_some_and(|key| key.public_key_raw() == self.public_key)
     }
 }
 
