@@ -6,11 +6,20 @@ use crate::name::NodeName;
 
 const MARK: &[u8] = b"# nodekeeper";
 
+fn is_ours(line: &[u8]) -> bool {
+    line.trim_ascii_end().ends_with(MARK) && !line.starts_with(b"#")
+}
+
+/// `hosts` without our line.
+pub fn without_name(hosts: &[u8]) -> Vec<u8> {
+    let lines = hosts.split_inclusive(|byte| *byte == b'\n');
+    lines.filter(|line| !is_ours(line)).flatten().copied().collect()
+}
+
 /// `hosts` with `name` resolving. A line of someone else's that names it already wins, so that an
 /// address chosen by the operator stays.
 pub fn with_name(hosts: &[u8], address: IpAddr, name: &NodeName) -> Vec<u8> {
     let lines = || hosts.split_inclusive(|byte| *byte == b'\n');
-    let is_ours = |line: &[u8]| line.trim_ascii_end().ends_with(MARK) && !line.starts_with(b"#");
     let names_it = |line: &[u8]| {
         let entry = line.split(|byte| *byte == b'#').next().unwrap_or_default();
         let fields = entry.split(u8::is_ascii_whitespace).filter(|field| !field.is_empty());

@@ -7,6 +7,7 @@ pub mod backoff;
 pub mod cloud_config;
 pub mod condition;
 pub mod config;
+pub mod gate;
 pub mod hosts;
 pub mod identity;
 pub mod journal;

@@ -50,6 +50,7 @@ reasons! {
     UpToDate = "up-to-date", NotNeeded;
     NoAssets = "no-assets", NotNeeded;
     CertificateValid = "certificate-valid", NotNeeded;
+    CertificateNotManaged = "certificate-not-managed", NotNeeded;
     /// Only in `apply --dry-run`.
     WouldChange = "would-change", NotNeeded;
 

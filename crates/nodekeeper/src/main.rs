@@ -1,1 +1,20 @@
-fn main() {}
+//! nodekeeper makes an EC2 instance fit for kubelet at boot, and keeps it so.
+
+#![cfg_attr(not(test), warn(clippy::unwrap_used, clippy::expect_used))]
+
+mod agent;
+mod cli;
+mod health;
+mod host;
+mod steps;
+
+use std::sync::{Mutex, MutexGuard, PoisonError};
+
+fn main() -> std::process::ExitCode {
+    cli::main()
+}
+
+/// A panic ends the process, so poisoning says nothing.
+fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
+    mutex.lock().unwrap_or_else(PoisonError::into_inner)
+}

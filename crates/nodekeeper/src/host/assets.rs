@@ -1,14 +1,14 @@
-//! What assets need of the host beyond reading and writing: globs, accounts and change stamps.
+//! What assets need of the host beyond reading and writing: globs, ownership and change stamps.
 
 use std::fs::{File, Metadata};
 use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 
 use glob::{MatchOptions, Pattern};
-use nix::unistd::{Group, User, getegid, geteuid};
+use nix::unistd::{getegid, geteuid};
 use nodekeeper_core::assets::names::MAX_DEPTH;
-use nodekeeper_core::config::{Account, Asset};
-use nodekeeper_core::{Problem, Reason, Result, Time, text};
+use nodekeeper_core::config::Asset;
+use nodekeeper_core::{Problem, Reason, Result, Time};
 
 use super::{FileSpec, Host, unwritable};
 
@@ -109,40 +109,13 @@ impl Host {
 
     /// The asset's mode, owner and group. By default a file belongs to the agent's own user.
     pub fn spec_of(&self, asset: &Asset) -> Result<FileSpec> {
-        let user = |name: &str| Some(User::from_name(name).ok()??.uid.as_raw());
-        let group = |name: &str| Some(Group::from_name(name).ok()??.gid.as_raw());
-        let uid =
-            asset.owner.as_ref().map(|owner| self.id_of(owner, "passwd", user)).transpose()?;
-        let gid = asset.group.as_ref().map(|name| self.id_of(name, "group", group)).transpose()?;
+        let uid = asset.owner.as_ref().map(|owner| self.uid(owner)).transpose()?;
+        let gid = asset.group.as_ref().map(|group| self.gid(group)).transpose()?;
         Ok(FileSpec {
             mode: Some(asset.mode.0),
             uid: uid.or(Some(geteuid().as_raw())),
             gid: gid.or(Some(getegid().as_raw())),
             secret: true,
-        })
-    }
-
-    fn id_of(
-        &self,
-        account: &Account,
-        database: &str,
-        nss: fn(&str) -> Option<u32>,
-    ) -> Result<u32> {
-        let name = match account {
-            Account::Id(id) => return Ok(*id),
-            Account::Name(name) => name.trim(),
-        };
-        // Under a root, the accounts that count are the image's.
-        let listed = || {
-            let content = self.read(&Path::new("/etc").join(database), 16 << 20).ok()??;
-            let content = String::from_utf8_lossy(content.expose());
-            let row = content.lines().find(|row| row.split(':').next() == Some(name))?;
-            row.split(':').nth(2)?.parse().ok()
-        };
-        let known = if self.is_live() { nss(name) } else { listed() };
-        known.or(name.parse().ok()).or((name == "root").then_some(0)).ok_or_else(|| {
-            let message = format!("{} is not in the {database} database", text::quoted(name));
-            Problem::new(Reason::UnknownOwner, message, "create the account, or give its number")
         })
     }
 

@@ -1,0 +1,98 @@
+//! `apply` and `renew`, which run the steps in this process until there is an outcome.
+
+use std::time::Duration;
+
+use nodekeeper_core::condition::{State, StepName};
+use nodekeeper_core::status::Status;
+use nodekeeper_core::{Problem, Reason, Result, Time, text};
+
+use super::render::{self, Palette};
+use super::{Context, note, print};
+use crate::agent::control::Client;
+use crate::agent::{Agent, logging};
+use crate::host::Host;
+
+/// How often a long wait says what it is for.
+const REMINDER: Duration = Duration::from_secs(15);
+
+fn start(cx: &Context, host: Host, steps: &[StepName]) -> Result<Agent> {
+    let config = cx.config()?;
+    logging::init(config.log.level, false);
+    let agent = Agent::new(host, config, steps)?;
+    agent.start(false)?;
+    Ok(agent)
+}
+
+/// `None` if time runs out.
+fn within<T>(agent: &Agent, timeout: Duration, outcome: impl Future<Output = T>) -> Option<T> {
+    let remind = async {
+        loop {
+            tokio::time::sleep(REMINDER).await;
+            agent
+                .board
+                .status()
+                .complaints(State::Waiting)
+                .first()
+                .inspect(|worst| note(format_args!("waiting: {worst}")));
+        }
+    };
+    agent.runtime.block_on(async {
+        tokio::select! {
+            outcome = tokio::time::timeout(timeout, outcome) => outcome.ok(),
+            never = remind => never,
+        }
+    })
+}
+
+pub fn apply(cx: &Context, timeout: Duration, dry_run: bool) -> Result<bool> {
+    let agent = start(cx, Host::new(cx.root.clone(), dry_run), &StepName::ALL)?;
+    let settled = within(&agent, timeout, agent.board.settled()).is_some();
+    let status = agent.board.status();
+    match agent.host.plan().map(|plan| plan.changes()) {
+        None => print(render::status(&status, Time::now_utc(), Palette::for_stdout())),
+        Some(changes) if changes.is_empty() => print("nothing would change\n"),
+        Some(changes) => changes.iter().for_each(|change| print(format_args!("would {change}\n"))),
+    }
+    let worst = status.complaints(State::Waiting);
+    if let Some(worst) = worst.first().filter(|_| !settled) {
+        note(format_args!("gave up after {}: {worst}", text::span(timeout)));
+    }
+    let succeeded = status.complaints(State::Degraded).is_empty() && (settled || worst.is_empty());
+    agent.exit(u8::from(!succeeded))
+}
+
+pub fn renew(cx: &Context, timeout: Duration) -> Result<bool> {
+    let host = cx.host();
+    match Client::renew(&host, timeout) {
+        Ok(outcome) => Ok(conclude(outcome, Client::status(&host, timeout).ok())),
+        Err(problem) if problem.reason == Reason::AgentNotRunning => {
+            let agent =
+                start(cx, host, &[StepName::Identity, StepName::Hostname, StepName::Certificate])?;
+            let outcome = within(&agent, timeout, agent.board.renew()).unwrap_or_else(|| {
+                let message = format!(
+                    "gave up after {}: {}",
+                    text::span(timeout),
+                    agent.board.status().summary()
+                );
+                Err(Problem::new(Reason::RequestTimedOut, message, ""))
+            });
+            if outcome.is_ok() {
+                // Kubelet may be owed a restart.
+                within(&agent, Duration::from_secs(5), agent.board.settled());
+            }
+            agent.exit(u8::from(!conclude(outcome, Some(agent.board.status()))))
+        }
+        Err(problem) => Err(problem),
+    }
+}
+
+fn conclude(outcome: Result<()>, status: Option<Status>) -> bool {
+    match (&outcome, status.and_then(|status| status.certificate)) {
+        (Ok(()), Some(new)) => {
+            print(format_args!("renewed: valid until {}\n", text::timestamp(new.not_after)))
+        }
+        (Ok(()), None) => print("renewed\n"),
+        (Err(problem), _) => note(format_args!("not renewed: {problem}")),
+    }
+    outcome.is_ok()
+}

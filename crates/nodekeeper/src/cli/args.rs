@@ -1,0 +1,79 @@
+//! The command line. The manual pages and shell completions are made from this file, so it
+//! depends on nothing else in the crate.
+
+use std::path::PathBuf;
+use std::time::Duration;
+
+use clap::{Parser, Subcommand};
+
+/// Makes an EC2 instance fit for kubelet at boot, and keeps it so
+#[derive(Parser)]
+#[command(name = "nodekeeper", version)]
+#[command(
+    after_help = "Exit status: 0 on success, 1 on failure, 2 on a usage or configuration error."
+)]
+pub struct Args {
+    /// Read this configuration file instead of the search path
+    #[arg(long, global = true, value_name = "FILE")]
+    pub config: Option<PathBuf>,
+    /// Work on the files under DIR, leaving the kernel's hostname and all units alone
+    #[arg(long, global = true, value_name = "DIR")]
+    pub root: Option<PathBuf>,
+    #[command(subcommand)]
+    pub command: Command,
+}
+
+#[derive(Subcommand)]
+pub enum Command {
+    /// Run as the daemon; SIGHUP reloads the configuration
+    Run,
+    /// Run every step once, a due renewal included
+    Apply {
+        /// Give up after this long
+        #[arg(long, default_value = "5m", value_name = "DURATION", value_parser = duration)]
+        timeout: Duration,
+        /// Show what would change, and change nothing
+        #[arg(long)]
+        dry_run: bool,
+    },
+    /// Show what the daemon reports
+    Status {
+        /// Print JSON, as /status does
+        #[arg(long)]
+        json: bool,
+    },
+    /// Block until the node is ready for kubelet
+    Wait {
+        /// Give up after this long [default: the configuration's boot.hold, 90s]
+        #[arg(long, value_name = "DURATION", value_parser = duration)]
+        timeout: Option<Duration>,
+    },
+    /// Decide whether kubelet may start, and give it its flags (for ExecStartPre)
+    Prestart,
+    /// Renew kubelet's client certificate now
+    Renew {
+        /// Give up after this long
+        #[arg(long, default_value = "2m", value_name = "DURATION", value_parser = duration)]
+        timeout: Duration,
+    },
+    /// Inspect the configuration, offline
+    #[command(subcommand)]
+    Config(ConfigCommand),
+    /// Before baking an image: remove kubelet's credentials, the assets and the agent's state
+    PrepareImage,
+}
+
+#[derive(Subcommand)]
+pub enum ConfigCommand {
+    /// Check the configuration files
+    Check,
+    /// Print the effective configuration, defaults included
+    Show,
+}
+
+/// A bare number means seconds.
+fn duration(text: &str) -> Result<Duration, &'static str> {
+    const LONGEST: Duration = Duration::from_secs(365 * 86400);
+    let parsed = text.parse().map(Duration::from_secs).or_else(|_| humantime::parse_duration(text));
+    parsed.map(|duration| duration.min(LONGEST)).map_err(|_| "use a duration such as 90s or 5m")
+}

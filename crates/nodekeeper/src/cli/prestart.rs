@@ -1,0 +1,143 @@
+//! Kubelet's `ExecStartPre`: decides whether kubelet may start, and adds our flags to its unit's.
+
+use std::path::Path;
+use std::time::{Duration, Instant};
+
+use nodekeeper_core::gate::{self, Pass, Seen, Verdict};
+use nodekeeper_core::kubelet::{Args, NodeFlags, env_line};
+use nodekeeper_core::{Result, Time};
+
+use super::{Context, note};
+use crate::host::credentials::{Credentials, filled};
+use crate::host::{FileSpec, Host};
+use crate::steps::hostname::FOREIGN_MARK;
+use crate::steps::kubelet::{ENV_FILE, FRESH_PASS};
+
+/// Overrides variables of kubeadm's unit. The drop-in removes it before each start.
+pub const KUBEADM_ENV_FILE: &str = "/run/nodekeeper/kubeadm.env";
+const KUBECONFIG_ARGS: &str = "KUBELET_KUBECONFIG_ARGS";
+const CONFIG_ARGS: &str = "KUBELET_CONFIG_ARGS";
+/// In the order of kubeadm's `ExecStart`.
+const VARIABLES: [&str; 4] =
+    [KUBECONFIG_ARGS, CONFIG_ARGS, "KUBELET_KUBEADM_ARGS", "KUBELET_EXTRA_ARGS"];
+const API_SERVER_MANIFEST: &str = "/etc/kubernetes/manifests/kube-apiserver.yaml";
+/// The drop-in gives up on us after 20 s, and lets kubelet start.
+const PATIENCE: Duration = Duration::from_secs(12);
+
+struct Look {
+    verdict: Verdict,
+    flags: Option<NodeFlags>,
+    credentials: Credentials,
+}
+
+pub fn prestart(cx: &Context) -> bool {
+    let (host, started) = (cx.host(), Instant::now());
+    let unit =
+        Args(VARIABLES.into_iter().flat_map(|name| Args::split(&variable(name)).0).collect());
+    let look = loop {
+        let look = look(cx, &host, &unit);
+        let is_starting = look.verdict != Verdict::Go && agent_is_starting(&host);
+        if is_starting && started.elapsed() < PATIENCE {
+            std::thread::sleep(Duration::from_millis(250));
+            continue;
+        }
+        match &look.verdict {
+            Verdict::Doubtful(_) if !is_starting => break look,
+            Verdict::Go | Verdict::Unproven => break look,
+            Verdict::Hold(problem) | Verdict::Doubtful(problem) => {
+                note(format_args!("holding kubelet: {problem}"));
+                return false;
+            }
+        }
+    };
+    if let Err(problem) = write_flags(&host, &look, &unit) {
+        note(format_args!("kubelet starts without our flags: {problem}"));
+    }
+    true
+}
+
+fn variable(name: &str) -> String {
+    std::env::var(name).unwrap_or_default()
+}
+
+fn look(cx: &Context, host: &Host, unit: &Args) -> Look {
+    let fresh = host.read(FRESH_PASS.as_ref(), 1 << 20).ok().flatten();
+    let fresh = fresh.and_then(|json| serde_json::from_slice::<Pass>(json.expose()).ok());
+    let is_fresh = fresh.is_some();
+    let pass = fresh.or_else(|| Some(host.load::<Pass>().ok()??.data));
+    let mut credentials = match &pass {
+        Some(pass) => Credentials::at(host, &pass.kubeconfig, &pass.cert_dir),
+        None => Credentials::read(host, &cx.config().unwrap_or_default().kubelet),
+    };
+    if !credentials.is_joined() {
+        // The configuration may be wrong or broken, and the unit knows where kubelet really looks.
+        let running = unit.value("kubeconfig").map(Into::into).or_else(|| host.unit_kubeconfig());
+        let cert_dir = unit.value("cert-dir").map_or(credentials.store.dir(), Path::new);
+        credentials =
+            running.map(|path| Credentials::at(host, &path, cert_dir)).unwrap_or(credentials);
+    }
+    let certified = credentials.certified_name(host);
+    let flags = pass.as_ref().map(|pass| pass.flags.clone());
+    // The node may have joined under another name while the agent was not running.
+    let flags = flags.filter(|flags| certified.as_ref().is_none_or(|name| *name == flags.name));
+    let name = unit.node_name(flags.as_ref().map_or(&host.hostname(), |flags| flags.name.as_str()));
+    let verdict = gate::judge(&Seen {
+        pass: pass.as_ref(),
+        is_fresh,
+        product_uuid: host.product_uuid().as_deref(),
+        foreign_credentials: host.is_file(FOREIGN_MARK.as_ref()),
+        joined: credentials.is_joined(),
+        name_is_certified: certified.is_some() && certified == name,
+    });
+    Look { verdict, flags, credentials }
+}
+
+/// Whether systemd is about to start the agent, or is waiting for it to be ready.
+fn agent_is_starting(host: &Host) -> bool {
+    let job = || host.unit_property("nodekeeper.service", "Job", Duration::from_secs(2));
+    host.has_systemd() && job().is_ok_and(|job| !job.is_empty())
+}
+
+fn write_flags(host: &Host, look: &Look, unit: &Args) -> Result<()> {
+    let (settings, mut text) = (host.kubelet_settings(unit), String::new());
+    if let Some(flags) = &look.flags {
+        if !host.is_file(ENV_FILE.as_ref()) {
+            // Under a name of our own, since the agent may be writing it this very moment.
+            let copy = Path::new(ENV_FILE).with_extension("copy");
+            host.write(&copy, flags.env_file().as_bytes(), &FileSpec::PUBLIC)?;
+            host.rename(&copy, ENV_FILE.as_ref())?;
+        }
+        let mut ours = Args(flags.args());
+        // A flag would outrank the provider ID in kubelet's own configuration file.
+        if settings.provider_id.is_some() {
+            ours.remove("provider-id");
+        }
+        for flag in
+            ["hostname-override", "node-ip"].into_iter().filter(|flag| unit.value(flag).is_some())
+        {
+            ours.remove(flag);
+        }
+        text += &env_line(
+            CONFIG_ARGS,
+            format!("{} {}", ours.0.join(" "), variable(CONFIG_ARGS)).trim(),
+        );
+    }
+
+    // With a lapsed certificate kubelet turns to its bootstrap kubeconfig. It exits if that is
+    // missing, and without rotation it blocks on an API server that may be its own static pod.
+    let is_lapsed =
+        filled(look.credentials.named()).is_some_and(|pair| pair.not_after() <= Time::now_utc());
+    let mut args = Args::split(&variable(KUBECONFIG_ARGS));
+    let would_stall = |file: &str| {
+        !host.is_file(file.as_ref())
+            || (!settings.rotates() && host.is_file(API_SERVER_MANIFEST.as_ref()))
+    };
+    if is_lapsed && args.value("bootstrap-kubeconfig").is_some_and(would_stall) {
+        note(
+            "the client certificate has expired, so kubelet starts without --bootstrap-kubeconfig",
+        );
+        args.remove("bootstrap-kubeconfig");
+        text += &env_line(KUBECONFIG_ARGS, &args.0.join(" "));
+    }
+    host.write(KUBEADM_ENV_FILE.as_ref(), text.as_bytes(), &FileSpec::PUBLIC).map(drop)
+}

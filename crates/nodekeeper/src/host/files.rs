@@ -1,0 +1,90 @@
+//! Reading files and directories, always within a limit.
+
+use std::fs::{self, File, Metadata};
+use std::io::{self, Read};
+use std::os::unix::fs::OpenOptionsExt;
+use std::path::{Path, PathBuf};
+
+use nix::fcntl::OFlag;
+use nodekeeper_core::{Problem, Reason, Result, Secret};
+
+use super::{Host, unreadable};
+
+pub(super) fn is_absent(error: &io::Error) -> bool {
+    matches!(error.kind(), io::ErrorKind::NotFound | io::ErrorKind::NotADirectory)
+}
+
+impl Host {
+    /// The content of a file, following links; `None` if there is no such file.
+    pub fn read(&self, path: &Path, limit: usize) -> Result<Option<Secret>> {
+        let read = || {
+            // Non-blocking, so that a FIFO at this path cannot wedge a step.
+            let file = File::options()
+                .read(true)
+                .custom_flags(OFlag::O_NONBLOCK.bits())
+                .open(self.real(&self.follow(path)))?;
+            let metadata = file.metadata()?;
+            if !metadata.is_file() {
+                return Err(io::Error::other("it is not a regular file"));
+            }
+            // Sized up front: growing the buffer would leave unwiped copies behind.
+            let size = usize::try_from(metadata.len()).unwrap_or(limit).min(limit);
+            let mut bytes = Vec::with_capacity(size + 1);
+            file.take(limit as u64 + 1).read_to_end(&mut bytes)?;
+            Ok(Secret::new(bytes))
+        };
+        match read() {
+            Ok(content) if content.expose().len() > limit => Err(too_large(path, limit)),
+            Ok(content) => Ok(Some(content)),
+            Err(error) if is_absent(&error) => Ok(None),
+            Err(error) => Err(unreadable(path, &error)),
+        }
+    }
+
+    /// Like [`Host::read`], for a file that must be there.
+    pub fn read_required(&self, path: &Path, limit: usize) -> Result<Secret> {
+        self.read(path, limit)?.ok_or_else(|| {
+            let message = format!("{} does not exist", path.display());
+            Problem::new(Reason::SourceMissing, message, "put the file there, or correct the path")
+        })
+    }
+
+    /// The first line of a small file, if it has one.
+    pub fn read_line(&self, path: &Path) -> Option<String> {
+        let content = self.read(path, 64 << 10).ok()??;
+        let text = nodekeeper_core::text::decode(content.expose()).ok()?;
+        let mut lines = text.lines().map(str::trim);
+        lines.find(|line| !line.is_empty() && !line.starts_with('#')).map(str::to_owned)
+    }
+
+    /// Of the entry itself, even if it is a link.
+    pub fn metadata(&self, path: &Path) -> Option<Metadata> {
+        fs::symlink_metadata(self.real(path)).ok()
+    }
+
+    /// Whether `path` leads to a regular file.
+    pub fn is_file(&self, path: &Path) -> bool {
+        self.metadata(&self.follow(path)).is_some_and(|metadata| metadata.is_file())
+    }
+
+    /// The entries of a directory, sorted; none if there is no such directory.
+    pub fn list(&self, dir: &Path) -> Result<Vec<PathBuf>> {
+        let list = || {
+            fs::read_dir(self.real(&self.follow(dir)))?
+                .map(|e| Ok(dir.join(e?.file_name())))
+                .collect()
+        };
+        let mut entries: Vec<_> = match list() {
+            Ok(entries) => entries,
+            Err(error) if is_absent(&error) => Vec::new(),
+            Err(error) => return Err(unreadable(dir, &error)),
+        };
+        entries.sort();
+        Ok(entries)
+    }
+}
+
+pub(super) fn too_large(path: &Path, limit: usize) -> Problem {
+    let message = format!("{} is larger than the limit of {limit} bytes", path.display());
+    Problem::new(Reason::LimitExceeded, message, "check that this is the right file")
+}

@@ -1,0 +1,118 @@
+//! Makes the best of the certificates that are on disk already. It needs no network.
+
+use nodekeeper_core::{Problem, Reason, Result, kubeconfig, text};
+use nodekeeper_crypto::pki::Pair;
+
+use super::Scene;
+use super::memory::Memory;
+use crate::agent::logging;
+use crate::host::FileSpec;
+use crate::host::credentials::{dates, filled, node_of};
+
+/// Gives kubelet's store a current pair that can be loaded, and a valid one if there is any.
+pub fn store(scene: &mut Scene, memory: &mut Memory) -> Result<()> {
+    let (host, now, credentials) = (scene.cx.host, scene.cx.now, &scene.credentials);
+    let (store, current) = (&credentials.store, &credentials.current);
+    match current {
+        Ok(Some(pair)) if now < pair.not_after() => return Ok(()),
+        Ok(None) if credentials.outside.is_some() => return Ok(()),
+        // The file may be sound, and only out of our reach.
+        Err(problem) if problem.reason == Reason::FileUnreadable => return Err(problem.clone()),
+        _ => {}
+    }
+    let stored = store.pairs(host);
+    let stored = stored.iter().map(|(file, pair)| (Some(file), pair));
+    let outside = credentials.outside.as_ref().and_then(filled).map(|pair| (None, pair));
+    let own = stored.chain(outside).filter(|(_, pair)| node_of(pair).as_ref() == Some(scene.name));
+    // Even an expired pair is better than none: kubelet starts with it, and runs its static pods.
+    let best = own.max_by_key(|(_, pair)| pair.not_after());
+    let best = best.filter(|(_, pair)| now < pair.not_after() || filled(current).is_none());
+
+    if let Err(problem) = current {
+        host.set_aside(&store.current_path(), now)?;
+        logging::warn(&Problem::new(
+            Reason::CertificateUnusable,
+            format!("moved to /var/lib/nodekeeper/set-aside: {}", problem.message),
+            "none is needed if the certificate step recovers",
+        ));
+    }
+    if let Some((file, pair)) = best {
+        memory.installed = Some(pair.leaf().fingerprint());
+        let _ = memory.save(host);
+        file.map_or_else(|| store.install(host, pair, now), |file| store.make_current(host, file))?;
+        tracing::warn!(
+            "fell back on an earlier client certificate, which ends at {}",
+            text::timestamp(pair.not_after())
+        );
+    }
+    scene.look_again();
+    Ok(())
+}
+
+/// Moves a kubeconfig off its own certificate once that is due and the store has a better one.
+/// No sooner, because `kubeadm init` edits the file too.
+pub fn kubeconfig(scene: &mut Scene, memory: &Memory) -> Result<()> {
+    let now = scene.cx.now;
+    let Some(stored) = filled(&scene.credentials.current).filter(|pair| scene.is_valid(pair))
+    else {
+        return Ok(());
+    };
+    let is_ours = memory.installed == Some(stored.leaf().fingerprint());
+    let is_outdone = |own: &Pair| {
+        let is_due = scene.policy.is_due(&dates(own), now);
+        let is_newer =
+            stored.leaf().not_before() >= own.leaf().not_before() && stored.leaf() != own.leaf();
+        (is_due && stored.not_after() > own.not_after()) || (is_ours && is_newer)
+    };
+    match &scene.credentials.outside {
+        Some(own) if filled(own).is_none_or(is_outdone) => point_at_store(scene),
+        _ => Ok(()),
+    }
+}
+
+/// Whether the kubeconfig is ours to edit, should it need that.
+pub fn may_point_at_store(scene: &Scene) -> Result<()> {
+    let credentials = &scene.credentials;
+    match scene.cx.config.asset_at(&credentials.path).filter(|_| credentials.outside.is_some()) {
+        None => Ok(()),
+        Some(asset) => Err(Problem::new(
+            Reason::PathConflict,
+            format!(
+                "asset {asset} writes kubelet's kubeconfig, which would never see a renewed certificate"
+            ),
+            format!(
+                "have its client-certificate and client-key name {}",
+                credentials.store.current_path().display()
+            ),
+        )),
+    }
+}
+
+/// Has the kubeconfig name the store, writing one if the node has none.
+pub fn point_at_store(scene: &mut Scene) -> Result<()> {
+    may_point_at_store(scene)?;
+    let (host, credentials) = (scene.cx.host, &scene.credentials);
+    let (path, pair) = (host.follow(&credentials.path), credentials.store.current_path());
+    let content = match host.read(&path, kubeconfig::MAX_BYTES)? {
+        Some(_) if credentials.outside.is_none() => return Ok(()),
+        Some(old) => kubeconfig::repoint(&path, old.expose(), &pair)?,
+        None if scene.cx.config.cluster.join => {
+            let server = &scene.cluster.as_ref().map_err(Problem::clone)?.server;
+            kubeconfig::fresh(
+                &path,
+                &server.url,
+                server.tls_server_name.as_deref(),
+                &server.ca_pem,
+                &pair,
+            )?
+        }
+        None => return Ok(()),
+    };
+    host.back_up(&path)?;
+    host.write(&path, content.expose(), &FileSpec { mode: None, ..FileSpec::PRIVATE })?;
+    if host.plan().is_none() {
+        tracing::info!("{} now takes its certificate from {}", path.display(), pair.display());
+    }
+    scene.look_again();
+    Ok(())
+}

@@ -1,0 +1,107 @@
+//! Everything that one cycle of the certificate step has observed.
+
+use nodekeeper_core::identity::Identity;
+use nodekeeper_core::name::NodeName;
+use nodekeeper_core::renewal::{Credential, Policy, node_jitter};
+use nodekeeper_core::status::CertificateStatus;
+use nodekeeper_core::{Problem, Reason, Result, text};
+use nodekeeper_crypto::pki::Pair;
+
+use super::access::{self, Cluster, RECOVERY_REMEDY};
+use crate::agent::{Cycle, Gauges};
+use crate::host::credentials::{Credentials, dates, filled, node_of};
+
+pub struct Scene<'a> {
+    pub cx: &'a Cycle<'a>,
+    pub identity: &'a Identity,
+    pub name: &'a NodeName,
+    pub policy: Policy,
+    pub credentials: Credentials,
+    pub cluster: Result<Cluster>,
+    pub recovery: Vec<Credential>,
+}
+
+impl<'a> Scene<'a> {
+    pub fn observe(cx: &'a Cycle, identity: &'a Identity, name: &'a NodeName) -> Self {
+        let credentials = Credentials::read(cx.host, &cx.config.kubelet);
+        Self {
+            cx,
+            identity,
+            name,
+            policy: Policy {
+                renew_at: cx.config.certificate.renew_at,
+                jitter: node_jitter(&identity.instance_id),
+            },
+            cluster: Cluster::find(cx.host, &cx.config, credentials.kubeconfig()),
+            recovery: access::recovery(cx.host, &cx.config),
+            credentials,
+        }
+    }
+
+    pub fn look_again(&mut self) {
+        self.credentials = Credentials::read(self.cx.host, &self.cx.config.kubelet);
+    }
+
+    /// The pair that kubelet's kubeconfig leads to.
+    pub fn pair(&self) -> Option<&Pair> {
+        filled(self.credentials.named())
+    }
+
+    pub fn is_valid(&self, pair: &Pair) -> bool {
+        self.cx.now < pair.not_after() && node_of(pair).as_ref() == Some(self.name)
+    }
+
+    pub fn valid(&self) -> Option<&Pair> {
+        self.pair().filter(|pair| self.is_valid(pair))
+    }
+
+    pub fn not_joined(&self) -> Problem {
+        let message =
+            format!("the node has not joined: there is no {}", self.credentials.path.display());
+        Problem::new(Reason::NotJoined, message, "run `kubeadm join`, or set [cluster] join = true")
+    }
+
+    /// Why there is no valid certificate.
+    pub fn lack(&self) -> (Reason, String) {
+        match self.credentials.named() {
+            Ok(Some(pair)) => (
+                Reason::CertificateExpired,
+                format!("the client certificate expired at {}", text::timestamp(pair.not_after())),
+            ),
+            Ok(None) if self.credentials.kubeconfig().is_none() => {
+                (Reason::NoRecoveryCredential, "the node has yet to join".into())
+            }
+            Ok(None) => (
+                Reason::CertificateUnusable,
+                format!(
+                    "the client certificate that {} names is missing",
+                    self.credentials.path.display()
+                ),
+            ),
+            Err(problem) => (Reason::CertificateUnusable, problem.message.clone()),
+        }
+    }
+
+    pub fn unrecoverable(&self) -> Problem {
+        Problem::new(
+            self.lack().0,
+            "there is no credential to get a certificate with",
+            RECOVERY_REMEDY,
+        )
+    }
+
+    pub fn gauges(&self) -> Gauges {
+        let client = self.pair().map(dates).map(|dates| CertificateStatus {
+            renew_at: self.policy.renewal_time(&dates),
+            fingerprint: dates.fingerprint,
+            not_before: dates.not_before,
+            not_after: dates.not_after,
+        });
+        Gauges {
+            client,
+            serving_expiry: self.credentials.store.serving_expiry(self.cx.host),
+            ca_expiry: self.cluster.as_ref().ok().and_then(|cluster| cluster.ca_end(self.pair())),
+            ..Gauges::default()
+        }
+    }
+}
