@@ -1,3 +1,8 @@
 //! The shipped binary against a real control plane, moto and the AWS CLI.
+#![cfg(test)]
 
 mod isolation;
+mod outages;
+mod requests;
+mod rig;
+mod whole_job;

@@ -1,0 +1,86 @@
+//! One name for the kernel, kubelet and the certificate, whatever DHCP says.
+
+use nodekeeper_sim::{Fault, Instance};
+use nodekeeper_tests::quick::NAME;
+use serde_json::Value;
+
+use crate::rig::{SHORT_NAME, await_journal, kubeadm_join, with_rig};
+
+#[test]
+fn without_the_agent_a_changed_hostname_locks_kubelet_out_and_the_agent_lets_it_back_in() {
+    with_rig(&[], |rig| {
+        rig.boot_and_join(SHORT_NAME, "");
+        // The cloud provider knows neither this name nor, without a provider ID, the instance.
+        rig.assert_one_name(SHORT_NAME);
+        assert_eq!(rig.registered()["spec"]["providerID"], Value::Null);
+
+        rig.node.sh(&format!("hostnamectl set-hostname {NAME}; systemctl restart kubelet"));
+        await_journal(&rig.node, "kubelet", &format!("is not allowed to modify node \\\"{NAME}"));
+
+        rig.node.install_agent();
+        rig.node.sh("systemctl start nodekeeper; systemctl restart kubelet");
+        rig.node.await_warning("name-adopted");
+        rig.assert_one_name(SHORT_NAME);
+    });
+}
+
+#[test]
+fn kubeadm_join_from_user_data_registers_the_ec2_name_and_it_survives_a_reboot() {
+    with_rig(&[], |rig| {
+        rig.node.install_agent();
+        // IMDS answers only once user-data is next in line, so nothing but the hold keeps it back.
+        rig.imds.inject(Fault::reply(503, "not yet"));
+        rig.launch(SHORT_NAME, "", &[&kubeadm_join()]);
+        rig.node.power_on();
+        await_journal(&rig.node, "cloud-config", "Finished");
+        await_journal(&rig.node, "kubelet", "Control process exited");
+        assert_eq!(rig.node.unit("cloud-final", "ActiveState"), "inactive");
+        assert_eq!(rig.node.unit("kubelet", "ExecMainPID"), "0", "kubelet ran on a nameless node");
+        rig.imds.heal();
+        rig.node.await_user_data();
+
+        let provider_id = rig.imds.instance().provider_id();
+        rig.assert_one_name(NAME);
+        assert_eq!(rig.registered()["spec"]["providerID"], provider_id);
+        let status = rig.node.await_all_ok();
+        assert_eq!(status.warning("kubelet-flags-missing"), None);
+        // kubeadm has deleted its bootstrap kubeconfig.
+        rig.node.await_warning("no-recovery-credential");
+
+        // From verbosity 1, kubelet logs the value that each flag ended up with.
+        let theirs = "aws:///operator/i-0123456789abcdef0";
+        let flags = format!("KUBELET_EXTRA_ARGS=--provider-id={theirs} --v=1\n");
+        rig.node.write("/etc/default/kubelet", flags);
+        rig.node.reboot();
+        rig.assert_one_name(NAME);
+        await_journal(&rig.node, "kubelet", &format!("FLAG: --hostname-override=\"{NAME}\""));
+        await_journal(&rig.node, "kubelet", &format!("FLAG: --provider-id=\"{theirs}\""));
+
+        rig.node.sh("systemctl restart kubelet");
+        let command_line =
+            rig.node.sh(&format!("tr '\\0' ' ' </proc/{}/cmdline", rig.kubelet_pid()));
+        for flag in ["--hostname-override=", "--config=", &format!("--provider-id={provider_id}")] {
+            assert_eq!(command_line.matches(flag).count(), 1, "{flag} in {command_line}");
+        }
+    });
+}
+
+#[test]
+fn a_template_name_holds_against_a_custom_dhcp_domain() {
+    with_rig(&[], |rig| {
+        let instance = Instance::default().with_dhcp_domains(&["Corp.Example"]);
+        let name = format!("worker-{}", instance.id);
+        rig.imds.set_instance(instance.clone());
+        rig.node.install_agent();
+        let config = "[node]\nname = { template = \"worker-{instance_id}\" }";
+        rig.boot_and_join("ip-10-0-0-5.Corp.Example", config);
+        rig.assert_one_name(&name);
+        assert_eq!(rig.registered()["spec"]["providerID"], instance.provider_id());
+
+        // As NetworkManager may do, here just before a reboot.
+        rig.node.sh("systemctl stop nodekeeper; hostnamectl set-hostname localhost");
+        rig.node.reboot();
+        rig.assert_one_name(&name);
+        assert_eq!(rig.read("/etc/hostname").trim(), name);
+    });
+}
