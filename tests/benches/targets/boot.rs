@@ -1,0 +1,190 @@
+//! How long a node takes to be ready.
+
+use std::fs;
+use std::os::unix::net::UnixDatagram;
+use std::process::{Command, Stdio};
+use std::time::{Duration, Instant};
+
+use nodekeeper_sim::{Ca, Fault, Kms, Listen, Pair, S3, Validity};
+use nodekeeper_tests::lab::program;
+use nodekeeper_tests::quick::{Node, PATIENCE, Process};
+
+use crate::measure::{Samples, Table, megabytes};
+
+const LATENCY: Duration = Duration::from_millis(20);
+const DIR: &str = "/etc/kubernetes/ssl";
+const SYSTEM_ROOTS: &str = "/etc/ssl/certs/ca-certificates.crt";
+
+/// What people run instead. `$1` is `&` to fetch side by side.
+const SCRIPT: &str = r#"
+fetch() {
+    aws s3 cp --quiet "s3://assets/a$1.enc" "a$1.enc" &&
+        aws kms decrypt --ciphertext-blob "fileb://a$1.enc" --query Plaintext --output text |
+        base64 -d >"a$1.pem"
+}
+for n in 0 1 2 3 4 5 6 7 8 9; do eval "fetch $n $1"; done
+wait
+"#;
+
+/// A node at its first boot, whose assets each hold a certificate and its key.
+pub struct Blank {
+    pub node: Node,
+    contents: Vec<String>,
+    is_tls: bool,
+}
+
+impl Blank {
+    pub fn new(assets: usize, is_tls: bool) -> Self {
+        let mut node = Node::new();
+        if is_tls {
+            let ca = Ca::new("a public CA");
+            node.s3 = S3::start(Listen::default().tls(&ca, &[]), "eu-west-1");
+            node.kms = Kms::start(Listen::default().tls(&ca, &[]), "eu-west-1");
+            let roots = fs::read_to_string(SYSTEM_ROOTS).expect("the system's trust store");
+            node.write(SYSTEM_ROOTS, roots + ca.cert_pem());
+        }
+        let pair = |n| node.ca.client(&format!("user{n}"), "bench", Validity::fresh());
+        let contents: Vec<_> = (0..assets).map(pair).map(|pair| Pair::pem(&pair)).collect();
+        let table = |(n, pem)| node.asset(&format!("a{n}"), &format!("{DIR}/a{n}.pem"), pem);
+        node.configure(
+            node.base_config() + &contents.iter().enumerate().map(table).collect::<String>(),
+        );
+        node.s3.set_latency(LATENCY);
+        node.kms.set_latency(LATENCY);
+        // What the set-up wrote must not be left for the agent's fsync to flush.
+        nix::unistd::sync();
+        Self { node, contents, is_tls }
+    }
+
+    pub fn command(&self, words: &str) -> Command {
+        let mut command = self.node.command(words);
+        command.envs(self.is_tls.then(|| ("SSL_CERT_FILE", self.node.path(SYSTEM_ROOTS))));
+        command
+    }
+
+    /// From before the `exec` until after the exit. Only a run that did the job counts.
+    fn time(&self, command: &mut Command) -> Duration {
+        let started = Instant::now();
+        let status = command.stdout(Stdio::null()).stderr(Stdio::null()).status();
+        let took = started.elapsed();
+        assert!(status.expect("a program to run").success(), "{command:?} failed");
+        for (n, pem) in self.contents.iter().enumerate() {
+            assert_eq!(self.node.read(&format!("{DIR}/a{n}.pem")), *pem);
+        }
+        took
+    }
+
+    fn apply(&self) -> Duration {
+        self.time(&mut self.command("apply"))
+    }
+
+    fn script(&self, mode: &str) -> Duration {
+        let node = &self.node;
+        fs::create_dir_all(node.path(DIR)).expect("a directory");
+        let aws = program("aws");
+        let path = format!(
+            "{}:{}",
+            aws.parent().expect("a directory").display(),
+            std::env::var("PATH").expect("a PATH")
+        );
+        let mut command = Command::new("sh");
+        command.args(["-c", SCRIPT, "sh", mode]).current_dir(node.path(DIR)).env_clear();
+        command.envs(node.command("").get_envs().filter_map(|(name, value)| Some((name, value?))));
+        command.env("PATH", path).env("HOME", node.root()).env("AWS_DEFAULT_REGION", "eu-west-1");
+        self.time(&mut command)
+    }
+
+    /// Starts the daemon, and times it until it tells systemd that it is ready.
+    pub fn boot(&self) -> (Duration, Process) {
+        let dir = tempfile::tempdir().expect("a directory");
+        let socket = UnixDatagram::bind(dir.path().join("notify")).expect("a socket");
+        socket.set_read_timeout(Some(PATIENCE)).expect("a time limit");
+        let (started, mut message) = (Instant::now(), [0; 4096]);
+        let daemon =
+            Process::start(self.command("run").env("NOTIFY_SOCKET", dir.path().join("notify")));
+        loop {
+            let size = socket.recv(&mut message).expect("READY=1");
+            if message[..size].starts_with(b"READY=1") {
+                return (started.elapsed(), daemon);
+            }
+        }
+    }
+}
+
+fn cold_applies(is_tls: bool) -> Samples {
+    (0..21).map(|_| Blank::new(10, is_tls).apply()).collect()
+}
+
+pub fn cold(table: &mut Table) {
+    let plain = cold_applies(false);
+    let met = plain.median() <= 4.0 * LATENCY.as_secs_f64() * 1e3;
+    table.check("Cold `apply`, 10 assets", plain.to_string(), "80 ms, twice two round trips", met);
+    table.note("The same over TLS, with the system's trust store", cold_applies(true).to_string());
+}
+
+pub fn against_the_script(table: &mut Table) {
+    let ours = cold_applies(false).median();
+    let [serial, parallel] = ["", "&"]
+        .map(|mode| (0..3).map(|_| Blank::new(10, false).script(mode)).collect::<Samples>());
+    let beside =
+        |script: &Samples| format!("{script}: {:.0}x as long as `apply`", script.median() / ours);
+    table.check(
+        "The script, one file after another",
+        beside(&serial),
+        "100x",
+        serial.median() >= 100.0 * ours,
+    );
+    table.note("The script, all files at once", beside(&parallel));
+}
+
+pub fn reboot(table: &mut Table) {
+    let blank = Blank::new(10, true);
+    blank.node.join(Validity::fresh());
+    blank.apply();
+    blank.node.s3.inject(Fault::Hang);
+    blank.node.kms.inject(Fault::Hang);
+    let boot = |_| {
+        blank.node.reboot();
+        nix::unistd::sync();
+        blank.boot().0
+    };
+    let boots: Samples = (0..21).map(boot).collect();
+    table.check(
+        "Reboot to `READY=1`, with S3 and KMS hanging",
+        boots.to_string(),
+        "25 ms",
+        boots.median() <= 25.0,
+    );
+}
+
+pub fn scale(table: &mut Table) {
+    let [hundred, thousand] = [100, 1000].map(|assets| {
+        let (mut peak, mut at_once) = (0f64, 0);
+        let boot = |_| {
+            let blank = Blank::new(assets, false);
+            let (took, daemon) = blank.boot();
+            assert_eq!(blank.node.list(DIR).len(), assets);
+            peak = peak.max(megabytes(daemon.pid(), "VmHWM:"));
+            // Every request lasts at least the latency, so those that arrive within it overlap.
+            let times: Vec<_> =
+                blank.node.s3.requests().iter().map(|request| request.time).collect();
+            let overlapping = |from: &_| {
+                times.iter().filter(|time| (*from..*from + LATENCY).contains(*time)).count()
+            };
+            at_once = times.iter().map(overlapping).fold(at_once, usize::max);
+            took
+        };
+        let boots: Samples = (0..5).map(boot).collect();
+        (
+            format!("{boots}; peak {peak:.1} MB; {at_once} S3 requests at once"),
+            boots.median(),
+            peak,
+            at_once,
+        )
+    });
+    table.note("First boot, 100 assets", hundred.0);
+    let met = thousand.1 <= 10.0 * hundred.1
+        && thousand.2 <= 10.0 * hundred.2
+        && thousand.3 <= 2 * hundred.3;
+    table.check("First boot, 1,000 assets", thousand.0, "at most linear; bounded concurrency", met);
+}
