@@ -42,8 +42,11 @@ async fn answer(stream: tokio::net::UnixStream, board: Arc<Board>) -> std::io::R
         if &word == RENEW {
             return output.write_all(&line(&board.renew().await)).await;
         }
+        if &word != WATCH {
+            return Ok(());
+        }
         let (mut changes, mut last) = (board.changes(), None);
-        while &word == WATCH {
+        loop {
             let status = board.status();
             if last.as_ref() != Some(&status) {
                 output.write_all(&line(&status)).await?;
@@ -51,7 +54,6 @@ async fn answer(stream: tokio::net::UnixStream, board: Arc<Board>) -> std::io::R
             last = Some(status);
             let _ = changes.changed().await;
         }
-        Ok(())
     };
     tokio::select! {
         outcome = reply => outcome,

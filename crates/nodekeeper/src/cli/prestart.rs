@@ -65,17 +65,11 @@ fn look(cx: &Context, host: &Host, unit: &Args) -> Look {
     let fresh = fresh.and_then(|json| serde_json::from_slice::<Pass>(json.expose()).ok());
     let is_fresh = fresh.is_some();
     let pass = fresh.or_else(|| Some(host.load::<Pass>().ok()??.data));
-    let mut credentials = match &pass {
+    let credentials = match &pass {
         Some(pass) => Credentials::at(host, &pass.kubeconfig, &pass.cert_dir),
         None => Credentials::read(host, &cx.config().unwrap_or_default().kubelet),
     };
-    if !credentials.is_joined() {
-        // The configuration may be wrong or broken, and the unit knows where kubelet really looks.
-        let running = unit.value("kubeconfig").map(Into::into).or_else(|| host.unit_kubeconfig());
-        let cert_dir = unit.value("cert-dir").map_or(credentials.store.dir(), Path::new);
-        credentials =
-            running.map(|path| Credentials::at(host, &path, cert_dir)).unwrap_or(credentials);
-    }
+    let credentials = credentials.or_kubelets_own(host, unit);
     let certified = credentials.certified_name(host);
     let flags = pass.as_ref().map(|pass| pass.flags.clone());
     // The node may have joined under another name while the agent was not running.

@@ -4,6 +4,7 @@ use std::path::{Path, PathBuf};
 
 use nodekeeper_core::config;
 use nodekeeper_core::kubeconfig::{self, Blob, Kubeconfig, User};
+use nodekeeper_core::kubelet::Args;
 use nodekeeper_core::name::NodeName;
 use nodekeeper_core::renewal::Dates;
 use nodekeeper_core::{Result, Secret};
@@ -52,6 +53,17 @@ impl Credentials {
         Self { path: path.to_owned(), current: store.current(host), store, outside, kubeconfig }
     }
 
+    /// The configuration may be wrong or broken. If it leads to no credentials, this looks where
+    /// kubelet's command line, or else its unit, says.
+    pub fn or_kubelets_own(self, host: &Host, args: &Args) -> Self {
+        if self.is_joined() {
+            return self;
+        }
+        let path = args.value("kubeconfig").map(Into::into).or_else(|| host.unit_kubeconfig());
+        let cert_dir = args.value("cert-dir").map_or(self.store.dir(), Path::new);
+        path.map(|path| Self::at(host, &path, cert_dir)).filter(Self::is_joined).unwrap_or(self)
+    }
+
     pub fn kubeconfig(&self) -> Option<&Kubeconfig> {
         self.kubeconfig.as_ref().ok()?.as_ref()
     }
@@ -71,7 +83,12 @@ impl Credentials {
         filled(&self.current).filter(|_| rotates).or(filled(self.named()))
     }
 
-    /// The node that a certificate here was issued to, expired or not.
+    /// The node named in the certificate that kubelet would load, expired or not.
+    pub fn current_name(&self) -> Option<NodeName> {
+        filled(self.named()).or(filled(&self.current)).and_then(node_of)
+    }
+
+    /// The same or, if that certificate is lost, the node named in an earlier one.
     pub fn certified_name(&self, host: &Host) -> Option<NodeName> {
         match filled(self.named()).or(filled(&self.current)) {
             Some(pair) => node_of(pair),

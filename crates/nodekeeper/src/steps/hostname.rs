@@ -12,7 +12,7 @@ use nodekeeper_core::naming::{self, Decision, Pin, Seen};
 use nodekeeper_core::{Problem, Reason, Result, hosts, text};
 
 use super::mender::Mender;
-use crate::agent::{Cycle, Report, Step, logging};
+use crate::agent::{Cycle, Report, Step};
 use crate::host::credentials::Credentials;
 use crate::host::{FileSpec, Host, Record};
 
@@ -55,7 +55,11 @@ impl Pins {
         credentials: Option<&Credentials>,
     ) -> Result<Decision> {
         let os_hostname = host.hostname();
-        let certified = credentials.and_then(|credentials| credentials.certified_name(host));
+        let certified = credentials.and_then(|credentials| match self.own {
+            // An earlier pair in the store may be from before a change of name.
+            Some(_) => credentials.current_name(),
+            None => credentials.certified_name(host),
+        });
         let joined =
             credentials.filter(|credentials| credentials.is_joined() && self.own.is_none());
         let running_as = joined.and_then(|_| host.kubelet()?.args.node_name(&os_hostname));
@@ -91,6 +95,8 @@ pub struct Hostname {
     hosts: Mender,
     /// The kernel has had the name.
     is_set: bool,
+    /// Says why the node is no longer joined, until it joins again.
+    set_aside: Option<Problem>,
 }
 
 impl Step for Hostname {
@@ -98,7 +104,12 @@ impl Step for Hostname {
         let Some(identity) = &cx.facts.identity else {
             return Report::waiting_for(StepName::Identity);
         };
-        let credentials = Credentials::read(cx.host, &cx.config.kubelet);
+        let mut credentials = Credentials::read(cx.host, &cx.config.kubelet);
+        if self.pins.get_or_insert_with(|| Pins::load(cx.host, identity)).own.is_none() {
+            // Missing a joined node's credentials now would rename it for good.
+            let args = cx.host.kubelet().map(|kubelet| kubelet.args).unwrap_or_default();
+            credentials = credentials.or_kubelets_own(cx.host, &args);
+        }
         let mut report = self.name(cx, identity, &credentials).unwrap_or_else(|problem| {
             if cx.facts.name.is_some() {
                 cx.publish(|facts| facts.name = None);
@@ -126,8 +137,10 @@ impl Hostname {
         let pins = self.pins.get_or_insert_with(|| Pins::load(cx.host, identity));
         let mut decision = pins.decide(cx.host, &cx.config, identity, Some(credentials))?;
         if let Decision::Foreign(name) = &decision {
-            set_aside(cx, name, credentials)?;
+            self.set_aside = set_aside(cx, name, credentials)?;
             decision = pins.decide(cx.host, &cx.config, identity, None)?;
+        } else if credentials.is_joined() {
+            self.set_aside = None;
         }
         let (pin, warning) = match decision {
             Decision::Use { pin, warning } => (pin, warning),
@@ -135,6 +148,7 @@ impl Hostname {
         };
         let _ = cx.host.remove(FOREIGN_MARK.as_ref());
         let mut warnings: Vec<_> = warning.into_iter().chain(pins.unreadable.clone()).collect();
+        warnings.extend(self.set_aside.clone());
         let mut trouble = cx.host.save(&identity.instance_id, &pin).err();
         (pins.own, pins.baked) = (Some(pin.clone()), None);
 
@@ -191,7 +205,8 @@ impl Hostname {
     }
 }
 
-fn set_aside(cx: &Cycle, name: &NodeName, credentials: &Credentials) -> Result<()> {
+/// Returns the warning to give, unless this is a dry run.
+fn set_aside(cx: &Cycle, name: &NodeName, credentials: &Credentials) -> Result<Option<Problem>> {
     let files = credentials.files(cx.host);
     if let Some(asset) = files.iter().find_map(|file| cx.config.asset_at(file)) {
         return Err(foreign(
@@ -209,9 +224,7 @@ fn set_aside(cx: &Cycle, name: &NodeName, credentials: &Credentials) -> Result<(
         return Err(foreign(name, &remedy));
     }
     files.iter().try_for_each(|file| cx.host.set_aside(file, cx.now))?;
-    if cx.host.plan().is_none() {
-        let remedy = "run `nodekeeper prepare-image` before baking an image";
-        logging::warn(&foreign(name, remedy).about("moved to /var/lib/nodekeeper/set-aside"));
-    }
-    Ok(())
+    let remedy = "run `nodekeeper prepare-image` before baking an image";
+    let warning = foreign(name, remedy).about("moved to /var/lib/nodekeeper/set-aside");
+    Ok(cx.host.plan().is_none().then_some(warning))
 }

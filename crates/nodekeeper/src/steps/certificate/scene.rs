@@ -58,7 +58,9 @@ impl<'a> Scene<'a> {
     pub fn not_joined(&self) -> Problem {
         let message =
             format!("the node has not joined: there is no {}", self.credentials.path.display());
-        Problem::new(Reason::NotJoined, message, "run `kubeadm join`, or set [cluster] join = true")
+        let remedy = "run `kubeadm join`, or set [cluster] join = true; if the file is elsewhere, \
+                      set [kubelet] kubeconfig";
+        Problem::new(Reason::NotJoined, message, remedy)
     }
 
     /// Why there is no valid certificate.
