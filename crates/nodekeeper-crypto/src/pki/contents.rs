@@ -2,12 +2,12 @@
 
 use nodekeeper_core::Result;
 
-use super::{Certificate, PrivateKey, certificate, key, pair, pem};
+use super::{Certificate, PrivateKey, certificate, exotic, key, pair, pem};
 
 #[derive(Debug)]
 pub struct Contents {
     pub certificates: Vec<Certificate>,
-    /// The first key, unless a passphrase hides it.
+    /// The first key, unless a passphrase hides it or it is of a kind that we cannot load.
     pub key: Option<PrivateKey>,
 }
 
@@ -24,6 +24,10 @@ impl Contents {
         let blocks = pem::blocks(bytes)?;
         let certificates = certificate::among(&blocks)?;
         let keys = blocks.iter().filter(|block| key::is_key(block) && !block.is_encrypted());
+        // Another program may have a use for such a key, so it is let through unchecked.
+        let is_exotic =
+            |block: &pem::Block| block.der().is_ok_and(|der| exotic::is_exotic(der.expose()));
+        let keys = keys.filter(|block| !is_exotic(block));
         let keys = keys.map(PrivateKey::from_block).collect::<Result<Vec<_>>>()?;
         let belongs = |key: &PrivateKey| certificates.iter().any(|one| key.matches(one));
         if !keys.is_empty() && !certificates.is_empty() && !keys.iter().any(belongs) {

@@ -2,6 +2,7 @@
 
 mod certificate;
 mod contents;
+mod exotic;
 mod issue;
 mod key;
 mod pair;
