@@ -1,6 +1,6 @@
 //! Looking at sources again: at start, on SIGHUP and on the interval, for as little as possible.
 
-use nodekeeper_sim::Fault;
+use nodekeeper_sim::{Fault, Listen, S3};
 use nodekeeper_tests::quick::{BUCKET, Node};
 
 use crate::{FILE, file, in_dir, set, wait_for_file};
@@ -101,4 +101,48 @@ fn a_failed_refresh_degrades_keeps_the_file_and_finishes_by_itself() {
         content = reason;
         assert_eq!(node.read(FILE), content);
     }
+}
+
+#[test]
+fn a_new_endpoint_is_asked_as_soon_as_it_is_loaded() {
+    let node = Node::new();
+    let asset = node.asset("a", FILE, "from the first endpoint");
+    node.configure(&asset);
+    let agent = node.daemon();
+    agent.wait_healthy();
+    // Several times, since the steps race to see a reload.
+    for round in 0..8 {
+        let (s3, content) = (S3::start(Listen::default(), "eu-west-1"), format!("from {round}"));
+        s3.put(BUCKET, "a.enc", node.kms.encrypt(&content, &[]));
+        node.configure(format!("aws.endpoints.s3 = \"{}\"\n{asset}", s3.url()));
+        agent.reload();
+        wait_for_file(&node, FILE, &content);
+
+        node.configure(&asset);
+        agent.reload();
+        wait_for_file(&node, FILE, "from the first endpoint");
+    }
+}
+
+#[test]
+fn files_are_fetched_anew_when_imds_names_another_instance() {
+    let node = Node::new();
+    node.configure(node.asset("a", FILE, "secret"));
+    node.apply();
+    // A clone that kept the firmware's ID, so the stored identity serves until IMDS answers.
+    node.imds.stop();
+    node.imds.update(|instance| instance.id = "i-0fedcba9876543210".into());
+    let agent = node.daemon();
+    agent.wait_ready();
+    node.imds.restart();
+    agent.wait_until("a fetch of its own", |_| node.kms.requests().len() == 2);
+    agent.wait_healthy();
+}
+
+#[test]
+fn an_asset_in_trouble_holds_up_no_other() {
+    let node = Node::new();
+    node.configure(file("a", "s3://assets/absent", "/a") + &node.asset("b", FILE, "secret"));
+    node.run("apply --timeout 50s").exits(1).says("asset a: s3://assets/absent");
+    assert_eq!(node.read(FILE), "secret");
 }

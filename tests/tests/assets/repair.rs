@@ -17,7 +17,7 @@ const DAMAGE: [fn(&Node, &str); 7] = [
     |node, path| node.write(path, ""),
     |node, path| node.set_mode(path, 0o644),
     |node, path| node.link(path, "/etc/hosts"),
-    |node, path| node.remove(path.rsplit_once('/').unwrap().0),
+    |node, path| fs::rename(node.path(path).parent().unwrap(), node.path("/moved")).unwrap(),
     |node, path| {
         node.remove(path);
         // The repair may win the race, which is as good.

@@ -14,7 +14,6 @@ use crate::vpc::{self, FILE, KMS_HOST, RESOLVER, S3_HOST, SECRET, Vpc, isolated}
 fn fails_until(vpc: &Vpc, reason: &str, cure: impl FnOnce()) -> Condition {
     let agent = vpc.daemon();
     let condition = agent.wait_for("assets", "failed", reason);
-    println!("{condition}");
     let health = agent.get("/healthz");
     assert!(health.code == 503 && health.body.contains(reason), "{health:?}");
     agent.wait_for_log(&condition.message);
@@ -23,7 +22,6 @@ fn fails_until(vpc: &Vpc, reason: &str, cure: impl FnOnce()) -> Condition {
     cure();
     agent.wait_healthy();
     assert_eq!(vpc.read(FILE), SECRET);
-    vpc.remove(FILE.rsplit_once('/').unwrap().0);
     condition
 }
 
@@ -44,7 +42,6 @@ fn a_name_that_the_resolver_lacks_is_reported_with_the_servers_asked() {
         let vpc = Vpc::serving(Instance::default(), &[S3_HOST], &[]);
         let agent = vpc.daemon();
         let condition = agent.wait_for("assets", "failed", "dns-failed");
-        println!("{condition}");
         condition.says(KMS_HOST).says(RESOLVER).says("private DNS");
         vpc.assert_looked_up(&[S3_HOST, KMS_HOST]);
     });
@@ -99,6 +96,7 @@ fn a_private_ca_is_a_tls_failure_until_it_is_trusted() {
         let condition = fails_until(&vpc, "tls-failed", || vpc::trust(&vpc.amazon));
         condition.says(S3).says("trusted CA").says("aws.ca_bundle");
 
+        vpc.remove(FILE);
         vpc::trust(&public);
         vpc.configure_also("aws.ca_bundle = \"/etc/private-ca.pem\"");
         vpc.try_apply().exits(1).says("file-unreadable").says("/etc/private-ca.pem");
