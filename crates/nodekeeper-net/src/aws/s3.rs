@@ -1,6 +1,7 @@
 //! Reading and listing S3 objects, with one hop to a bucket's own region.
 
 use aws_sdk_s3::config::ResponseChecksumValidation;
+use aws_sdk_s3::operation::RequestId;
 use nodekeeper_core::identity::Region;
 use nodekeeper_core::{Problem, Reason, Result, Secret};
 
@@ -48,6 +49,10 @@ impl Aws {
             let request = request.set_if_none_match(etag.map(str::to_owned));
             Box::pin(async move {
                 match request.send().await {
+                    // Any web server's 200 would otherwise pass for the object.
+                    Ok(output) if output.e_tag.is_none() && output.request_id().is_none() => {
+                        Err(Fault::default())
+                    }
                     Ok(output) => {
                         let body = output.body.collect().await.map_err(|_| Fault::default())?;
                         let etag = output.e_tag.filter(|etag| is_etag(etag));
