@@ -87,6 +87,18 @@ pub fn foreign(name: &NodeName, remedy: &str) -> Problem {
     Problem::new(Reason::ForeignCredentials, message, remedy)
 }
 
+/// For a hostname that is not the node's name, and is not ours to change.
+pub fn left(hostname: &str, name: &NodeName) -> Problem {
+    let message = format!(
+        "the hostname {} is left as it is, and differs from the node's name {name}",
+        text::quoted(hostname)
+    );
+    let remedy = format!(
+        "none is needed if kubelet has --hostname-override; else `hostnamectl set-hostname {name}`"
+    );
+    Problem::new(Reason::NameMismatch, message, remedy)
+}
+
 #[derive(Default)]
 pub struct Hostname {
     pins: Option<Pins>,
@@ -166,14 +178,7 @@ impl Hostname {
             let file = self.keep_hostname_file(cx, name);
             trouble = kernel.and(file).and(self.keep_hosts(cx, identity, name)).err().or(trouble);
         } else if !before.eq_ignore_ascii_case(name.as_str()) {
-            let message = format!(
-                "the hostname {} is left as it is, and differs from the node's name {name}",
-                text::quoted(&before)
-            );
-            let remedy = format!(
-                "none is needed if kubelet has --hostname-override; else `hostnamectl set-hostname {name}`"
-            );
-            warnings.push(Problem::new(Reason::NameMismatch, message, remedy));
+            warnings.push(left(&before, name));
         }
         if cx.facts.name.as_ref() != Some(&pin) {
             cx.publish(|facts| facts.name = Some(pin.clone()));
