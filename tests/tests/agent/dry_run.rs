@@ -46,7 +46,7 @@ fn a_due_renewal_is_announced_and_neither_sent_nor_shown_with_its_key() {
     let node = Node::new();
     let pair = node.ca.node(NAME, Validity::due());
     node.write_kubeconfig(KUBECONFIG, Login::Embedded(&pair));
-    let output = dry_run(&node).exits(0).says("CSR").never_says("PRIVATE KEY");
+    let output = dry_run(&node).exits(0).says("a new client certificate").never_says("PRIVATE KEY");
     output.never_says("client-key-data");
 }
 

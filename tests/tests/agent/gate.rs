@@ -93,12 +93,22 @@ fn unreadable_state_never_holds_a_joined_node() {
 fn our_flags_go_ahead_of_the_operators_and_no_other_variable_is_touched() {
     let node = Node::new();
     node.apply();
-    let theirs = format!("{CONFIG_ARGS} --provider-id=theirs --root-dir=/a$b");
+    let theirs = format!("{CONFIG_ARGS} --root-dir=/a$b");
     prestart_as_kubeadm(&node, &theirs).exits(0);
     let ours = kubelet_env(&node, "NODEKEEPER_KUBELET_ARGS");
     assert_eq!(sourced(&node, KUBEADM_ENV, "KUBELET_CONFIG_ARGS"), format!("{ours} {theirs}"));
     assert!(!node.read(KUBEADM_ENV).contains("KUBELET_EXTRA_ARGS"));
     assert_eq!(kubeconfig_args(&node), KUBECONFIG_ARGS);
+}
+
+#[test]
+fn a_provider_id_in_kubelets_own_configuration_is_not_overridden_by_our_flag() {
+    let node = Node::new();
+    node.apply();
+    node.write("/var/lib/kubelet/config.yaml", "providerID: theirs\n");
+    prestart_as_kubeadm(&node, CONFIG_ARGS).exits(0);
+    let expected = format!("--hostname-override={NAME} {CONFIG_ARGS}");
+    assert_eq!(sourced(&node, KUBEADM_ENV, "KUBELET_CONFIG_ARGS"), expected);
 }
 
 #[test]

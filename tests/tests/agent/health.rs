@@ -41,12 +41,13 @@ fn ready_and_healthy_part_ways_as_a_node_boots_and_degrades() {
 fn healthz_names_each_step_in_trouble() {
     let node = with_secret();
     node.s3.deny(BUCKET, "", Denial::GetObject);
-    node.write(CONFIG, node.read(CONFIG) + "[cloud_config]\nsource = '/absent'");
+    node.join(Validity::expired());
     let agent = node.daemon();
     agent.wait_for("assets", "failed", "s3-access-denied");
-    agent.wait_until("the second failure", |s| s.step("cloud-config").message.contains("/absent"));
+    agent.wait_for("certificate", "failed", "certificate-expired");
     let body = agent.get("/healthz").body;
-    assert!(body.contains("assets failed") && body.contains("cloud-config "), "{body}");
+    assert!(body.contains("assets failed") && body.contains("certificate failed"), "{body}");
+    assert!(!body.contains("hostname"), "{body}");
 }
 
 #[test]

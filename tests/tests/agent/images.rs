@@ -28,6 +28,9 @@ fn a_certificate_with_another_instances_ec2_name_is_set_aside_and_never_used() {
         agent.wait_for("certificate", "waiting", "not-joined");
         assert_named(&node, NAME);
         assert_set_aside_unused(&node, &baked.key_pem);
+
+        node.join(Validity::fresh());
+        agent.wait_until("the warning to go", |s| s.warning("foreign-credentials").is_none());
     }
 }
 

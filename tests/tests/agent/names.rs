@@ -180,7 +180,7 @@ fn an_old_node_object_with_another_provider_id_is_reported() {
     node.join(Validity::fresh());
     let old = crate::another_instance().provider_id();
     node.api.put_node(NAME, Some(&old));
-    node.daemon().wait_for_warning("provider-id-mismatch").says(&old).says(ID);
+    node.daemon().wait_for("certificate", "degraded", "provider-id-mismatch").says(&old).says(ID);
 }
 
 #[test]

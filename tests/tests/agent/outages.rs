@@ -2,7 +2,7 @@
 //! finishes by itself once the service is back.
 
 use nodekeeper_sim::{Fault, Server, Validity};
-use nodekeeper_tests::quick::{CERT_DIR, Node};
+use nodekeeper_tests::quick::{BUCKET, CERT_DIR, Node};
 
 use crate::{SECRET, SECRET_FILE, with_secret};
 
@@ -73,7 +73,7 @@ outages! {
     s3_is_down: S3, None, "connect-failed";
     s3_answers_nonsense: S3, Some(Fault::Nonsense), "bad-reply";
     s3_answers_503: S3, Some(Fault::reply(503, "<html>")), "service-unavailable";
-    s3_stops_half_way: S3, Some(Fault::CutOff), "connect-failed";
+    s3_stops_half_way: S3, Some(Fault::CutOff), "bad-reply";
     kms_is_down: Kms, None, "connect-failed";
     kms_answers_nonsense: Kms, Some(Fault::Nonsense), "bad-reply";
     kms_answers_without_a_plaintext: Kms, Some(Fault::reply(200, "{}")), "bad-reply";
@@ -85,8 +85,19 @@ outages! {
 }
 
 #[test]
+fn a_page_that_is_not_from_s3_never_replaces_a_plain_asset() {
+    let node = Node::new();
+    node.s3.put(BUCKET, "motd", "good");
+    node.configure("[assets.motd]\nsource = 's3://assets/motd'\npath = '/etc/motd'");
+    node.apply();
+    node.s3.inject(Fault::Nonsense);
+    node.daemon().wait_for("assets", "degraded", "bad-reply");
+    assert_eq!(node.read("/etc/motd"), "good");
+}
+
+#[test]
 fn a_reboot_with_everything_down_is_ready_and_says_that_it_is_degraded() {
-    let node: Node = with_secret();
+    let node = with_secret();
     node.join(Validity::fresh());
     node.apply();
     let servers: [&Server; 4] = [&node.imds, &node.s3, &node.kms, &node.api];

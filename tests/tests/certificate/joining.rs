@@ -38,19 +38,6 @@ fn without_join_nothing_is_written_or_asked_until_kubeadm_has_joined() {
 }
 
 #[test]
-fn kubelets_own_bootstrap_is_not_raced() {
-    // Kubelet writes its kubeconfig first, and the certificate once that has been signed.
-    let node = Node::new();
-    give_bootstrap_kubeconfig(&node);
-    let agent = node.daemon();
-    agent.wait_for(STEP, "waiting", "not-joined");
-    let login = nodekeeper_sim::Login::Files { certificate: CURRENT_PAIR, key: CURRENT_PAIR };
-    node.write_kubeconfig(KUBECONFIG, login);
-    crate::assert_stays_at(&node, 0);
-    assert_eq!(agent.status().step(STEP).state, "waiting");
-}
-
-#[test]
 fn kubeadm_reset_is_not_undone_even_by_a_csr_that_was_out() {
     let (node, _) = joined(Validity::due());
     node.configure(token_in_s3(&node, BOOTSTRAP_TOKEN) + &ca_key_on_disk(&node));

@@ -85,7 +85,7 @@ fn an_outage_or_a_pending_csr_never_moves_on_to_the_next_credential() {
     let troubles: [(&str, fn(&Node)); 4] = [
         ("service-unavailable", |node| node.api.inject(Fault::reply(503, ""))),
         ("throttled", |node| node.api.inject(Fault::reply(429, ""))),
-        ("connect-failed", |node| node.api.inject(Fault::Close)),
+        ("bad-reply", |node| node.api.inject(Fault::Close)),
         ("csr-pending", |node| node.api.set_signer(Signer::Pending)),
     ];
     for (reason, cause) in troubles {
@@ -156,6 +156,19 @@ fn a_certificate_that_expires_while_its_csr_waits_is_finished_with_the_token() {
     node.api.set_signer(Signer::Working);
     await_renewal(&node, &agent);
     assert_eq!(node.api.csrs().len(), 1);
+}
+
+#[test]
+fn a_csr_that_the_node_could_not_get_approved_is_asked_again_with_the_token_after_expiry() {
+    let node = Node::new();
+    give_bootstrap_kubeconfig(&node);
+    node.api.revoke(Binding::SelfNodeClient);
+    let agent = node.daemon();
+    node.join(Validity::between(Duration::seconds(-100), Duration::seconds(3)));
+    await_renewal(&node, &agent);
+    let mut csrs = requesters(&node);
+    assert_eq!(csrs.pop().as_deref(), Some(AS_BOOTSTRAPPER));
+    assert!(csrs.len() <= 1, "{csrs:?}");
 }
 
 #[test]

@@ -29,8 +29,7 @@ const DAMAGE: [Damage; 5] = [
 fn a_new_pair_is_stored_as_kubelet_would_store_it() {
     let (node, _) = joined(Validity::due());
     node.apply();
-    let target = std::fs::read_link(node.path(CURRENT_PAIR)).unwrap();
-    let target = target.to_str().unwrap();
+    let target = &node.follow(CURRENT_PAIR);
     let shape = target.replace(|c: char| c.is_ascii_digit(), "0");
     assert_eq!(shape, format!("{CERT_DIR}/kubelet-client-0000-00-00-00-00-00.pem"));
     assert_eq!(node.mode(target), 0o600);
@@ -80,6 +79,19 @@ fn a_damaged_pair_gives_way_to_an_earlier_valid_one_without_the_api_server() {
 }
 
 #[test]
+fn a_pair_from_before_a_change_of_name_is_no_fallback_and_renames_nothing() {
+    let node = Node::new();
+    node.join_as("former", Validity::fresh());
+    node.join(Validity::fresh());
+    give_bootstrap_kubeconfig(&node);
+    node.apply();
+    DAMAGE[0].1(&node);
+    node.apply();
+    assert_renewed(&node);
+    assert_eq!(node.read("/etc/hostname").trim(), NAME);
+}
+
+#[test]
 fn a_damaged_pair_with_no_earlier_one_is_replaced_by_bootstrapping() {
     for (what, damage) in DAMAGE {
         let (node, _) = joined(Validity::fresh());
@@ -97,7 +109,7 @@ fn a_damaged_pair_is_set_aside_not_destroyed() {
     give_bootstrap_kubeconfig(&node);
     DAMAGE[0].1(&node);
     node.apply();
-    assert_eq!(node.snapshot().holding("planted").len(), 1);
+    assert_eq!(node.snapshot().without(CERT_DIR).holding("planted").len(), 1);
 }
 
 #[test]

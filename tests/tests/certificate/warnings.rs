@@ -59,6 +59,15 @@ fn a_ca_near_its_end_is_a_warning() {
 }
 
 #[test]
+fn an_expired_ca_is_named_as_the_cause_and_its_key_signs_nothing() {
+    let node = Node::with_ca(Instance::default(), Ca::with_validity("old", Validity::expired()));
+    let old = node.join(Validity::expired()).info();
+    node.configure(ca_key_on_disk(&node));
+    node.run("apply --timeout 1h").exits(1).says("ca-expired");
+    assert_eq!(node.certificate(), old);
+}
+
+#[test]
 fn an_api_outage_is_no_alarm_while_the_certificate_is_fresh() {
     let (node, _) = joined(Validity::fresh());
     node.api.stop();
