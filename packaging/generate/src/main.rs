@@ -1,0 +1,63 @@
+//! `package-files DIR TARGET`: writes the generated part of a package's `/usr/share` into DIR.
+//! It is a crate of its own so that the shipped binary carries none of this.
+
+// Only the definitions are used here, never parsed values.
+#[allow(dead_code)]
+#[path = "../../../crates/nodekeeper/src/cli/args.rs"]
+mod args;
+mod licences;
+mod manual;
+
+use std::fs;
+use std::path::Path;
+use std::process::ExitCode;
+
+use clap::CommandFactory;
+use clap_complete::Shell;
+
+type Result<T> = std::result::Result<T, Box<dyn std::error::Error>>;
+
+const COMPLETIONS: [(Shell, &str); 3] = [
+    (Shell::Bash, "bash-completion/completions/nodekeeper"),
+    (Shell::Fish, "fish/vendor_completions.d/nodekeeper.fish"),
+    (Shell::Zsh, "zsh/site-functions/_nodekeeper"),
+];
+
+fn main() -> ExitCode {
+    let outcome = match &std::env::args().skip(1).collect::<Vec<_>>()[..] {
+        [share, target] => generate(Path::new(share), target),
+        _ => Err("usage: package-files DIR TARGET".into()),
+    };
+    outcome.map_or_else(
+        |error| {
+            eprintln!("package-files: {error}");
+            ExitCode::FAILURE
+        },
+        |()| ExitCode::SUCCESS,
+    )
+}
+
+fn generate(share: &Path, target: &str) -> Result<()> {
+    let crates = licences::bundled(target)?;
+    licences::check(&crates)?;
+    write(
+        &share.join("doc/nodekeeper/THIRD-PARTY-LICENSES"),
+        licences::notice(&crates).as_bytes(),
+    )?;
+
+    for (name, page) in manual::pages(args::Args::command())? {
+        write(&share.join("man/man1").join(name), &page)?;
+    }
+    for (shell, path) in COMPLETIONS {
+        let mut script = Vec::new();
+        clap_complete::generate(shell, &mut args::Args::command(), "nodekeeper", &mut script);
+        write(&share.join(path), &script)?;
+    }
+    Ok(())
+}
+
+fn write(path: &Path, content: &[u8]) -> Result<()> {
+    fs::create_dir_all(path.parent().unwrap_or(path))
+        .and_then(|()| fs::write(path, content))
+        .map_err(|error| format!("cannot write {}: {error}", path.display()).into())
+}
