@@ -18,6 +18,7 @@ pub mod naming;
 pub mod problem;
 pub mod reason;
 pub mod renewal;
+pub mod requirements;
 pub mod restart;
 pub mod secret;
 pub mod status;

@@ -65,6 +65,8 @@ reasons! {
     AgentRunning = "agent-running", Operator;
     AgentNotRunning = "agent-not-running", Operator;
     KubeletRunning = "kubelet-running", Operator;
+    KubeletNotRunning = "kubelet-not-running", Operator;
+    CloudConfigMissing = "cloud-config-missing", Operator;
     StateUnreadable = "state-unreadable", Operator;
     FileUnreadable = "file-unreadable", Operator;
     FileUnwritable = "file-unwritable", Operator;
@@ -116,6 +118,7 @@ reasons! {
     ChecksumMismatch = "checksum-mismatch", Operator;
     PemInvalid = "pem-invalid", Operator;
     KeyMismatch = "key-mismatch", Operator;
+    AssetNotInstalled = "asset-not-installed", Operator;
     AssetExpiring = "asset-expiring", Operator;
     AssetExpired = "asset-expired", Operator;
 
@@ -128,6 +131,7 @@ reasons! {
     HostnameNotSet = "hostname-not-set", Operator;
     ForeignCredentials = "foreign-credentials", Operator;
     ProviderIdMismatch = "provider-id-mismatch", Operator;
+    NodeNotRegistered = "node-not-registered", Operator;
     NodeIpMissing = "node-ip-missing", Operator;
     KubeletFlagsMissing = "kubelet-flags-missing", Operator;
 

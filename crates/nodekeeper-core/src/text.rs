@@ -36,6 +36,18 @@ pub fn quoted(text: &str) -> String {
     format!("\"{}\"", one_line(text, 120))
 }
 
+/// `text` without the user and password of any URL in it.
+pub fn without_userinfo(text: &str) -> String {
+    let mut parts = text.split("://");
+    let mut clean = parts.next().unwrap_or_default().to_owned();
+    for part in parts {
+        let end = part.find(|c: char| c.is_whitespace() || c == '/').unwrap_or(part.len());
+        clean += "://";
+        clean += &part[part[..end].rfind('@').map_or(0, |at| at + 1)..];
+    }
+    clean
+}
+
 /// A duration in its two largest units: `3d 4h`, `12m 5s`.
 pub fn span(duration: Duration) -> String {
     let seconds = duration.as_secs();
@@ -77,6 +89,12 @@ mod tests {
     fn a_byte_order_mark_is_dropped_and_utf16_is_named() {
         assert_eq!(decode(b"\xef\xbb\xbfa"), Ok("a"));
         assert!(decode(b"\xff\xfea\0").unwrap_err().contains("UTF-16"));
+    }
+
+    #[test]
+    fn a_url_loses_its_password_and_nothing_else() {
+        let text = "via http://u:p@ss@proxy:1 to s3://bucket/a@b, for me@example";
+        assert_eq!(without_userinfo(text), text.replace("u:p@ss@", ""));
     }
 
     #[test]

@@ -20,6 +20,9 @@ pub use counters::Counters;
 pub use service::{Probe, Service};
 pub use url::Url;
 
+/// The remedy for a wrong clock.
+pub const SET_CLOCK: &str = transport::Peer::SET_CLOCK;
+
 /// No lock here guards anything that a panic could leave half-changed.
 fn lock<T>(mutex: &std::sync::Mutex<T>) -> std::sync::MutexGuard<'_, T> {
     mutex.lock().unwrap_or_else(std::sync::PoisonError::into_inner)

@@ -4,6 +4,7 @@
 
 mod agent;
 mod cli;
+mod doctor;
 mod health;
 mod host;
 mod steps;

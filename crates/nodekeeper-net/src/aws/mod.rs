@@ -103,6 +103,12 @@ impl Aws {
         self.probe_url(Service::S3, place.url(Some(bucket)).await?).await
     }
 
+    /// Like [`probe`](Self::probe), for the KMS of any region.
+    pub async fn probe_kms(&self, region: &Region) -> Result<Probe> {
+        let place = Place::new(&self.0.options, Service::Kms, region);
+        self.probe_url(Service::Kms, place.url(None).await?).await
+    }
+
     async fn probe_url(&self, service: Service, url: Url) -> Result<Probe> {
         let host = host_of(&url);
         let request = Request::new(service, Method::HEAD, url, limits::MAX_ERROR_REPLY);

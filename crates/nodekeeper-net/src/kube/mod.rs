@@ -149,6 +149,11 @@ impl Client {
         self.may_create("nodeclient").await
     }
 
+    /// Whether this credential may create a CSR at all.
+    pub async fn may_send_csr(&self) -> Result<bool> {
+        self.may_create("").await
+    }
+
     /// One request for the server's version. Any HTTP status will do.
     pub async fn probe(&self) -> Result<Probe> {
         self.count(self.send("version", None, None).await.map(Reply::into_probe))

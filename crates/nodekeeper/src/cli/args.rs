@@ -56,6 +56,15 @@ pub enum Command {
         #[arg(long, default_value = "2m", value_name = "DURATION", value_parser = duration)]
         timeout: Duration,
     },
+    /// Say what is wrong with this node and what to do, changing nothing
+    Doctor {
+        /// Print JSON
+        #[arg(long)]
+        json: bool,
+        /// Also write a .tar.gz for a ticket: report, status, configuration and journal, no secret
+        #[arg(long, value_name = "FILE")]
+        bundle: Option<PathBuf>,
+    },
     /// Inspect the configuration, offline
     #[command(subcommand)]
     Config(ConfigCommand),
@@ -69,6 +78,12 @@ pub enum ConfigCommand {
     Check,
     /// Print the effective configuration, defaults included
     Show,
+    /// Print the least IAM policy that it needs, and on stderr the VPC endpoints
+    Requirements {
+        /// The region that the node will run in [default: the one that it last ran in]
+        #[arg(long)]
+        region: Option<String>,
+    },
 }
 
 /// A bare number means seconds.

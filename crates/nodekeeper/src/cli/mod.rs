@@ -2,6 +2,7 @@
 
 mod apply;
 mod args;
+mod doctor;
 mod prepare_image;
 mod prestart;
 mod render;
@@ -72,6 +73,7 @@ fn dispatch(args: Args) -> Result<bool> {
         Command::Renew { timeout } => apply::renew(&cx, timeout),
         Command::Status { json } => status::status(&cx, json),
         Command::Wait { timeout } => status::wait(&cx, timeout),
+        Command::Doctor { json, bundle } => doctor::doctor(&cx, json, bundle),
         Command::Prestart => Ok(prestart::prestart(&cx)),
         Command::PrepareImage => prepare_image::prepare_image(&cx),
         Command::Config(command) => {
@@ -80,6 +82,9 @@ fn dispatch(args: Args) -> Result<bool> {
                 if files.is_empty() { "the defaults alone".into() } else { files.join(", ") };
             match command {
                 ConfigCommand::Check => print(format_args!("the configuration is valid: {from}\n")),
+                ConfigCommand::Requirements { region } => {
+                    doctor::requirements(&cx, &config, region.as_deref())?;
+                }
                 ConfigCommand::Show => {
                     print(format_args!(
                         "# From {}\n{}",

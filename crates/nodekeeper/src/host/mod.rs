@@ -13,6 +13,7 @@ mod socket;
 mod state;
 pub mod store;
 mod systemd;
+pub mod units;
 pub mod watch;
 mod write;
 

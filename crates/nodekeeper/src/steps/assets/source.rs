@@ -5,7 +5,7 @@ use std::path::{Path, PathBuf};
 
 use nodekeeper_core::assets::{MAX_FILE_BYTES, MAX_SET_BYTES, MAX_SET_FILES, names};
 use nodekeeper_core::config::{Asset, Target};
-use nodekeeper_core::{Problem, Reason, Result, Secret};
+use nodekeeper_core::{Problem, Reason, Result, Secret, requirements};
 use nodekeeper_net::aws::Aws;
 
 use crate::host::Host;
@@ -25,11 +25,14 @@ pub enum Body {
     Remote { bucket: String, listed_etag: Option<String> },
 }
 
+/// A local file, and its stamp if it exists.
+type Stamped = (PathBuf, Option<Stamp>);
+
 /// A local source as it is now. Taking one reads no file, so every cycle does.
 #[derive(PartialEq)]
 pub struct Survey {
-    /// Where each goes, where it is, and its stamp if it exists.
-    pub files: Result<Vec<(PathBuf, (PathBuf, Option<Stamp>))>>,
+    /// Each file, by where it goes.
+    pub files: Result<Vec<(PathBuf, Stamped)>>,
     pub watch: Vec<PathBuf>,
 }
 
@@ -89,8 +92,7 @@ pub async fn in_bucket(aws: &Aws, asset: &Asset, bucket: &str, key: &str) -> Res
     };
     let about = |problem: Problem| problem.about(&asset.from.source);
     let (base, glob) = Glob::split(key, &['*']).map_err(about)?;
-    let prefix =
-        if base.is_empty() || base.ends_with('/') { base.into() } else { format!("{base}/") };
+    let (prefix, _) = requirements::listing(key);
     let (mut members, mut total) = (Vec::new(), 0u64);
     for object in aws.list(bucket, &prefix, MAX_SET_FILES).await? {
         let name = object.key.strip_prefix(&prefix).unwrap_or(&object.key);

@@ -11,7 +11,7 @@ use nodekeeper_net::aws::Aws;
 use nodekeeper_net::kube::{Auth, Server};
 
 use crate::host::Host;
-use crate::host::credentials::MAX_PEM_BYTES;
+use crate::host::credentials::{Credentials, MAX_PEM_BYTES, Slot};
 use crate::steps::assets;
 
 const KUBEADM_CA: &str = "/etc/kubernetes/pki/ca.crt";
@@ -97,6 +97,40 @@ pub fn ca_trouble(end: Time, now: Time) -> Option<Problem> {
         text::timestamp(end)
     );
     (now + CA_NOTICE >= end).then(|| Problem::new(reason, message, "rotate the cluster's CA"))
+}
+
+pub fn not_joined(credentials: &Credentials) -> Problem {
+    let message = format!("the node has not joined: there is no {}", credentials.path.display());
+    let remedy = "run `kubeadm join`, or set [cluster] join = true; if the file is elsewhere, \
+                      set [kubelet] kubeconfig";
+    Problem::new(Reason::NotJoined, message, remedy)
+}
+
+/// Why `slot` holds no valid certificate.
+pub fn lack(credentials: &Credentials, slot: &Slot) -> (Reason, String) {
+    match slot {
+        Ok(Some(pair)) => (
+            Reason::CertificateExpired,
+            format!("the client certificate expired at {}", text::timestamp(pair.not_after())),
+        ),
+        Ok(None) if credentials.kubeconfig().is_none() => {
+            (Reason::NoRecoveryCredential, "the node has yet to join".into())
+        }
+        Ok(None) => (
+            Reason::CertificateUnusable,
+            format!("the client certificate that {} names is missing", credentials.path.display()),
+        ),
+        Err(problem) => (Reason::CertificateUnusable, problem.message.clone()),
+    }
+}
+
+pub fn describe(credential: Credential) -> &'static str {
+    match credential {
+        Credential::Certificate => "kubelet's certificate",
+        Credential::BootstrapKubeconfig => "the bootstrap kubeconfig",
+        Credential::BootstrapToken => "the bootstrap token",
+        Credential::CaKey => "the CA key",
+    }
 }
 
 /// The recovery credentials that are on hand, in order.

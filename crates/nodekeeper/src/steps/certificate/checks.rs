@@ -15,6 +15,7 @@ use crate::agent::{Cycle, Errand, Report};
 const INTERVAL: Duration = Duration::from_secs(12 * 3600);
 
 pub const BINDING_REMEDY: &str = "bind the ClusterRole system:certificates.k8s.io:certificatesigningrequests:selfnodeclient to the group system:nodes";
+pub const BOOTSTRAP_BINDING_REMEDY: &str = "bind the ClusterRole system:certificates.k8s.io:certificatesigningrequests:nodeclient to the group system:bootstrappers";
 
 pub async fn right_to_renew(client: &Client) -> Result<()> {
     // The approver accepts either right.

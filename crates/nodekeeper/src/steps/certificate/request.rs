@@ -9,8 +9,8 @@ use nodekeeper_core::{Problem, Reason, Result, text};
 use nodekeeper_crypto::pki::{self, Pair, PrivateKey};
 use nodekeeper_net::kube::{Auth, Client, CsrStatus};
 
-use super::access::{self, Cluster};
-use super::checks::BINDING_REMEDY;
+use super::access::{self, Cluster, describe};
+use super::checks::{BINDING_REMEDY, BOOTSTRAP_BINDING_REMEDY};
 use super::memory::{Memory, Pending};
 use super::{Scene, repair, uptake, verify};
 use crate::agent::jitter;
@@ -221,9 +221,7 @@ impl Attempt {
         } else {
             let binding = match pending.requester {
                 Credential::Certificate => BINDING_REMEDY,
-                _ => {
-                    "bind the ClusterRole system:certificates.k8s.io:certificatesigningrequests:nodeclient to the group system:bootstrappers"
-                }
+                _ => BOOTSTRAP_BINDING_REMEDY,
             };
             let (reason, verb) = if is_young {
                 (Reason::CsrPending, "is waiting to be")
@@ -263,15 +261,6 @@ enum Setback {
 impl From<Problem> for Setback {
     fn from(problem: Problem) -> Self {
         Self::Other(problem)
-    }
-}
-
-fn describe(credential: Credential) -> &'static str {
-    match credential {
-        Credential::Certificate => "kubelet's certificate",
-        Credential::BootstrapKubeconfig => "the bootstrap kubeconfig",
-        Credential::BootstrapToken => "the bootstrap token",
-        Credential::CaKey => "the CA key",
     }
 }
 

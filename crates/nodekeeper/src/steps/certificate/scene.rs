@@ -4,7 +4,7 @@ use nodekeeper_core::identity::Identity;
 use nodekeeper_core::name::NodeName;
 use nodekeeper_core::renewal::{Credential, Policy, node_jitter};
 use nodekeeper_core::status::CertificateStatus;
-use nodekeeper_core::{Problem, Reason, Result, text};
+use nodekeeper_core::{Problem, Reason, Result};
 use nodekeeper_crypto::pki::Pair;
 
 use super::access::{self, Cluster, RECOVERY_REMEDY};
@@ -56,32 +56,12 @@ impl<'a> Scene<'a> {
     }
 
     pub fn not_joined(&self) -> Problem {
-        let message =
-            format!("the node has not joined: there is no {}", self.credentials.path.display());
-        let remedy = "run `kubeadm join`, or set [cluster] join = true; if the file is elsewhere, \
-                      set [kubelet] kubeconfig";
-        Problem::new(Reason::NotJoined, message, remedy)
+        access::not_joined(&self.credentials)
     }
 
     /// Why there is no valid certificate.
     pub fn lack(&self) -> (Reason, String) {
-        match self.credentials.named() {
-            Ok(Some(pair)) => (
-                Reason::CertificateExpired,
-                format!("the client certificate expired at {}", text::timestamp(pair.not_after())),
-            ),
-            Ok(None) if self.credentials.kubeconfig().is_none() => {
-                (Reason::NoRecoveryCredential, "the node has yet to join".into())
-            }
-            Ok(None) => (
-                Reason::CertificateUnusable,
-                format!(
-                    "the client certificate that {} names is missing",
-                    self.credentials.path.display()
-                ),
-            ),
-            Err(problem) => (Reason::CertificateUnusable, problem.message.clone()),
-        }
+        access::lack(&self.credentials, self.credentials.named())
     }
 
     pub fn unrecoverable(&self) -> Problem {

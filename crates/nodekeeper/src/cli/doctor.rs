@@ -1,0 +1,102 @@
+//! `doctor` and `config requirements`, which look and change nothing.
+
+use std::os::unix::process::CommandExt;
+use std::path::{Path, PathBuf};
+use std::sync::Arc;
+use std::time::Instant;
+
+use nodekeeper_core::config::Config;
+use nodekeeper_core::requirements::{self, Setting};
+use nodekeeper_core::{Problem, Reason, Result};
+
+use super::render::{self, Palette};
+use super::{Context, note, print};
+use crate::doctor::{self, bundle};
+use crate::host::{FileSpec, Host};
+use crate::steps::identity;
+
+pub fn doctor(cx: &Context, json: bool, bundle: Option<PathBuf>) -> Result<bool> {
+    let started = Instant::now();
+    // The host of a dry run cannot write.
+    let host = Arc::new(Host::new(cx.root.clone(), true));
+    adopt_environment(&host);
+    let (config, runtime) = (cx.load(), crate::agent::runtime()?);
+    let (diagnosis, journal) = std::thread::scope(|scope| {
+        let journal = bundle.as_ref().map(|_| scope.spawn(|| host.journal(doctor::PATIENCE / 2)));
+        let diagnosis = runtime.block_on(doctor::diagnose(Arc::clone(&host), &config, started));
+        (diagnosis, journal.and_then(|thread| thread.join().ok()))
+    });
+    // Whatever still hangs is not waited for.
+    runtime.shutdown_background();
+
+    match json {
+        true => print(serde_json::to_string_pretty(&diagnosis).unwrap_or_default() + "\n"),
+        false => print(render::diagnosis(&diagnosis, Palette::for_stdout())),
+    }
+    if let Some((path, journal)) = bundle.zip(journal) {
+        let report = render::diagnosis(&diagnosis, Palette::PLAIN);
+        let config = config.as_ref().ok().map(|(config, _)| config);
+        save(&path, &bundle::pack(&diagnosis, &report, config, journal)?)?;
+        note(format_args!("wrote {}", path.display()));
+    }
+    Ok(diagnosis.healthy)
+}
+
+/// Starts over with the daemon's AWS, TLS and proxy variables, if this shell lacks some: without
+/// them the checks would take another way out than the daemon does. The shell's own win.
+fn adopt_environment(host: &Host) {
+    let is_unset = |name: &str| {
+        [name, &name.to_ascii_uppercase(), &name.to_ascii_lowercase()]
+            .iter()
+            .all(|name| std::env::var_os(name).is_none())
+    };
+    let mut missing = host.agent_environment();
+    missing.retain(|(name, _)| {
+        let matters = name.starts_with("AWS_")
+            || name.starts_with("SSL_CERT_")
+            || name.to_ascii_uppercase().ends_with("_PROXY");
+        matters && is_unset(name)
+    });
+    if let Some(program) = std::env::current_exe().ok().filter(|_| !missing.is_empty()) {
+        let names: Vec<_> = missing.iter().map(|(name, _)| name.as_str()).collect();
+        note(format_args!("using the service's {}", names.join(", ")));
+        let mut again = std::process::Command::new(program);
+        let error = again.args(std::env::args_os().skip(1)).envs(missing).exec();
+        note(format_args!("cannot use them: {error}"));
+    }
+}
+
+/// Named on the command line, so it is not under the root.
+fn save(path: &Path, archive: &[u8]) -> Result<()> {
+    let (host, path) = (Host::new(None, false), std::path::absolute(path).unwrap_or_default());
+    let is_dir = |dir: &Path| host.metadata(&host.follow(dir)).is_some_and(|dir| dir.is_dir());
+    if !path.parent().is_some_and(is_dir) || host.metadata(&path).is_some_and(|old| !old.is_file())
+    {
+        let message = format!("cannot write the bundle to {}", path.display());
+        let remedy = "name a plain file in a directory that exists";
+        return Err(Problem::new(Reason::FileUnwritable, message, remedy));
+    }
+    let uid = Some(nix::unistd::geteuid().as_raw());
+    host.write(&path, archive, &FileSpec { uid, ..FileSpec::PRIVATE }).map(drop)
+}
+
+/// The policy goes to stdout alone, so that it can be piped.
+pub fn requirements(cx: &Context, config: &Config, region: Option<&str>) -> Result<()> {
+    let host = cx.host();
+    let options = identity::options(&host, config)?;
+    let region = region.map(str::parse).transpose().map_err(|why| {
+        Problem::new(Reason::ConfigInvalid, format!("--region: {why}"), "correct it")
+    })?;
+    let setting = Setting {
+        // The configured region is used wherever the node is.
+        region: options.region.or(region).or_else(|| Some(identity::stored(&host)?.region)),
+        fips: options.fips == Some(true),
+        s3_url: options.s3.map(Into::into),
+        kms_url: options.kms.map(Into::into),
+    };
+    let needs = requirements::of(config, &setting);
+    print(format_args!("{:#}\n", needs.policy));
+    needs.endpoints.iter().for_each(|endpoint| note(format_args!("VPC endpoint: {endpoint}")));
+    needs.notes.iter().for_each(note);
+    Ok(())
+}

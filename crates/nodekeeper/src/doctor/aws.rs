@@ -1,0 +1,226 @@
+//! IMDS, the instance's role, the S3 and KMS endpoints, and access to each asset.
+
+use std::collections::BTreeSet;
+use std::path::PathBuf;
+use std::sync::Arc;
+
+use futures_util::future::join_all;
+use nodekeeper_core::assets::admission::{self, Hold};
+use nodekeeper_core::assets::ledger::Files;
+use nodekeeper_core::assets::{MAX_FILE_BYTES, standing};
+use nodekeeper_core::identity::Identity;
+use nodekeeper_core::reason::Cure;
+use nodekeeper_core::requirements::Fetch;
+use nodekeeper_core::{Problem, Reason, Result};
+use nodekeeper_crypto::pki::sha256_hex;
+use nodekeeper_net::aws::{Aws, Imds, Options};
+use nodekeeper_net::{Counters, Probe};
+use tokio::sync::Semaphore;
+
+use super::{Case, Check, Finding, Verdict};
+use crate::steps::{assets, identity};
+
+const DUALSTACK_REMEDY: &str = "a VPC endpoint may not cover dual-stack names, so turn off \
+                                aws.dualstack and AWS_USE_DUALSTACK_ENDPOINT; otherwise ";
+
+pub struct Instance {
+    options: Options,
+    pub identity: Identity,
+    pub aws: Aws,
+    /// With its clock. `None` if IMDS is down and the identity is the stored one.
+    imds: Option<(Imds, Probe)>,
+}
+
+impl Instance {
+    fn has_needless_dualstack(&self, service: Check) -> bool {
+        let configured = if service == Check::S3 { &self.options.s3 } else { &self.options.kms };
+        self.options.dualstack == Some(true) && configured.is_none() && self.identity.ipv4.is_some()
+    }
+}
+
+pub async fn identify(case: &Case<'_>) -> (Vec<Finding>, Option<Instance>) {
+    let clients = identity::options(case.host, case.config)
+        .and_then(|options| Ok((Imds::new(&options, Counters::default())?, options)));
+    let (imds, options) = match clients {
+        Ok(clients) => clients,
+        Err(problem) => return (vec![Check::Imds.finds(Verdict::Failed, problem)], None),
+    };
+    let answer = case.ask("IMDS", async { Ok((imds.probe().await?, imds.identity().await?)) });
+    let (finding, probe, identity) = match answer.await {
+        Ok((probe, identity)) => {
+            let finding = Check::Imds.ok(format!("{} in {}", identity.instance_id, identity.zone));
+            (finding, Some(probe), Some(identity))
+        }
+        Err(problem) => {
+            (Check::Imds.finds(Verdict::Failed, problem), None, identity::stored(case.host))
+        }
+    };
+    let instance = identity.map(|identity| Instance {
+        aws: Aws::new(&options, imds.clone(), identity.region.clone(), Counters::default()),
+        imds: probe.map(|probe| (imds, probe)),
+        identity,
+        options,
+    });
+    (vec![finding], instance)
+}
+
+/// The checks that must pass before `fetch` can work.
+pub fn prerequisites(fetch: Fetch) -> Vec<Check> {
+    let mut checks: Vec<_> = fetch.bucket().map(|_| Check::S3).into_iter().collect();
+    checks.extend(fetch.may_decrypt().then_some(Check::Kms));
+    if !checks.is_empty() {
+        checks.extend([Check::InstanceProfile, Check::Clock]);
+    }
+    checks
+}
+
+/// Also returns every reply that told the time.
+pub async fn services(case: &Case<'_>, instance: Option<&Instance>) -> (Vec<Finding>, Vec<Probe>) {
+    let fetches: Vec<_> = Fetch::all(case.config).collect();
+    let needed: BTreeSet<_> = fetches.iter().copied().flat_map(prerequisites).collect();
+    let Some(instance @ Instance { aws, .. }) = instance else {
+        let checks = [Check::S3, Check::Kms].into_iter().filter(|check| needed.contains(check));
+        let assets = (!case.config.assets.is_empty()).then_some(Check::Assets);
+        let checks = checks.chain(assets).chain([Check::InstanceProfile]);
+        return (checks.map(|check| check.skipped_for(Check::Imds)).collect(), Vec::new());
+    };
+
+    let buckets: BTreeSet<_> = fetches.iter().filter_map(|fetch| fetch.bucket()).collect();
+    let s3 = buckets.into_iter().map(|bucket| async move {
+        let peer = format!("S3, asked for the bucket {bucket},");
+        (Check::S3, bucket.to_owned(), case.ask(&peer, aws.probe_bucket(bucket)).await)
+    });
+    let keyed = fetches.iter().filter(|fetch| fetch.may_decrypt());
+    let regions: BTreeSet<_> =
+        keyed.map(|fetch| fetch.key_region().unwrap_or_else(|| aws.region().clone())).collect();
+    let kms = regions.iter().map(|region| async move {
+        let peer = format!("KMS in {region}");
+        (Check::Kms, region.to_string(), case.ask(&peer, aws.probe_kms(region)).await)
+    });
+    let (role, s3, kms, mut findings) =
+        tokio::join!(role(case, instance), join_all(s3), join_all(kms), assets(case, aws));
+
+    // A set that turns out to hold plain files needs no KMS, and a local one no role.
+    let is_relied_on = |check: Check| {
+        let mut token = case.config.certificate.bootstrap_token.iter();
+        let verdicts = findings.iter().filter(|finding| finding.check == Check::Assets);
+        token.any(|from| prerequisites(Fetch { from, is_set: false }).contains(&check))
+            || case.config.assets.values().zip(verdicts).any(|(asset, finding)| {
+                finding.state == Verdict::Failed
+                    && prerequisites(Fetch::of(&asset.from, &asset.target)).contains(&check)
+            })
+    };
+    let gravity = |check| if is_relied_on(check) { Verdict::Failed } else { Verdict::Warning };
+    let mut clocks: Vec<_> = instance.imds.iter().map(|(_, probe)| probe.clone()).collect();
+    let mut layers = vec![match role {
+        Some(role) => Check::InstanceProfile.judge(gravity(Check::InstanceProfile), role),
+        None => Check::InstanceProfile.skipped_for(Check::Imds),
+    }];
+    for (check, subject, probe) in s3.into_iter().chain(kms) {
+        let mut finding = reached(check, gravity(check), &probe).of(subject);
+        let is_astray = matches!(finding.reason, Some(Reason::DnsFailed | Reason::ConnectFailed));
+        if is_astray && instance.has_needless_dualstack(check) {
+            finding.remedy.insert_str(0, DUALSTACK_REMEDY);
+        }
+        layers.push(finding);
+        clocks.extend(probe.ok());
+    }
+    findings.extend(layers);
+    (findings, clocks)
+}
+
+/// The finding for a probe of DNS, TCP and TLS.
+pub fn reached(check: Check, state: Verdict, probe: &Result<Probe>) -> Finding {
+    match probe {
+        Ok(probe) => check.ok(format!("{} answers", probe.host)),
+        Err(problem) => check
+            .finds(state, problem.clone())
+            .needs((problem.reason == Reason::ClockSkew).then_some(Check::Clock)),
+    }
+}
+
+async fn role(case: &Case<'_>, instance: &Instance) -> Option<Result<String>> {
+    if instance.aws.has_static_credentials() {
+        return Some(Ok("the keys in the environment are used instead".into()));
+    }
+    let role = case.ask("IMDS", instance.imds.as_ref()?.0.role()).await;
+    Some(role.map(|role| format!("the role {role} has credentials")))
+}
+
+/// One verdict for each asset, in order, and another on its files if it could be read.
+async fn assets(case: &Case<'_>, aws: &Aws) -> Vec<Finding> {
+    // Apart, so that an S3 that hangs does not hold up local sources.
+    let permits = [(); 2].map(|()| Arc::new(Semaphore::new(assets::CONCURRENCY)));
+    let trials = case.config.assets.values().map(|asset| async {
+        let fetch = Fetch::of(&asset.from, &asset.target);
+        let permits = Arc::clone(&permits[usize::from(fetch.bucket().is_some())]);
+        let peer = format!("S3 or KMS, asked for {},", asset.from.source);
+        case.ask(&peer, assets::rehearse(case.host, aws, asset, permits)).await
+    });
+    let outcomes = join_all(trials).await;
+    let all = || case.config.assets.iter().zip(&outcomes);
+
+    let together = all().map(|((name, asset), outcome)| admission::Asset {
+        name: name.as_str(),
+        path: assets::single_path(asset),
+        installed: None,
+        fetched: outcome.as_ref().ok(),
+    });
+    let holds = admission::holds(&together.collect::<Vec<_>>(), case.now);
+    let mut findings = Vec::new();
+    for ((name, asset), outcome) in all() {
+        let subject = format!("asset {name}");
+        let finding = match (outcome, holds.get(name.as_str())) {
+            (Err(problem), _) | (_, Some(Hold::Refused { problem, .. })) => Check::Assets
+                .finds(Verdict::Failed, problem.clone().about(&subject))
+                // What S3 or KMS has refused is no echo of anything.
+                .needs(match problem.reason.cure() {
+                    Cure::Retry => prerequisites(Fetch::of(&asset.from, &asset.target)),
+                    _ => Vec::new(),
+                }),
+            (Ok(files), hold) => {
+                findings.extend(hold.is_none().then(|| installed(case, files, &subject).of(name)));
+                dated(case, name.as_str(), files, &asset.from.source.to_string())
+            }
+        };
+        findings.push(finding.of(name));
+    }
+    findings
+}
+
+/// For an asset that was fetched: the dates of the certificates in it.
+fn dated(case: &Case, name: &str, files: &Files, source: &str) -> Finding {
+    let dated = files.iter().filter_map(|(path, entry)| Some((path, entry.certificates.as_ref()?)));
+    let dated: Vec<_> = dated.map(|(path, one)| (name, path.as_path(), one)).collect();
+    let expired = dated.iter().find_map(|(_, path, one)| standing::expired(path, one, case.now));
+    match (expired, standing::expiring(&dated, case.now)) {
+        (Some(problem), _) => Check::Assets
+            .finds(Verdict::Degraded, problem.about(format_args!("asset {name}")))
+            .needs([Check::Clock]),
+        (None, Some(problem)) => Check::Assets.finds(Verdict::Warning, problem),
+        (None, None) => Check::Assets.ok(format!("{source} can be read")),
+    }
+}
+
+fn installed(case: &Case, files: &Files, subject: &str) -> Finding {
+    let wrong = |state, path: &PathBuf, what| {
+        let problem = Problem::new(
+            Reason::AssetNotInstalled,
+            format!("{subject}: {} {what}", path.display()),
+            "run `systemctl reload-or-restart nodekeeper`, or `nodekeeper apply`",
+        );
+        Check::Files.finds(state, problem)
+    };
+    if let Some(path) = files.keys().find(|path| !case.host.is_file(path)) {
+        return wrong(Verdict::Degraded, path, "is missing, although its source can be read");
+    }
+    for (path, entry) in files {
+        match case.host.read_required(path, MAX_FILE_BYTES) {
+            Ok(content) if sha256_hex(content.expose()) == entry.sha256 => {}
+            // The source may have changed since the last refresh.
+            Ok(_) => return wrong(Verdict::Warning, path, "differs from its source"),
+            Err(problem) => return Check::Files.finds(Verdict::Degraded, problem),
+        }
+    }
+    Check::Files.ok(format!("{subject} is installed"))
+}

@@ -1,0 +1,211 @@
+//! What the API server says: of the Node, of the right to renew, and of each recovery credential.
+//! Access reviews stand in for CSRs, so nothing is created.
+
+use futures_util::future::join_all;
+use nodekeeper_core::identity::Identity;
+use nodekeeper_core::name::{NamePolicy, NodeName};
+use nodekeeper_core::naming::Pin;
+use nodekeeper_core::renewal::Credential;
+use nodekeeper_core::requirements::Fetch;
+use nodekeeper_core::{Problem, Reason, Result, text};
+use nodekeeper_net::aws::Aws;
+use nodekeeper_net::kube::{Auth, Client, Node};
+use nodekeeper_net::{Counters, Probe};
+
+use super::{Case, Check, Finding, Verdict, aws, certificate, node};
+use crate::steps::certificate::access::{self, Cluster};
+use crate::steps::certificate::checks;
+
+/// `None` for a node that has no cluster yet.
+pub fn find(case: &Case) -> Option<Result<Cluster>> {
+    match &case.credentials.kubeconfig {
+        Err(problem) => Some(Err(problem.clone())),
+        Ok(None) if !case.config.cluster.join => None,
+        Ok(kubeconfig) => Some(Cluster::find(case.host, case.config, kubeconfig.as_ref())),
+    }
+}
+
+fn client(cluster: &Cluster, auth: Auth) -> Result<Client> {
+    Client::new(cluster.server.clone(), auth, Counters::default())
+}
+
+fn peer(cluster: &Cluster) -> String {
+    format!("the API server at {}", cluster.server.url.host_str().unwrap_or_default())
+}
+
+pub async fn reach(
+    case: &Case<'_>,
+    cluster: Option<&Result<Cluster>>,
+) -> (Option<Finding>, Option<Probe>) {
+    let Some(Ok(cluster)) = cluster else {
+        return (cluster.map(|_| Check::ApiServer.skipped_for(Check::Ca)), None);
+    };
+    let probe = async { client(cluster, Auth::Anonymous)?.probe().await };
+    let probe = case.ask(&peer(cluster), probe).await;
+    let mut finding = aws::reached(Check::ApiServer, Verdict::Failed, &probe).needs([Check::Ca]);
+    if node::hosts_api_server(case) {
+        finding = finding.needs([Check::CloudConfig, Check::Certificate, Check::Kubelet]);
+    }
+    (Some(finding), probe.ok())
+}
+
+/// Presents kubelet's certificate, unless it has expired or may be another instance's.
+pub async fn standing(
+    case: &Case<'_>,
+    cluster: Option<&Result<Cluster>>,
+    node: Option<(&Identity, &Pin)>,
+) -> Vec<Finding> {
+    if !case.credentials.is_joined() || case.credentials.has_other_auth() {
+        return Vec::new();
+    }
+    let skipped = |cause| [Check::Node, Check::RightToRenew].map(|c| c.skipped_for(cause)).into();
+    let (cluster, pair, (identity, pin)) = match (cluster, certificate::own_pair(case), node) {
+        (Some(Ok(cluster)), Some(pair), Some(node)) => (cluster, pair, node),
+        (Some(Ok(_)), _, None) => return skipped(Check::Name),
+        // A certificate that is not a node's own is not renewed.
+        _ if case.credentials.certified_name(case.host).is_none()
+            && matches!(case.credentials.named(), Ok(Some(_))) =>
+        {
+            return Vec::new();
+        }
+        (Some(Ok(_)), None, _) => return skipped(Check::Certificate),
+        _ => return skipped(Check::Ca),
+    };
+    let client = match client(cluster, Auth::Certificate(pair.to_pem())) {
+        Ok(client) => client,
+        Err(_) => return skipped(Check::ApiServer),
+    };
+    let peer = peer(cluster);
+    let (found, right) = tokio::join!(
+        case.ask(&peer, client.node(pin.name.as_str())),
+        case.ask(&peer, checks::right_to_renew(&client)),
+    );
+    let common = [Check::Clock, Check::Certificate, Check::ApiServer];
+    let mut right = Check::RightToRenew
+        .judge(Verdict::Degraded, right.map(|()| "the next CSR would be approved".into()))
+        .needs(common);
+    let node = match found {
+        Ok(found) => registered(case, found, &pin.name, identity).needs([Check::Name]),
+        Err(problem) => {
+            right = right.needs([Check::Node]);
+            Check::Node.finds(Verdict::Failed, problem.about("with kubelet's certificate"))
+        }
+    };
+    vec![node.needs(common), right]
+}
+
+fn registered(case: &Case, node: Option<Node>, name: &NodeName, identity: &Identity) -> Finding {
+    let unit = &case.config.kubelet.unit;
+    let Some(node) = node else {
+        let problem = Problem::new(
+            Reason::NodeNotRegistered,
+            format!("the cluster has no Node {name}"),
+            format!("kubelet registers only at start: `systemctl restart {unit}`; see its journal"),
+        );
+        return Check::Node.finds(Verdict::Degraded, problem).needs([Check::Kubelet]);
+    };
+    if let Some(problem) = checks::other_instance(&node, name, identity) {
+        return Check::Node.finds(Verdict::Degraded, problem);
+    }
+    let is_found_by_name = name.first_label() == identity.instance_id.as_str()
+        || NamePolicy::PrivateDns.name(identity, "").is_ok_and(|private| private == *name);
+    match node.provider_id {
+        Some(id) => Check::Node.ok(format!("registered as {}", text::one_line(&id, 200))),
+        None if !is_found_by_name && case.args.value("cloud-provider") == Some("external") => {
+            let problem = Problem::new(
+                Reason::KubeletFlagsMissing,
+                format!("the Node has no provider ID, and EC2 knows no instance named {name}"),
+                format!("give kubelet --provider-id={}, and restart it", identity.provider_id()),
+            );
+            Check::Node.finds(Verdict::Degraded, problem)
+        }
+        None => Check::Node.ok("registered, without a provider ID"),
+    }
+}
+
+pub async fn recovery(
+    case: &Case<'_>,
+    cluster: Option<&Result<Cluster>>,
+    aws: Option<&Aws>,
+) -> Vec<Finding> {
+    let cluster = match cluster.filter(|_| !case.credentials.has_other_auth()) {
+        None => return Vec::new(),
+        Some(Err(_)) => return vec![Check::Recovery.skipped_for(Check::Ca)],
+        Some(Ok(cluster)) => cluster,
+    };
+    let is_needed = certificate::own_pair(case).is_none();
+    let on_hand = access::recovery(case.host, case.config);
+    if on_hand.is_empty() {
+        let mut problem = access::no_recovery();
+        if is_needed {
+            problem.message = "there is no credential to get a certificate with".into();
+        }
+        let is_first = case.credentials.kubeconfig().is_none();
+        let state = if is_first { Verdict::Failed } else { Verdict::Warning };
+        return vec![Check::Recovery.finds(state, problem).needs([Check::Certificate])];
+    }
+    let trials = on_hand.iter().map(|&credential| try_out(case, cluster, aws, credential));
+    let mut findings = join_all(trials).await;
+    // One that works is enough.
+    let gravity = match findings.iter().any(|finding| finding.state == Verdict::Ok) {
+        true => Verdict::Warning,
+        false if is_needed => Verdict::Failed,
+        false => Verdict::Degraded,
+    };
+    findings.iter_mut().filter(|f| f.state.is_fault()).for_each(|f| f.state = gravity);
+    findings
+}
+
+async fn try_out(
+    case: &Case<'_>,
+    cluster: &Cluster,
+    aws: Option<&Aws>,
+    credential: Credential,
+) -> Finding {
+    let (host, config, what) = (case.host, case.config, access::describe(credential));
+    let finding = |outcome: Result<&str>| {
+        let outcome = outcome.map(|verdict| format!("{what} {verdict}"));
+        Check::Recovery.judge(Verdict::Degraded, outcome.map_err(|p| p.about(what))).of(what)
+    };
+    let (auth, needs) = match (credential, &config.certificate) {
+        (Credential::CaKey, settings) => {
+            let signer = settings.ca_key.as_ref().map(|path| cluster.signer(host, path));
+            let signer = signer.unwrap_or_else(|| Err(access::no_recovery()));
+            return finding(signer.map(|_| "belongs to the cluster's CA"));
+        }
+        (Credential::BootstrapToken, _) if aws.is_none() => {
+            return Check::Recovery.skipped_for(Check::Imds).of(what);
+        }
+        (Credential::BootstrapToken, settings) => {
+            let from = settings.bootstrap_token.iter();
+            let needs = from.flat_map(|from| aws::prerequisites(Fetch { from, is_set: false }));
+            (case.ask("S3 or KMS", access::token_auth(host, config, aws)).await, needs.collect())
+        }
+        _ => (access::bootstrap_auth(host, config), Vec::new()),
+    };
+    match auth {
+        Ok(auth) => finding(case.ask(&peer(cluster), may_bootstrap(cluster, auth)).await)
+            .needs([Check::Clock, Check::ApiServer]),
+        Err(problem) => finding(Err(problem)).needs(needs),
+    }
+}
+
+async fn may_bootstrap(cluster: &Cluster, auth: Auth) -> Result<&'static str> {
+    let client = client(cluster, auth)?;
+    let (message, remedy) = match tokio::try_join!(client.may_send_csr(), client.may_bootstrap()) {
+        Ok((true, true)) => return Ok("would get a certificate"),
+        Ok((false, _)) => (
+            "it may not create CSRs".into(),
+            "bind the ClusterRole system:node-bootstrapper to the group system:bootstrappers",
+        ),
+        Ok((true, false)) => {
+            ("its CSR would not be approved".into(), checks::BOOTSTRAP_BINDING_REMEDY)
+        }
+        Err(problem) if problem.reason == Reason::ApiUnauthorized => (
+            problem.message,
+            "replace it: tokens last 24 hours unless made with `kubeadm token create --ttl`",
+        ),
+        Err(problem) => return Err(problem),
+    };
+    Err(Problem::new(Reason::RecoveryCredentialInvalid, message, remedy))
+}

@@ -1,0 +1,173 @@
+//! `doctor`: looks at the node and at everything that it depends on, with the steps' own probes.
+//!
+//! Nothing here writes. A check that does not apply to the node gives no finding.
+
+mod aws;
+pub mod bundle;
+mod certificate;
+mod cluster;
+mod finding;
+mod node;
+mod service;
+
+use std::path::Path;
+use std::sync::Arc;
+use std::time::Duration;
+
+use nodekeeper_core::config::Config;
+use nodekeeper_core::gate::Pass;
+use nodekeeper_core::identity::{Identity, InstanceId};
+use nodekeeper_core::kubelet::Args;
+use nodekeeper_core::name::NodeName;
+use nodekeeper_core::status::Status;
+use nodekeeper_core::{Problem, Reason, Result, Time, text};
+use serde::Serialize;
+use tokio::time::{Instant, timeout_at};
+
+pub use self::finding::{Check, Finding, Verdict};
+use crate::agent::control::Client;
+use crate::host::Host;
+use crate::host::credentials::Credentials;
+use crate::host::kubelet::Process;
+
+/// For all requests together. It outlasts a DNS time-out, so that the layer is still named.
+pub const PATIENCE: Duration = Duration::from_secs(8);
+/// The daemon answers from memory.
+const DAEMON_PATIENCE: Duration = Duration::from_secs(5);
+
+#[derive(Serialize)]
+pub struct Diagnosis {
+    pub version: &'static str,
+    #[serde(with = "time::serde::rfc3339")]
+    pub time: Time,
+    pub node_name: Option<NodeName>,
+    pub instance_id: Option<InstanceId>,
+    /// No check is degraded or failed.
+    pub healthy: bool,
+    pub first_cause: Option<Finding>,
+    pub checks: Vec<Finding>,
+    /// What the daemon said, for the bundle.
+    #[serde(skip)]
+    pub status: Result<Status>,
+}
+
+/// What the checks share.
+struct Case<'a> {
+    host: &'a Host,
+    config: &'a Config,
+    now: Time,
+    deadline: Instant,
+    process: Option<Process>,
+    /// Of the running kubelet, or else of its next start.
+    args: Args,
+    /// Where kubelet looks, which may not be where the configuration says.
+    credentials: Credentials,
+}
+
+impl<'a> Case<'a> {
+    fn observe(host: &'a Host, config: &'a Config, deadline: Instant) -> Self {
+        let process = host.kubelet();
+        let args = match &process {
+            Some(process) => process.args.clone(),
+            None => host.kubelet_next_args(&config.kubelet.unit),
+        };
+        // A unit's command line may hold variables that only systemd can expand.
+        let path = |flag| args.value(flag).filter(|v| v.starts_with('/') && !v.contains('$'));
+        let credentials = Credentials::at(
+            host,
+            path("kubeconfig").map_or(&config.kubelet.kubeconfig, Path::new),
+            path("cert-dir").map_or(&config.kubelet.cert_dir, Path::new),
+        );
+        Self { host, config, now: Time::now_utc(), deadline, process, args, credentials }
+    }
+
+    /// What the agent left for kubelet's gate, if it has run on this instance.
+    fn pass(&self, identity: &Identity) -> Option<Pass> {
+        self.host.load::<Pass>().ok()??.of(&identity.instance_id)
+    }
+
+    /// `peer` names who is being waited for.
+    async fn ask<T>(&self, peer: &str, request: impl Future<Output = Result<T>>) -> Result<T> {
+        timeout_at(self.deadline, request).await.unwrap_or_else(|_| Err(late(peer)))
+    }
+}
+
+fn late(peer: &str) -> Problem {
+    Problem::new(
+        Reason::RequestTimedOut,
+        format!("{peer} had not answered when the {} were up", text::span(PATIENCE)),
+        "check that service, and any proxy or load balancer on the way",
+    )
+}
+
+/// `config` comes with the files that it was read from. `started` is when the command was.
+pub async fn diagnose(
+    host: Arc<Host>,
+    config: &Result<(Config, Vec<String>)>,
+    started: std::time::Instant,
+) -> Diagnosis {
+    let deadline = Instant::from(started + PATIENCE);
+    let asker = Arc::clone(&host);
+    let status = tokio::task::spawn_blocking(move || Client::status(&asker, DAEMON_PATIENCE));
+
+    let (mut findings, identity, name) = match config {
+        Ok((config, files)) => {
+            let (mut findings, identity, name) =
+                examine(&Case::observe(&host, config, deadline)).await;
+            findings.extend(service::units(&host, config));
+            findings.push(match files.is_empty() {
+                true => Check::Config.ok("the defaults alone"),
+                false => Check::Config.ok(files.join(", ")),
+            });
+            (findings, identity, name)
+        }
+        // The defaults would name other endpoints and files than the operator meant.
+        Err(problem) => {
+            let rest = Check::ALL.iter().filter(|c| !matches!(c, Check::Config | Check::Daemon));
+            let mut findings: Vec<_> = rest.map(|check| check.skipped_for(Check::Config)).collect();
+            findings.push(Check::Config.finds(Verdict::Failed, problem.clone()));
+            (findings, None, None)
+        }
+    };
+    let status = timeout_at(deadline, status).await.ok().and_then(Result::ok);
+    let status = status.unwrap_or_else(|| Err(late("the nodekeeper daemon")));
+    findings.extend(service::daemon(&host, &status, &findings));
+
+    let checks = finding::settle(findings);
+    let first_cause = finding::first_cause(&checks).cloned();
+    Diagnosis {
+        version: env!("CARGO_PKG_VERSION"),
+        time: Time::now_utc(),
+        node_name: name,
+        instance_id: identity.map(|identity| identity.instance_id),
+        healthy: first_cause.is_none(),
+        first_cause,
+        checks,
+        status,
+    }
+}
+
+async fn examine(case: &Case<'_>) -> (Vec<Finding>, Option<Identity>, Option<NodeName>) {
+    let found = cluster::find(case);
+    let with_identity = async {
+        let (mut findings, instance) = aws::identify(case).await;
+        let identity = instance.as_ref().map(|instance| &instance.identity);
+        let (names, pin) = node::names(case, identity);
+        let node = identity.zip(pin.as_ref());
+        let ((services, clocks), standing, recovery) = tokio::join!(
+            aws::services(case, instance.as_ref()),
+            cluster::standing(case, found.as_ref(), node),
+            cluster::recovery(case, found.as_ref(), instance.as_ref().map(|i| &i.aws)),
+        );
+        findings.extend([names, services, standing, recovery].concat());
+        findings.extend(node::kubelet(case, node));
+        findings.extend(certificate::on_disk(case, found.as_ref(), identity));
+        (findings, clocks, identity.cloned(), pin.map(|pin| pin.name))
+    };
+    let ((mut findings, mut clocks, identity, name), (server, clock)) =
+        tokio::join!(with_identity, cluster::reach(case, found.as_ref()));
+    clocks.extend(clock);
+    findings.extend(server.into_iter().chain(node::clock(&clocks)));
+    findings.push(node::cloud_config(case));
+    (findings, identity, name)
+}

@@ -1,0 +1,197 @@
+//! The node itself: its clock, its names, its kubelet and its cloud-config.
+
+use std::path::{Path, PathBuf};
+use std::time::Duration;
+
+use nodekeeper_core::identity::Identity;
+use nodekeeper_core::kubelet::{Args, NodeFlags};
+use nodekeeper_core::name::{NamePolicy, NodeName};
+use nodekeeper_core::naming::{Decision, Pin};
+use nodekeeper_core::{Problem, Reason, text};
+use nodekeeper_net::Probe;
+
+use super::{Case, Check, Finding, Verdict};
+use crate::steps::hostname::{self, Pins};
+use crate::steps::kubelet;
+
+const MANIFESTS: &str = "/etc/kubernetes/manifests";
+const START_AGENT: &str = "run `systemctl enable --now nodekeeper`";
+/// KMS refuses at five minutes, and a new certificate is backdated by as much.
+const HARMFUL_SKEW: Duration = Duration::from_secs(240);
+const NOTABLE_SKEW: Duration = Duration::from_secs(60);
+
+pub fn clock(probes: &[Probe]) -> Option<Finding> {
+    let skews = || probes.iter().filter_map(|probe| Some((probe.clock_skew?, &probe.host)));
+    let (skew, host) = skews().max_by_key(|(skew, _)| skew.abs())?;
+    let (least, witness) = skews().min_by_key(|(skew, _)| skew.abs())?;
+    if skew.abs() < NOTABLE_SKEW {
+        return Some(Check::Clock.ok("it agrees with every server that answered"));
+    }
+    let side = if skew.is_positive() { "ahead of" } else { "behind" };
+    let message =
+        format!("this node's clock is {} {side} that of {host}", text::span(skew.unsigned_abs()));
+    let (state, remedy) = match least.abs() < NOTABLE_SKEW {
+        true => (Verdict::Degraded, format!("{witness} agrees with this node, so check {host}")),
+        false => (Verdict::Failed, nodekeeper_net::SET_CLOCK.into()),
+    };
+    let state = if skew.abs() < HARMFUL_SKEW { Verdict::Warning } else { state };
+    Some(Check::Clock.finds(state, Problem::new(Reason::ClockSkew, message, remedy)))
+}
+
+/// Compares the hostname, kubelet's name and the certificate's. The pin is returned only if the
+/// node's credentials are known to be its own.
+pub fn names(case: &Case, identity: Option<&Identity>) -> (Vec<Finding>, Option<Pin>) {
+    let (host, credentials) = (case.host, &case.credentials);
+    let failed = |problem| vec![Check::Name.finds(Verdict::Failed, problem)];
+    let (hostname, certified) = (host.hostname(), credentials.certified_name(host));
+    let kubelet = kubelet_name(case, identity, &hostname, certified.as_ref());
+    let mismatch = kubelet.as_ref().zip(certified.as_ref()).filter(|((own, _), cn)| own != *cn);
+    let mismatch = mismatch.map(|((own, origin), certified)| {
+        let message = format!(
+            "kubelet's name is {own} ({origin}), but its certificate is for {certified}, so the \
+             API server forbids it to act as that Node"
+        );
+        let remedy = format!(
+            "have kubelet run with --hostname-override={certified} and no other name (a running \
+             nodekeeper adds that flag), then `systemctl restart {}`",
+            case.config.kubelet.unit
+        );
+        failed(Problem::new(Reason::NameMismatch, message, remedy))
+    });
+    let Some(identity) = identity else {
+        return (mismatch.unwrap_or_else(|| vec![Check::Name.skipped_for(Check::Imds)]), None);
+    };
+
+    let decision =
+        Pins::load(host, identity).decide(host, case.config, identity, Some(credentials));
+    let (pin, warning) = match decision {
+        Ok(Decision::Use { pin, warning }) => (pin, warning),
+        Ok(Decision::Foreign(name)) => {
+            let remedy = format!(
+                "stop kubelet and {START_AGENT}, which sets them aside; run `nodekeeper \
+                 prepare-image` before baking an image"
+            );
+            return (failed(hostname::foreign(&name, &remedy)), None);
+        }
+        Err(problem) => {
+            let finding = Check::Name.finds(Verdict::Failed, problem);
+            return (vec![finding.needs([Check::Kubeconfig])], None);
+        }
+    };
+    let name = &pin.name;
+    let mut findings = mismatch.unwrap_or_else(|| {
+        if hostname.eq_ignore_ascii_case(name.as_str()) {
+            let who = if certified.is_some() { ", kubelet and the certificate" } else { "" };
+            return vec![Check::Name.ok(format!("{name} for the hostname{who}"))];
+        }
+        if credentials.is_joined() || !case.config.node.set_hostname {
+            return vec![Check::Name.finds(Verdict::Warning, hostname::left(&hostname, name))];
+        }
+        let message = format!(
+            "the hostname is {}, not {name}, so the node would join under the wrong name",
+            text::quoted(&hostname)
+        );
+        let remedy = format!("{START_AGENT} before joining");
+        let problem = Problem::new(Reason::HostnameNotSet, message, remedy);
+        vec![Check::Name.finds(Verdict::Degraded, problem)]
+    });
+    findings.extend(warning.map(|warning| Check::Name.finds(Verdict::Warning, warning)));
+    (findings, Some(pin))
+}
+
+/// The name that kubelet registers under, and where it has that from.
+fn kubelet_name(
+    case: &Case,
+    identity: Option<&Identity>,
+    hostname: &str,
+    certified: Option<&NodeName>,
+) -> Option<(NodeName, &'static str)> {
+    if case.args.value("cloud-provider") == Some("aws") {
+        let name = NamePolicy::PrivateDns.name(identity?, hostname).ok()?;
+        return Some((name, "from --cloud-provider=aws"));
+    }
+    // The gate adds the agent's flag at the next start, unless the certificate disagrees with it.
+    let pass = identity.filter(|_| case.process.is_none()).and_then(|identity| case.pass(identity));
+    let flags = pass.map(|pass| pass.flags).filter(|flags| certified == Some(&flags.name));
+    let args =
+        Args([flags.map(|flags| flags.args()).unwrap_or_default(), case.args.0.clone()].concat());
+    let origin = match args.value("hostname-override") {
+        Some(_) => "from --hostname-override",
+        None => "from the hostname",
+    };
+    Some((args.node_name(hostname)?, origin))
+}
+
+pub fn kubelet(case: &Case, node: Option<(&Identity, &Pin)>) -> Option<Finding> {
+    let config = &case.config.kubelet;
+    let flags = node.map(|(identity, pin)| NodeFlags::new(identity, pin, &config.node_ip));
+    if let Some(Err(problem)) = flags {
+        return Some(Check::Kubelet.finds(Verdict::Failed, problem));
+    }
+    let Some(process) = &case.process else {
+        let problem = Problem::new(
+            Reason::KubeletNotRunning,
+            "the node has joined, but kubelet is not running",
+            format!("see `systemctl status {0}` and `journalctl -u {0}`", config.unit),
+        );
+        let finding = Check::Kubelet.finds(Verdict::Failed, problem).needs([Check::Certificate]);
+        return (case.host.has_systemd() && case.credentials.is_joined()).then_some(finding);
+    };
+    let pass = node.and_then(|(identity, _)| case.pass(identity));
+    Some(match pass.and_then(|pass| kubelet::missing_flags(case.host, process, &pass.flags)) {
+        Some(problem) => Check::Kubelet.finds(Verdict::Warning, problem),
+        None => Check::Kubelet.ok(format!("running as process {}", process.pid)),
+    })
+}
+
+/// Whether the API server is one of kubelet's own static pods.
+pub fn hosts_api_server(case: &Case) -> bool {
+    case.host.is_file(&Path::new(MANIFESTS).join("kube-apiserver.yaml"))
+}
+
+/// A missing file is a failure only if something is known to want it.
+pub fn cloud_config(case: &Case) -> Finding {
+    let (host, config) = (case.host, &case.config.cloud_config);
+    let missing = |state, path: &Path, why: &str, remedy: &str| {
+        let message = format!("there is no file at {}{why}", path.display());
+        let problem = Problem::new(Reason::CloudConfigMissing, message, remedy);
+        let is_fetched = config.source.is_some() || case.config.asset_at(path).is_some();
+        Check::CloudConfig.finds(state, problem).needs(is_fetched.then_some(Check::Assets))
+    };
+    let kubelets = case.args.value("cloud-config").map(Path::new).filter(|path| path.has_root());
+    if let Some(path) = kubelets.filter(|path| *path != &*config.path && !host.is_file(path)) {
+        let remedy = "set [cloud_config] path to it, and nodekeeper keeps it in place";
+        return missing(Verdict::Failed, path, ", which kubelet's --cloud-config names", remedy);
+    }
+    let path = &*config.path;
+    if let Some(Err(problem)) = config.source.as_ref().map(|file| host.read_required(file, 1 << 20))
+    {
+        let state = if host.is_file(path) { Verdict::Degraded } else { Verdict::Failed };
+        let finding = Check::CloudConfig.finds(state, problem.about("[cloud_config] source"));
+        return finding.needs([Check::Assets]);
+    }
+    if host.is_file(path) {
+        return Check::CloudConfig.ok(format!("{} is in place", path.display()));
+    }
+    let remedy = format!("{START_AGENT}: it keeps the file in place, even with nothing to say");
+    let (state, why) = match manifest_naming(case, path) {
+        Some(manifest) => (Verdict::Failed, format!(", which {} needs", manifest.display())),
+        None if kubelets == Some(path) => (Verdict::Failed, ", which kubelet needs".into()),
+        None if host.metadata(path).is_some_and(|entry| entry.is_dir()) => {
+            (Verdict::Failed, ", but a directory, as a container runtime leaves one".into())
+        }
+        None if config.has_content() => (Verdict::Degraded, ", as [cloud_config] asks".into()),
+        None => (Verdict::Warning, "; a program that is told to read it will exit".into()),
+    };
+    missing(state, path, &why, &remedy)
+}
+
+fn manifest_naming(case: &Case, path: &Path) -> Option<PathBuf> {
+    case.host.list(MANIFESTS.as_ref()).ok()?.into_iter().find(|manifest| {
+        let content = case.host.read(manifest, 1 << 20).ok().flatten().unwrap_or_default();
+        let content = String::from_utf8_lossy(content.expose());
+        let lines = content.lines().filter(|line| !line.trim_start().starts_with('#'));
+        let is_break = |c: char| c.is_whitespace() || "=\"',[]{}".contains(c);
+        lines.flat_map(|line| line.split(is_break)).any(|word| Path::new(word) == path)
+    })
+}

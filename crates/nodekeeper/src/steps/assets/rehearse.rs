@@ -1,0 +1,30 @@
+//! Takes an asset as far as the disk and no further, for `doctor`.
+
+use std::sync::Arc;
+
+use nodekeeper_core::Result;
+use nodekeeper_core::assets::ledger::Files;
+use nodekeeper_core::config::{Asset, Source};
+use nodekeeper_net::aws::Aws;
+use tokio::sync::Semaphore;
+
+use super::fetch::{Haul, Job};
+use super::source::{Members, Survey};
+use crate::host::Host;
+
+/// Fetches, decrypts and checks `asset` in memory. Only digests and dates come back.
+pub async fn rehearse(
+    host: &Host,
+    aws: &Aws,
+    asset: &Asset,
+    permits: Arc<Semaphore>,
+) -> Result<Files> {
+    host.spec_of(asset)?;
+    let local = match &asset.from.source {
+        Source::Local(source) => Survey::take(host, asset, source).read(host, asset),
+        Source::S3 { .. } => Ok(Members::new()),
+    };
+    let asset = Arc::new(asset.clone());
+    let outcome = Job { aws: aws.clone(), asset, known: Haul::default(), permits }.run(local).await;
+    outcome.problem.map_or(Ok(outcome.haul.files), Err)
+}
