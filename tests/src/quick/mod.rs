@@ -18,6 +18,7 @@
 mod credentials;
 mod daemon;
 mod http;
+mod live;
 mod node;
 mod process;
 mod status;

@@ -108,12 +108,16 @@ impl Node {
     pub fn command(&self, words: &str) -> Command {
         let mut command = Command::new(binary());
         command.arg("--root").arg(self.root()).args(words.split_whitespace());
-        command.current_dir(self.root()).env_clear().envs([
+        command.current_dir(self.root()).env_clear().envs(self.endpoint_variables());
+        command
+    }
+
+    pub(super) fn endpoint_variables(&self) -> [(&str, String); 3] {
+        [
             ("AWS_EC2_METADATA_SERVICE_ENDPOINT", self.imds.url()),
             ("AWS_ENDPOINT_URL_S3", self.s3.url()),
             ("AWS_ENDPOINT_URL_KMS", self.kms.url()),
-        ]);
-        command
+        ]
     }
 
     pub fn spawn(&self, words: &str) -> Process {

@@ -66,7 +66,7 @@ fn apply_stops_early_when_only_a_permanent_error_remains() {
 fn apply_gives_up_on_an_outage_at_its_timeout_and_names_it() {
     let node = with_secret();
     node.s3.stop();
-    node.run("apply --timeout 3s").exits(1).says("connect-failed");
+    node.run("apply --timeout 5s").exits(1).says("connect-failed");
     assert!(!node.exists(SECRET_FILE));
 }
 

@@ -90,10 +90,9 @@ fn the_watchdog_is_fed_while_a_request_hangs() {
     let node = with_secret();
     node.s3.inject(Fault::Hang);
     let (systemd, _agent) = Manager::start(&node, &[("WATCHDOG_USEC", "400000")]);
-    for _ in 0..4 {
-        systemd.until("WATCHDOG=1");
-    }
     eventually("the request", || node.s3.requests().pop().ok_or("none"));
+    // Pings from before the request prove nothing.
+    while systemd.0.recv(&mut [0]).is_ok() {}
     for _ in 0..4 {
         systemd.until("WATCHDOG=1");
     }

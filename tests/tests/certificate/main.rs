@@ -5,6 +5,7 @@ mod kubeconfigs;
 mod recovery;
 mod renewal;
 mod requests;
+mod running_kubelet;
 mod saved_forms;
 mod store;
 mod warnings;

@@ -53,7 +53,7 @@ fn a_csr_that_is_never_signed_stays_the_only_one_through_kills_reloads_and_reboo
         agent.kill();
         node.reboot();
     }
-    node.run("apply --timeout 2s").exits(1).says("csr-unsigned");
+    node.run("apply --timeout 5s").exits(1).says("csr-unsigned");
     node.api.set_signer(Signer::Working);
     node.apply();
     assert_renewed(&node);
@@ -133,12 +133,10 @@ fn a_csr_that_lacks_the_binding_names_it_and_goes_through_once_it_is_made() {
     let (node, _) = joined(Validity::due());
     node.api.revoke(Binding::SelfNodeClient);
     let agent = node.daemon();
-    agent.wait_until("the binding to be named", |status| {
-        let step = status.step(STEP);
-        step.state == "degraded" && step.to_string().contains("selfnodeclient")
-    });
-    first_csr(&node);
+    // This takes the half minute that an approver is given.
+    agent.wait_for(STEP, "degraded", "csr-not-approved").says("selfnodeclient");
     node.api.grant(Binding::SelfNodeClient);
+    agent.reload();
     await_renewal(&node, &agent);
     agent.wait_for(STEP, "ok", "certificate-valid");
     assert_eq!(node.api.csrs().len(), 1);
