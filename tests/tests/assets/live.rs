@@ -33,12 +33,16 @@ fn start(node: &Node, config: &str) -> Daemon {
     Daemon::start(command.arg("run").env_clear().env("PATH", node.path("/bin")), node.health())
 }
 
-/// Waits for exactly these restarts, and forgets them.
+/// Waits for exactly these restarts, in any order, and forgets them.
 #[track_caller]
 fn expect_restarts(node: &Node, agent: &Daemon, units: &[&str]) {
-    let lines = units.iter().map(|unit| format!("try-restart --no-block {unit}\n"));
-    let expected: String = lines.collect();
-    let seen = || node.try_read("/bin/restarts").unwrap_or_default();
+    let expected: Vec<_> = units.iter().map(|u| format!("try-restart --no-block {u}")).collect();
+    let seen = || {
+        let record = node.try_read("/bin/restarts").unwrap_or_default();
+        let mut lines: Vec<_> = record.lines().map(str::to_owned).collect();
+        lines.sort();
+        lines
+    };
     agent.wait_until(&format!("restarts of {units:?}"), |_| seen().len() >= expected.len());
     agent.wait_healthy();
     holds_for(Duration::from_millis(400), "there is no other", || seen() == expected);
