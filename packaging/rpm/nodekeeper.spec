@@ -29,7 +29,7 @@ cp -a "%{staged}/." "%{buildroot}"
 %post
 if [ "$1" -eq 1 ]; then
     # What release-kubelet left at an earlier removal.
-    rm -f /etc/systemd/system/*.service.d/20-node-name.conf
+    rm -f /etc/systemd/system/*.service.d/20-node-name.conf /etc/cloud/cloud.cfg.d/90-node-name.cfg
     # Not `preset`, which on these systems disables whatever it has not heard of. The agent is
     # not started, so that an image builder keeps its own name.
     systemctl --no-reload --quiet enable nodekeeper.service || :

@@ -46,7 +46,7 @@ fn generate(share: &Path, target: &str) -> Result<()> {
     )?;
 
     for (name, page) in manual::pages(args::Args::command())? {
-        write(&share.join("man/man1").join(name), &page)?;
+        write(&share.join("man/man1").join(name), page.as_bytes())?;
     }
     for (shell, path) in COMPLETIONS {
         let mut script = Vec::new();

@@ -9,7 +9,7 @@ use crate::Result;
 const MORE: &str = include_str!("more.roff");
 
 /// Each page's file name and text.
-pub fn pages(command: Command) -> Result<Vec<(String, Vec<u8>)>> {
+pub fn pages(command: Command) -> Result<Vec<(String, String)>> {
     let mut command = command.disable_help_subcommand(true);
     command.build();
     let (mut pages, mut queue) = (Vec::new(), vec![&command]);
@@ -20,7 +20,8 @@ pub fn pages(command: Command) -> Result<Vec<(String, Vec<u8>)>> {
         let mut text = Vec::new();
         man.render(&mut text)?;
         let more = if pages.is_empty() { MORE } else { ".SH \"SEE ALSO\"\n.BR nodekeeper (1)\n" };
-        text.extend(more.bytes());
+        // The only text after the help is that of the exit status.
+        let text = String::from_utf8(text)?.replace(".SH EXTRA", ".SH \"EXIT STATUS\"") + more;
         pages.push((man.get_filename(), text));
         queue.extend(command.get_subcommands());
     }

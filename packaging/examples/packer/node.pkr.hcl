@@ -1,0 +1,52 @@
+# Adds nodekeeper to an AMI that has a container runtime, kubelet and kubeadm.
+#
+#   packer init .
+#   packer build -var region=eu-west-1 -var source_ami=ami-… -var package=PATH/nodekeeper_….deb .
+
+variable "region" {
+  type = string
+}
+
+variable "source_ami" {
+  type = string
+}
+
+variable "package" {
+  type        = string
+  description = "A deb or rpm from packaging/build"
+}
+
+variable "instance_type" {
+  type        = string
+  default     = "t3.small"
+  description = "For arm64, t4g.small"
+}
+
+variable "ssh_username" {
+  type        = string
+  default     = "ubuntu"
+  description = "admin on Debian, ec2-user on Amazon Linux and RHEL"
+}
+
+source "amazon-ebs" "node" {
+  ami_name      = "kubernetes-node-${formatdate("YYYYMMDD-hhmmss", timestamp())}"
+  region        = var.region
+  source_ami    = var.source_ami
+  instance_type = var.instance_type
+  ssh_username  = var.ssh_username
+}
+
+build {
+  sources = ["source.amazon-ebs.node"]
+
+  provisioner "file" {
+    source      = var.package
+    destination = "/tmp/${basename(var.package)}"
+  }
+
+  # Keep this one last.
+  provisioner "shell" {
+    script          = "${path.root}/provision.sh"
+    execute_command = "sudo sh {{ .Path }} '/tmp/${basename(var.package)}'"
+  }
+}

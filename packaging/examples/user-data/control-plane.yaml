@@ -1,0 +1,21 @@
+#cloud-config
+# The first control-plane node of a kubeadm cluster. For the others, keep the file and use the
+# `kubeadm join --control-plane` command that this one prints.
+write_files:
+  - path: /etc/nodekeeper/config.d/50-cluster.toml
+    content: |
+      # The API server here needs kubelet, so the way back from an expired certificate must not
+      # need the API server.
+      [certificate]
+      ca_key = "/etc/kubernetes/pki/ca.key"
+
+      # For the AWS cloud controller manager, which reads /etc/kubernetes/cloud-config.
+      [cloud_config.global]
+      KubernetesClusterID = "prod"
+runcmd:
+  - >-
+    nodekeeper wait --timeout 10m &&
+    kubeadm init
+    --control-plane-endpoint api.prod.internal:6443
+    --pod-network-cidr 192.168.0.0/16
+    --upload-certs
