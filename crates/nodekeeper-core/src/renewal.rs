@@ -91,6 +91,11 @@ impl Hold {
         }
     }
 
+    /// The clock has gone back to before the pause began, and may have been its whole cause.
+    pub fn is_ahead_of(&self, now: Time) -> bool {
+        now < self.since
+    }
+
     /// A clock that has gone back to before the pause began does not stretch it.
     fn is_on(&self, now: Time) -> bool {
         (self.since..self.until).contains(&now)

@@ -231,7 +231,8 @@ impl Keeper {
         });
         let is_lifted = self.asked || cx.reloaded;
         memory.hold.take_if(|hold| {
-            hold.fingerprint != fingerprint || self.asked || (is_lifted && hold.why.is_some())
+            let is_outdated = hold.fingerprint != fingerprint || hold.is_ahead_of(cx.now);
+            is_outdated || self.asked || (is_lifted && hold.why.is_some())
         });
 
         let modified = |path: &Path| cx.host.metadata(&cx.host.follow(path))?.modified().ok();
