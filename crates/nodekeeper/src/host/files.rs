@@ -27,6 +27,9 @@ impl Host {
             if !metadata.is_file() {
                 return Err(io::Error::other("it is not a regular file"));
             }
+            if metadata.len() > limit as u64 {
+                return Err(io::ErrorKind::FileTooLarge.into());
+            }
             // Sized up front: growing the buffer would leave unwiped copies behind.
             let size = usize::try_from(metadata.len()).unwrap_or(limit).min(limit);
             let mut bytes = Vec::with_capacity(size + 1);
@@ -37,6 +40,9 @@ impl Host {
             Ok(content) if content.expose().len() > limit => Err(too_large(path, limit)),
             Ok(content) => Ok(Some(content)),
             Err(error) if is_absent(&error) => Ok(None),
+            Err(error) if error.kind() == io::ErrorKind::FileTooLarge => {
+                Err(too_large(path, limit))
+            }
             Err(error) => Err(unreadable(path, &error)),
         }
     }
