@@ -80,10 +80,9 @@ impl Client {
         Self::watch(host)?.next(patience)?.ok_or_else(|| silent(patience))
     }
 
-    /// The outer error is for not reaching the daemon.
-    pub fn renew(host: &Host, patience: Duration) -> Result<Result<()>> {
-        let outcome = Self::ask(host, RENEW)?.next(patience);
-        Ok(outcome.and_then(|outcome| outcome.unwrap_or_else(|| Err(silent(patience)))))
+    /// The outer error is for not reaching the daemon. `None` if it is still trying.
+    pub fn renew(host: &Host, patience: Duration) -> Result<Option<Result<()>>> {
+        Ok(Self::ask(host, RENEW)?.next(patience).unwrap_or_else(|gone| Some(Err(gone))))
     }
 
     fn ask(host: &Host, word: &[u8]) -> Result<Self> {

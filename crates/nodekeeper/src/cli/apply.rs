@@ -14,6 +14,8 @@ use crate::host::Host;
 
 /// How often a long wait says what it is for.
 const REMINDER: Duration = Duration::from_secs(15);
+/// For what remains to be done once `renew` has its outcome.
+const GRACE: Duration = Duration::from_secs(5);
 
 fn start(cx: &Context, host: Host, steps: &[StepName]) -> Result<Agent> {
     let config = cx.config()?;
@@ -64,26 +66,26 @@ pub fn apply(cx: &Context, timeout: Duration, dry_run: bool) -> Result<bool> {
 pub fn renew(cx: &Context, timeout: Duration) -> Result<bool> {
     let host = cx.host();
     match Client::renew(&host, timeout) {
-        Ok(outcome) => Ok(conclude(outcome, Client::status(&host, timeout).ok())),
+        Ok(Some(outcome)) => Ok(conclude(outcome, Client::status(&host, timeout).ok())),
+        Ok(None) => Ok(conclude(Err(gave_up(timeout, &Client::status(&host, GRACE)?)), None)),
         Err(problem) if problem.reason == Reason::AgentNotRunning => {
             let agent =
                 start(cx, host, &[StepName::Identity, StepName::Hostname, StepName::Certificate])?;
-            let outcome = within(&agent, timeout, agent.board.renew()).unwrap_or_else(|| {
-                let message = format!(
-                    "gave up after {}: {}",
-                    text::span(timeout),
-                    agent.board.status().summary()
-                );
-                Err(Problem::new(Reason::RequestTimedOut, message, ""))
-            });
+            let outcome = within(&agent, timeout, agent.board.renew())
+                .unwrap_or_else(|| Err(gave_up(timeout, &agent.board.status())));
             if outcome.is_ok() {
                 // Kubelet may be owed a restart.
-                within(&agent, Duration::from_secs(5), agent.board.settled());
+                within(&agent, GRACE, agent.board.settled());
             }
             agent.exit(u8::from(!conclude(outcome, Some(agent.board.status()))))
         }
         Err(problem) => Err(problem),
     }
+}
+
+fn gave_up(timeout: Duration, status: &Status) -> Problem {
+    let message = format!("gave up after {}: {}", text::span(timeout), status.summary());
+    Problem::new(Reason::RequestTimedOut, message, "")
 }
 
 fn conclude(outcome: Result<()>, status: Option<Status>) -> bool {
