@@ -28,6 +28,18 @@ pub fn store(scene: &mut Scene, memory: &mut Memory) -> Result<()> {
     let best = own.max_by_key(|(_, pair)| pair.not_after());
     let best = best.filter(|(_, pair)| now < pair.not_after() || filled(current).is_none());
 
+    if let Some(plan) = host.plan() {
+        let path = store.current_path();
+        if current.is_err() {
+            plan.note(format!("set {} aside", path.display()));
+        }
+        if let Some((_, pair)) = best {
+            plan.note(format!("point {} at an earlier client certificate", path.display()));
+            // The rest of the dry run goes by what would be there.
+            scene.credentials.current = Ok(Some(pair.clone()));
+        }
+        return Ok(());
+    }
     if let Err(problem) = current {
         host.set_aside(&store.current_path(), now)?;
         logging::warn(&Problem::new(
