@@ -8,6 +8,7 @@ use nodekeeper_sim::{BOOTSTRAP_TOKEN, CertInfo, Denial, Validity};
 use nodekeeper_tests::quick::{BINARY_VARIABLE, BUCKET, CERT_DIR, CONFIG, Daemon, NAME, Node};
 use time::Duration;
 
+const WIDTH: usize = 100;
 const KEY: &str = "/etc/kubernetes/ssl/worker-key.pem";
 const CLOUD_CONFIG: &str = "/etc/kubernetes/cloud-config";
 
@@ -44,7 +45,7 @@ fn build_agent() -> bool {
 
 fn launch(node: &Node) {
     heading("1. An instance is launched");
-    println!("Stand-ins play IMDS, S3, KMS and the Kubernetes API on loopback.");
+    println!("\nStand-ins play IMDS, S3, KMS and the Kubernetes API on loopback.");
     println!("The node's disk is {}.", node.root().display());
     let asset = node.asset("worker-key", KEY, node.ca.server(&[]).key_pem);
     let token = node.upload("token.enc", BOOTSTRAP_TOKEN);
@@ -77,7 +78,7 @@ fn boot(node: &Node) -> Daemon {
 fn renew(node: &Node, agent: &Daemon) {
     heading("3. The node joins with a 12-second certificate, which is renewed at half-life");
     let first = node.join(Validity::issued_now(Duration::seconds(12))).info();
-    describe("joined ", &first);
+    describe("\njoined ", &first);
     agent.wait_until("a renewal", |_| node.certificate() != first);
     describe_renewal(node);
     agent.wait_healthy();
@@ -100,7 +101,7 @@ fn recover(node: &Node) {
     heading("5. The node is off while its certificate expires, and heals with the token from S3");
     node.remove(CERT_DIR);
     let expired = node.join_as(NAME, Validity::expired()).info();
-    describe("at boot", &expired);
+    describe("\nat boot", &expired);
     node.reboot();
     let agent = node.daemon();
     agent.wait_until("a recovery", |_| node.certificate() != expired);
@@ -111,12 +112,22 @@ fn recover(node: &Node) {
 }
 
 fn heading(text: &str) {
-    println!("\n== {text}\n");
+    println!("\n== {text}");
 }
 
 fn show(title: &str, text: &str) {
     println!("\n{title}");
-    text.lines().for_each(|line| println!("{}", format!("    {line}").trim_end()));
+    for line in text.lines() {
+        let mut row = String::from("    ");
+        for word in line.split_inclusive(' ') {
+            if row.len() + word.len() > WIDTH {
+                println!("{}", row.trim_end());
+                row = " ".repeat(8);
+            }
+            row += word;
+        }
+        println!("{}", row.trim_end());
+    }
 }
 
 fn cat(node: &Node, path: &str) {

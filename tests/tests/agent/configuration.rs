@@ -165,3 +165,16 @@ fn a_reload_moves_the_agent_to_another_endpoint() {
     agent.reload();
     agent.wait_healthy();
 }
+
+#[test]
+fn something_that_is_not_a_file_is_an_error_and_not_an_empty_configuration() {
+    let node = Node::new();
+    node.link(CONFIG, "gone.toml");
+    node.run("config check").exits(2).says(CONFIG);
+    node.remove(CONFIG);
+    nix::unistd::mkfifo(&node.path(CONFIG), nix::sys::stat::Mode::S_IRWXU).unwrap();
+    node.run("config check").exits(2).says(CONFIG);
+    node.remove(CONFIG);
+    node.write(&format!("{CONFIG}/inside"), "");
+    node.run("config check").exits(2).says(CONFIG);
+}

@@ -1,7 +1,7 @@
 //! `apply --dry-run`: a diff, no secret, no write.
 
 use nodekeeper_sim::{Login, Validity};
-use nodekeeper_tests::quick::{KUBECONFIG, NAME, Node, Output};
+use nodekeeper_tests::quick::{CURRENT_PAIR, KUBECONFIG, NAME, Node, Output};
 
 use crate::{CLOUD_CONFIG, SECRET, SECRET_FILE, with_secret};
 
@@ -72,4 +72,17 @@ fn a_dry_run_works_beside_the_daemon() {
     node.configure("cloud_config.global.VPC = 'vpc-1'");
     node.run("apply --dry-run").exits(0).says("+VPC = vpc-1\n");
     assert_eq!(node.read(CLOUD_CONFIG), "[Global]\n");
+}
+
+#[test]
+fn neither_the_ca_key_nor_a_repair_of_the_store_writes_anything() {
+    let node = Node::new();
+    node.write("/ca.key", node.ca.key_pem());
+    node.configure("certificate.ca_key = '/ca.key'");
+    node.join(Validity::expired());
+    dry_run(&node).exits(0).says("a new client certificate");
+
+    node.install_pair(&node.ca.node(NAME, Validity::fresh()));
+    node.write(&node.install_pair(&node.ca.node(NAME, Validity::fresh())), "damaged");
+    dry_run(&node).exits(0).says(CURRENT_PAIR).never_says("fell back").never_says("a new client");
 }

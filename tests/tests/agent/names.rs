@@ -208,3 +208,13 @@ fn an_address_family_that_the_instance_lacks_is_named() {
     node.configure("kubelet.node_ip = ['ipv6']");
     node.run("apply --timeout 1h").exits(1).says("node-ip-missing").says("ipv6");
 }
+
+#[test]
+fn the_env_file_comes_back_when_removed() {
+    let node = Node::new();
+    let agent = node.daemon();
+    agent.wait_healthy();
+    node.remove(ENV_FILE);
+    agent.wait_until("the file", |_| node.exists(ENV_FILE));
+    assert_named(&node, NAME);
+}

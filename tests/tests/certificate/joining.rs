@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use nodekeeper_sim::{BOOTSTRAP_TOKEN, Signer, Validity};
+use nodekeeper_sim::{BOOTSTRAP_TOKEN, Fault, Instance, Signer, Validity};
 use nodekeeper_tests::quick::{CERT_DIR, CURRENT_PAIR, KUBECONFIG, Node, holds_for};
 
 use crate::{
@@ -122,4 +122,32 @@ fn join_replaces_baked_credentials_with_the_nodes_own() {
     assert_renewed(&node);
     let mut presented = node.api.requests().into_iter().filter_map(|r| r.client_certificate);
     assert!(presented.all(|certificate| certificate.common_name == AS_NODE));
+}
+
+#[test]
+fn join_waits_for_a_ca_that_is_an_asset() {
+    let node = Node::new();
+    let config = token_in_s3(&node, BOOTSTRAP_TOKEN) + &cluster(&node);
+    node.remove("/etc/ca.crt");
+    node.configure(config + &node.asset("ca", "/etc/ca.crt", node.ca.cert_pem()));
+    node.s3.inject(Fault::Delay(Duration::from_millis(500)).on("ca.enc"));
+    node.apply().never_says("source-missing");
+    assert_renewed(&node);
+}
+
+#[test]
+fn a_csr_that_came_with_the_image_is_not_collected() {
+    let node = Node::new();
+    node.configure(token_in_s3(&node, BOOTSTRAP_TOKEN) + &cluster(&node));
+    node.api.set_signer(Signer::Unsigned);
+    let builder = node.daemon();
+    first_csr(&node);
+    builder.stop();
+
+    // The same address, and so the same name.
+    node.move_to(Instance { id: "i-0fedcba9876543210".into(), ..Instance::default() });
+    node.api.set_signer(Signer::Working);
+    node.apply();
+    assert_renewed(&node);
+    assert!(!first_csr(&node).certificate().unwrap().matches_key(node.read(CURRENT_PAIR)));
 }

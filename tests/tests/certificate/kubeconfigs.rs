@@ -134,3 +134,40 @@ fn the_configured_server_outranks_the_kubeconfigs() {
     node.apply();
     assert_renewed(&node);
 }
+
+#[test]
+fn a_certificate_shared_by_all_workers_is_not_renewed_and_names_no_node() {
+    let node = Node::new();
+    let shared = node.ca.client("kube-worker", "system:nodes", Validity::due());
+    let (certificate, key) = ("/etc/ssl/worker.pem", "/etc/ssl/worker-key.pem");
+    node.configure(
+        node.asset("certificate", certificate, shared.cert_pem)
+            + &node.asset("key", key, shared.key_pem),
+    );
+    node.write_kubeconfig(KUBECONFIG, Login::Files { certificate, key });
+    let original = node.read(KUBECONFIG);
+    node.apply();
+    assert_eq!((node.read(KUBECONFIG), node.api.csrs().len()), (original, 0));
+    assert_eq!(node.read("/etc/hostname").trim(), NAME);
+}
+
+#[test]
+fn a_kubeconfig_that_is_a_link_stays_one() {
+    let node = Node::new();
+    node.link(KUBECONFIG, "real/kubelet.conf");
+    let pair = node.ca.node(NAME, Validity::due());
+    node.write_kubeconfig("/etc/kubernetes/real/kubelet.conf", Login::Embedded(&pair));
+    let original = node.read(KUBECONFIG);
+    node.apply();
+    assert_repointed(&node, &original);
+    assert!(node.path(KUBECONFIG).is_symlink());
+}
+
+#[test]
+fn a_kubeconfig_that_is_an_asset_is_not_fought_over() {
+    let node = Node::new();
+    let text = node.kubeconfig(Login::Embedded(&node.ca.node(NAME, Validity::due())));
+    node.configure(node.asset("kubeconfig", KUBECONFIG, &text));
+    node.daemon().wait_for(STEP, "degraded", "path-conflict").says(CURRENT_PAIR);
+    assert_eq!((node.read(KUBECONFIG), node.api.csrs().len()), (text, 0));
+}

@@ -19,6 +19,9 @@ const STEP: &str = "certificate";
 const AS_NODE: &str = "system:node:ip-10-0-0-5.eu-west-1.compute.internal";
 const AS_BOOTSTRAPPER: &str = "system:bootstrap:abcdef";
 
+/// A name, and what brings it about.
+type Mishap = (&'static str, fn(&Node));
+
 /// A joined node, and the certificate that it starts with.
 fn joined(validity: Validity) -> (Node, CertInfo) {
     let node = Node::new();

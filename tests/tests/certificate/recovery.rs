@@ -5,8 +5,8 @@ use nodekeeper_tests::quick::{BOOTSTRAP_KUBECONFIG, CERT_DIR, NAME, Node, eventu
 use time::Duration;
 
 use crate::{
-    AS_BOOTSTRAPPER, AS_NODE, STEP, assert_renewed, assert_stays_at, await_renewal, ca_key_on_disk,
-    give_bootstrap_kubeconfig, joined, requesters, token_in_s3,
+    AS_BOOTSTRAPPER, AS_NODE, Mishap, STEP, assert_renewed, assert_stays_at, await_renewal,
+    ca_key_on_disk, give_bootstrap_kubeconfig, joined, requesters, token_in_s3,
 };
 
 const CSRS: &str = "certificatesigningrequests";
@@ -82,7 +82,7 @@ fn a_certificate_that_the_server_no_longer_accepts_gives_way_to_the_bootstrap_cr
 
 #[test]
 fn an_outage_or_a_pending_csr_never_moves_on_to_the_next_credential() {
-    let troubles: [(&str, fn(&Node)); 4] = [
+    let troubles: [Mishap; 4] = [
         ("service-unavailable", |node| node.api.inject(Fault::reply(503, ""))),
         ("throttled", |node| node.api.inject(Fault::reply(429, ""))),
         ("bad-reply", |node| node.api.inject(Fault::Close)),
@@ -246,4 +246,16 @@ fn a_ca_key_of_another_ca_signs_nothing() {
     node.write("/etc/kubernetes/pki/ca.key", Ca::new("kubernetes").key_pem());
     node.run("apply --timeout 1h").exits(1).says("ca.key").never_says("PRIVATE KEY");
     assert_eq!(node.certificate(), old);
+}
+
+#[test]
+fn a_token_that_cannot_be_fetched_is_named_and_fetched_once_it_can_be() {
+    let (node, _) = joined(Validity::expired());
+    node.configure(token_in_s3(&node, BOOTSTRAP_TOKEN));
+    node.kms.stop();
+    let agent = node.daemon();
+    agent.wait_for(STEP, "failed", "connect-failed").says("KMS");
+    agent.wait_ready();
+    node.kms.restart();
+    await_renewal(&node, &agent);
 }

@@ -150,3 +150,17 @@ fn renew_on_a_node_that_has_not_joined_says_so() {
     node.run("renew").exits(1).says("not-joined");
     assert!(!node.exists(CERT_DIR));
 }
+
+#[test]
+fn renew_gives_up_at_its_timeout_and_asking_again_sends_no_second_csr() {
+    let (node, _) = joined(Validity::fresh());
+    node.api.set_signer(Signer::Unsigned);
+    let agent = node.daemon();
+    agent.wait_healthy();
+    node.run("renew --timeout 1s").exits(1);
+    agent.wait_for_reason(STEP, "csr-unsigned");
+    node.run("renew --timeout 1s").exits(1).says("csr-unsigned");
+    node.api.set_signer(Signer::Working);
+    await_renewal(&node, &agent);
+    assert_eq!(node.api.csrs().len(), 1);
+}

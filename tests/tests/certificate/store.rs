@@ -5,13 +5,11 @@ use nodekeeper_tests::quick::{CERT_DIR, CURRENT_PAIR, KUBECONFIG, NAME, Node};
 use time::Duration;
 
 use crate::{
-    AS_BOOTSTRAPPER, STEP, assert_renewed, await_renewal, give_bootstrap_kubeconfig, joined,
-    requesters,
+    AS_BOOTSTRAPPER, Mishap, STEP, assert_renewed, await_renewal, give_bootstrap_kubeconfig,
+    joined, requesters,
 };
 
-type Damage = (&'static str, fn(&Node));
-
-const DAMAGE: [Damage; 5] = [
+const DAMAGE: [Mishap; 5] = [
     ("garbage", |node| node.write(&node.follow(CURRENT_PAIR), "planted \0\0\0")),
     ("empty", |node| node.write(&node.follow(CURRENT_PAIR), "")),
     ("a dangling link", |node| node.remove(&node.follow(CURRENT_PAIR))),
