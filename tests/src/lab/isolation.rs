@@ -24,7 +24,7 @@ const SCRATCH: &str = "/run/lab";
 ///
 /// Call it as the whole body of a `#[test]`. The test is skipped if a need is not met.
 pub fn isolated(needs: &[Need], test: impl FnOnce()) {
-    if env::var_os(OUTER_NAMESPACE).is_some() {
+    if is_inside() {
         assert_inside();
         furnish();
         test();
@@ -34,6 +34,11 @@ pub fn isolated(needs: &[Need], test: impl FnOnce()) {
     {
         run_again_inside();
     }
+}
+
+/// Whether this is the second process, which runs the test's function again from its start.
+pub fn is_inside() -> bool {
+    env::var_os(OUTER_NAMESPACE).is_some()
 }
 
 /// Guards whatever would change this machine if it ran outside [`isolated`].
