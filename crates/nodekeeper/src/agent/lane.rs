@@ -1,5 +1,6 @@
 //! One step's place on the board: when it runs next, and what it last said.
 
+use std::collections::BTreeMap;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
@@ -13,6 +14,8 @@ use super::{POLL, Report};
 
 /// How long `waiting` may last before it is an alarm.
 const PATIENCE: Duration = Duration::from_secs(15 * 60);
+/// A warning that comes back sooner is the same trouble: an outage often has two symptoms in turn.
+const WARN_AGAIN: Duration = Duration::from_secs(15 * 60);
 
 pub(super) struct Lane {
     pub config: Arc<Config>,
@@ -27,6 +30,8 @@ pub(super) struct Lane {
     pub heartbeat: Instant,
     waiting_since: Option<Instant>,
     folder: Folder,
+    /// When each warning last stood.
+    warned: BTreeMap<Reason, Instant>,
 }
 
 /// What a report adds to the journal.
@@ -50,6 +55,7 @@ impl Lane {
             heartbeat: Instant::now(),
             waiting_since: None,
             folder: Folder::default(),
+            warned: BTreeMap::new(),
         }
     }
 
@@ -67,9 +73,11 @@ impl Lane {
         }
         let line = self.folder.see(condition, now).map(|line| (line, condition.clone()));
         let is_new = |warning: &&Problem| {
-            self.report.warnings.iter().all(|old| old.reason != warning.reason)
+            let last = self.warned.get(&warning.reason);
+            last.is_none_or(|last| now - *last >= WARN_AGAIN)
         };
         let warnings = report.warnings.iter().filter(is_new).cloned().collect();
+        self.warned.extend(report.warnings.iter().map(|warning| (warning.reason, now)));
 
         self.due = self.due.min(now + report.again.min(POLL));
         (self.report, self.busy, self.heartbeat) = (report, false, now);
@@ -96,6 +104,19 @@ pub(super) fn is_echo(condition: &Condition) -> bool {
 #[cfg(test)]
 mod tests {
     use super::*;
+
+    #[test]
+    fn warnings_that_alternate_are_logged_once_each_and_again_after_a_quiet_spell() {
+        let (mut lane, start) = (Lane::new(StepName::Certificate, Arc::default()), Instant::now());
+        let logged = (0..60).chain([90]).filter(|minute| {
+            let reason = [Reason::ConnectFailed, Reason::RequestTimedOut][minute % 2];
+            let mut report = Report::new(Condition::ok(Reason::CertificateValid, ""), true);
+            report.warnings.push(Problem::new(reason, "", ""));
+            let now = start + Duration::from_secs(*minute as u64 * 60);
+            !lane.accept(report, now, Time::now_utc()).warnings.is_empty()
+        });
+        assert_eq!(logged.collect::<Vec<_>>(), [0, 1, 90]);
+    }
 
     #[test]
     fn waiting_degrades_after_fifteen_minutes_but_an_echo_does_not() {

@@ -154,7 +154,7 @@ impl Guard {
             }
             (file.sound, file.repair, file.planned) = (true, None, host.plan().is_some());
             if !file.planned {
-                tracing::info!(step = "assets", "asset {asset}: restored {}", path.display());
+                tracing::info!("asset {asset}: restored {}", path.display());
             }
         }
         again

@@ -174,8 +174,8 @@ fn announce(renewed: &[(String, Vec<PathBuf>)]) {
     for (name, paths) in renewed {
         match &paths[..] {
             [] => {}
-            [path] => tracing::info!(step = "assets", "asset {name}: wrote {}", path.display()),
-            _ => tracing::info!(step = "assets", "asset {name}: wrote {} files", paths.len()),
+            [path] => tracing::info!("asset {name}: wrote {}", path.display()),
+            _ => tracing::info!("asset {name}: wrote {} files", paths.len()),
         }
     }
 }

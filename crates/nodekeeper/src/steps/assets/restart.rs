@@ -56,10 +56,7 @@ impl Restarts {
                 continue;
             }
             if host.has_systemd() && host.plan().is_none() {
-                tracing::info!(
-                    step = "assets",
-                    "asked systemd to restart {unit}, if it is running"
-                );
+                tracing::info!("asked systemd to restart {unit}, if it is running");
             }
             for asset in book.ledger.assets.values_mut() {
                 asset.owed_restarts.remove(unit);
