@@ -159,7 +159,13 @@ async fn examine(case: &Case<'_>) -> (Vec<Finding>, Option<Identity>, Option<Nod
             cluster::standing(case, found.as_ref(), node),
             cluster::recovery(case, found.as_ref(), instance.as_ref().map(|i| &i.aws)),
         );
-        findings.extend([names, services, standing, recovery].concat());
+        // The token comes the same way as the assets, and one denial often stops both.
+        let recovery = recovery.into_iter().map(|own| {
+            let is_shared = own.reason.is_some() && services.iter().any(|f| f.reason == own.reason);
+            own.needs(is_shared.then_some(Check::Assets))
+        });
+        findings.extend(recovery);
+        findings.extend([names, services, standing].concat());
         findings.extend(node::kubelet(case, node));
         findings.extend(certificate::on_disk(case, found.as_ref(), identity));
         (findings, clocks, identity.cloned(), pin.map(|pin| pin.name))

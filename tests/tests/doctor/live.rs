@@ -1,0 +1,110 @@
+//! Without `--root`, in namespaces of its own, where scripts stand in for kubelet and for
+//! systemd's programs.
+
+use std::fs;
+use std::process::Command;
+
+use nodekeeper_sim::{Listen, Proxy};
+use nodekeeper_tests::lab;
+use nodekeeper_tests::quick::{NAME, Output, Process, binary, eventually};
+
+use crate::bundle::member;
+use crate::{Patient, assert_first_cause, checks};
+
+/// The patient's files become the namespace's own.
+fn booted() -> Patient {
+    lab::assert_inside();
+    let node = Patient::new();
+    node.install_units();
+    node.also(node.base_config());
+    for dir in ["/etc", "/var/lib"] {
+        lab::run(Command::new("cp").arg("-aT").arg(node.path(dir)).arg(dir));
+    }
+    fs::create_dir_all("/run/systemd/system").unwrap();
+    nix::unistd::sethostname(NAME).unwrap();
+    script(&node, "systemctl", "");
+    node
+}
+
+fn script(node: &Patient, name: &str, body: &str) {
+    node.write(&format!("/bin/{name}"), format!("#!/bin/sh\n{body}\n"));
+    node.set_mode(&format!("/bin/{name}"), 0o755);
+}
+
+fn kubelet(node: &Patient, flags: &[&str]) -> Process {
+    script(node, "kubelet", "echo started >&2; sleep 600");
+    let kubelet = Process::start(Command::new(node.path("/bin/kubelet")).args(flags));
+    kubelet.wait_for_log("started");
+    kubelet
+}
+
+fn command(node: &Patient, words: &str) -> Command {
+    let mut command = Command::new(binary());
+    command.args(words.split(' ')).current_dir(node.root()).env_clear();
+    command.env("PATH", node.path("/bin"));
+    command
+}
+
+fn run(node: &Patient, words: &str) -> Output {
+    Process::start(&mut command(node, words)).finish()
+}
+
+#[test]
+fn the_running_kubelets_own_command_line_is_what_counts() {
+    lab::isolated(&[], || {
+        let node = booted();
+        assert_first_cause(run(&node, "doctor --json"), "kubelet kubelet-not-running", "kubelet");
+        let _kubelet = kubelet(&node, &["--hostname-override=worker"]);
+        assert_first_cause(run(&node, "doctor --json"), "name name-mismatch", "worker");
+    });
+}
+
+#[test]
+fn under_systemd_a_stopped_daemon_is_a_fault_and_nothing_is_left_behind() {
+    lab::isolated(&[], || {
+        let node = booted();
+        let _kubelet = kubelet(&node, &[]);
+        assert_first_cause(run(&node, "doctor --json"), "daemon agent-not-running", "start");
+        for dir in ["/run/nodekeeper", "/var/lib/nodekeeper"] {
+            assert!(!fs::exists(dir).unwrap(), "{dir}");
+        }
+    });
+}
+
+#[test]
+fn the_checks_take_the_services_proxy_and_never_show_its_password() {
+    lab::isolated(&[], || {
+        let (node, proxy) = (booted(), Proxy::start(Listen::default()));
+        proxy.require_auth("node", "planted-password");
+        let url = format!("http://node:planted-password@{}", proxy.addr());
+        let daemon = Process::start(command(&node, "run").env("HTTP_PROXY", &url));
+        eventually("the daemon", || proxy.requests().pop().ok_or("it has asked for nothing"));
+        let pid = daemon.pid();
+        let is_seen = |shown: String| {
+            script(&node, "systemctl", &format!("echo '{shown}'"));
+            proxy.clear_requests();
+            let output = run(&node, "doctor --json").says("HTTP_PROXY").never_says("planted");
+            assert!(checks(&output.json(), &["ok"]).contains(&"assets"), "{output}");
+            assert!(proxy.requests().iter().any(|request| request.method == "HEAD"));
+        };
+        is_seen(format!("MainPID={pid}\nEnvironment="));
+        drop(daemon);
+        is_seen(format!("MainPID=0\nEnvironment=\"A=b c\" HTTP_PROXY={url}"));
+    });
+}
+
+#[test]
+fn the_bundle_has_only_the_agents_journal_lines_and_no_password() {
+    lab::isolated(&[], || {
+        let node = booted();
+        script(
+            &node,
+            "journalctl",
+            "echo 'nodekeeper[7]: via http://node:planted@proxy:3128'
+             case $* in *--identifier=nodekeeper*) ;; *) echo 'kubelet[8]: planted';; esac",
+        );
+        run(&node, "doctor --bundle out.tar.gz").says("wrote");
+        let journal = member(&node.path("/out.tar.gz"), "journal.txt");
+        assert_eq!(journal, "nodekeeper[7]: via http://proxy:3128");
+    });
+}
