@@ -1,0 +1,71 @@
+# Prometheus alert rules for nodekeeper, for a scrape job named "nodekeeper".
+# On the node, `nodekeeper doctor` names the cause; runbook.md explains every reason.
+groups:
+  - name: nodekeeper
+    rules:
+      - alert: NodekeeperDown
+        expr: up{job="nodekeeper"} == 0
+        for: 15m
+        labels: { severity: warning }
+        annotations:
+          summary: nodekeeper does not answer, so nothing renews early or repairs files
+
+      # The reason is left out of these two: a change of symptom would restart the wait.
+      - alert: NodekeeperStepFailed
+        expr: nodekeeper_step_state{state="failed"} == 1
+        for: 5m
+        labels: { severity: critical }
+        annotations:
+          summary: The {{ $labels.step }} step has failed; run nodekeeper doctor
+
+      - alert: NodekeeperStepDegraded
+        expr: nodekeeper_step_state{state="degraded"} == 1
+        for: 30m
+        labels: { severity: warning }
+        annotations:
+          summary: The {{ $labels.step }} step is degraded; run nodekeeper doctor
+
+      - alert: NodekeeperRenewalOverdue
+        expr: time() > nodekeeper_certificate_renewal_timestamp_seconds
+        for: 15m
+        labels: { severity: warning }
+        annotations:
+          summary: Kubelet's client certificate is past its renewal time
+
+      # Relative, so that it suits a certificate of an hour as well as one of a year.
+      - alert: NodekeeperClientCertificateExpiring
+        expr: |
+          nodekeeper_certificate_expiry_timestamp_seconds{certificate="client"} - time()
+            < ignoring (certificate)
+          (nodekeeper_certificate_expiry_timestamp_seconds{certificate="client"}
+            - ignoring (certificate) nodekeeper_certificate_renewal_timestamp_seconds) / 4
+        labels: { severity: critical }
+        annotations:
+          summary: Three quarters of the time for renewing kubelet's client certificate have gone
+
+      - alert: NodekeeperCsrPending
+        expr: nodekeeper_csr_pending_seconds > 600
+        labels: { severity: warning }
+        annotations:
+          summary: A CSR has been out for over ten minutes; see kubectl get csr
+
+      - alert: NodekeeperServingCertificateExpiring
+        expr: nodekeeper_certificate_expiry_timestamp_seconds{certificate="serving"} - time() < 7 * 86400
+        for: 1h
+        labels: { severity: warning }
+        annotations:
+          summary: Kubelet's serving certificate ends within a week, and nodekeeper does not renew it
+
+      # One alert for the cluster, not one for each node.
+      - alert: NodekeeperCaExpiring
+        expr: min without (instance, node, pod) (nodekeeper_certificate_expiry_timestamp_seconds{certificate="ca"}) - time() < 90 * 86400
+        labels: { severity: warning }
+        annotations:
+          summary: The cluster's CA ends within 90 days
+
+      - alert: NodekeeperWarning
+        expr: nodekeeper_warning{reason=~"asset-expiring|config-invalid|recovery-credential-invalid"} == 1
+        for: 1h
+        labels: { severity: warning }
+        annotations:
+          summary: nodekeeper warns of {{ $labels.reason }}; see nodekeeper status
