@@ -16,10 +16,11 @@ use crate::agent::Board;
 pub(super) const CONTENT_TYPE: &str = "text/plain; version=0.0.4; charset=utf-8";
 
 type Labels = Vec<(&'static str, String)>;
+type Samples = Vec<(Labels, f64)>;
 
 /// Every metric at one moment: its name, its help and its samples.
 #[derive(Debug, Default)]
-struct Snapshot(Vec<(&'static str, &'static str, Vec<(Labels, f64)>)>);
+struct Snapshot(Vec<(&'static str, &'static str, Samples)>);
 
 impl Snapshot {
     fn family(
