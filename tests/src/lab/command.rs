@@ -7,6 +7,8 @@ use std::time::{Duration, Instant};
 
 use tempfile::NamedTempFile;
 
+const PATIENCE: Duration = Duration::from_secs(150);
+
 /// Standard output, trimmed; or, if the command fails, all that it said.
 pub fn try_run(command: &mut Command) -> Result<String, String> {
     let output = command.output().map_err(|error| format!("{command:?}: {error}"))?;
@@ -30,13 +32,17 @@ pub fn run(command: &mut Command) -> String {
 /// Asks until the answer is `Ok`. Real software is slow on a loaded machine, so the deadline is far.
 #[track_caller]
 pub fn eventually<T, E: Display>(what: &str, mut probe: impl FnMut() -> Result<T, E>) -> T {
-    let deadline = Instant::now() + Duration::from_secs(150);
+    let start = Instant::now();
     loop {
         match probe() {
             Ok(value) => return value,
-            Err(seen) => assert!(Instant::now() < deadline, "gave up waiting until {what}: {seen}"),
+            Err(seen) => {
+                assert!(start.elapsed() < PATIENCE, "gave up waiting until {what}: {seen}")
+            }
         }
-        std::thread::sleep(Duration::from_millis(400));
+        // Most probes start a program, and kubectl is a heavy one.
+        let pause = start.elapsed() / 4;
+        std::thread::sleep(pause.clamp(Duration::from_millis(200), Duration::from_millis(1500)));
     }
 }
 

@@ -4,9 +4,9 @@ mod aws;
 mod cgroup;
 mod cluster;
 mod command;
-mod install;
 mod isolation;
 mod node;
+mod package;
 mod status;
 mod tools;
 
@@ -15,6 +15,7 @@ pub use cluster::{
     API_SERVER, BOOTSTRAP_TOKEN, BOOTSTRAP_USER, Cluster, Controllers, KUBELET_CONFIG,
 };
 pub use command::{Server, eventually, run, try_run};
-pub use isolation::{assert_inside, isolated};
+pub use isolation::{assert_inside, is_inside, isolated};
 pub use node::Node;
+pub use package::{Release, packager};
 pub use tools::{Need, cache, program, require, skip};

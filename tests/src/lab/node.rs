@@ -11,7 +11,8 @@ use tempfile::TempDir;
 use super::cgroup::Cgroup;
 use super::command::{Server, eventually, run, try_run};
 use super::isolation::{assert_inside, overlay};
-use super::tools::{kubernetes_dir, node_root};
+use super::package::Release;
+use super::tools::{Need, kubernetes_dir, node_root};
 
 /// A disk, and the container that may be running on it. It shares the test's network.
 pub struct Node {
@@ -26,6 +27,8 @@ struct Running {
 }
 
 impl Node {
+    pub const NEEDS: [Need; 3] = [Need::Kubernetes, Need::NodeRoot, Need::Package(Release::First)];
+
     /// A fresh kubeadm image, switched off and without the agent.
     pub fn blank() -> Node {
         let node = Node::on_disk(TempDir::new().expect("a directory for the disk"));
@@ -64,11 +67,13 @@ impl Node {
         fs::write(path, content).expect("a file on the node");
     }
 
-    /// What cloud-init is told at the next boot. `hostname` stands for the one that DHCP gives.
+    /// Which instance this is at the next boot. `hostname` stands for the one that DHCP gives.
     pub fn launch_as(&self, instance_id: &str, hostname: &str, user_data: &str) {
         let meta_data = format!("instance-id: {instance_id}\nlocal-hostname: {hostname}\n");
         self.write("/var/lib/cloud/seed/nocloud/meta-data", meta_data);
         self.write("/var/lib/cloud/seed/nocloud/user-data", user_data);
+        let tail = &instance_id[instance_id.len() - 12..];
+        self.write("/etc/lab-uuid", format!("ec2a1b2c-0000-4000-8000-{tail}\n"));
     }
 
     pub fn boot(&mut self) {
@@ -92,6 +97,8 @@ impl Node {
         let script = cgroup.enter_script() + r#"exec systemd-nspawn "$@""#;
         let nspawn = Server::start(
             Command::new("sh")
+                // Or each shutdown waits for whatever else this machine is writing to disk.
+                .env("SYSTEMD_SUPPRESS_SYNC", "1")
                 .args(["-ec", &script, "sh", "--boot", "--register=no", "--keep-unit"])
                 .args(["--console=passive", "--link-journal=no", "--resolv-conf=off"])
                 .args(["--timezone=off", "--capability=CAP_NET_ADMIN", "--directory"])
@@ -150,7 +157,7 @@ impl Node {
     fn show_journals(&self) {
         let script =
             "journal() { journalctl --no-hostname --output short-precise \"$@\" | cut -c -330; }
-            journal --unit kubelet | grep -v 'some node status fields' | tail -n 30
+            journal --unit kubelet | grep -v 'node status fields\\|filesystem' | tail -n 30
             journal --lines 12 --unit cloud-final
             journal --lines 50 --unit nodekeeper --unit nodekeeper-hold
             systemctl list-jobs; nodekeeper status 2>&1 || true";

@@ -5,6 +5,8 @@ use std::ffi::OsString;
 use std::io::Write;
 use std::path::PathBuf;
 
+use super::package::Release;
+
 /// Something without which a test cannot run.
 #[derive(Clone, Copy, Debug)]
 pub enum Need {
@@ -14,6 +16,8 @@ pub enum Need {
     Kubernetes,
     /// The root file system of the booted node, and the program that boots it.
     NodeRoot,
+    /// A deb of the binary under test, which is built for the occasion.
+    Package(Release),
 }
 
 impl Need {
@@ -27,6 +31,10 @@ impl Need {
             Need::NodeRoot => {
                 absent(node_root().join(".recipe")).or(Need::Program("systemd-nspawn").unmet())
             }
+            Need::Package(release) => Need::Program("dpkg-deb").unmet().or_else(|| {
+                release.build();
+                None
+            }),
         }
     }
 }

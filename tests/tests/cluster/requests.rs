@@ -59,7 +59,7 @@ fn an_approved_request_that_nobody_signs_is_named_and_stays_the_only_one_across_
             });
         }
         let request = only_request(rig);
-        daemon.wait_for_reason("certificate", "csr-unsigned").says(&request);
+        daemon.wait_for("certificate", "degraded", "csr-unsigned").says(&request);
 
         rig.cluster.set_controllers(Controllers::STOCK);
         daemon.wait_healthy();

@@ -1,7 +1,7 @@
 //! The units under real systemd: ordering, the bounded hold, the watchdog, the sandbox, the journal.
 
 use nodekeeper_sim::{Fault, Imds, Instance, Listen, S3};
-use nodekeeper_tests::lab::{self, Need, Node, eventually};
+use nodekeeper_tests::lab::{self, Node, eventually};
 use nodekeeper_tests::quick::{CONFIG, NAME};
 use serde_json::Value;
 
@@ -9,7 +9,7 @@ use crate::rig::{SHORT_NAME, await_journal};
 
 /// Runs `test` on a node that is off, with the agent installed and no cluster.
 fn with_node(config: &str, user_data: &str, test: impl FnOnce(&mut Node, &Imds)) {
-    lab::isolated(&[Need::Kubernetes, Need::NodeRoot], || {
+    lab::isolated(&Node::NEEDS, || {
         let imds = Imds::start(Listen::default(), Instance::default());
         let mut node = Node::blank();
         node.install_agent();

@@ -49,6 +49,12 @@ fn join_takes_a_blank_node_to_a_registered_one_and_a_unit_without_our_flags_is_r
         rig.node.sh("systemctl daemon-reload; systemctl restart kubelet");
         rig.kubelet_pid();
         rig.node.sh("systemctl reload nodekeeper");
-        rig.node.await_warning("kubelet-flags-missing");
+        rig.node.await_warning("kubelet-flags-missing").says("NODEKEEPER_KUBELET_ARGS");
+
+        // A unit that relies on our variable outlives the package, whatever the hostname becomes.
+        rig.node.write(OWN_UNIT, unit_with("$NODEKEEPER_KUBELET_ARGS"));
+        rig.node.sh("dpkg --purge nodekeeper; hostnamectl set-hostname other");
+        rig.node.reboot();
+        rig.await_heartbeat(NAME);
     });
 }

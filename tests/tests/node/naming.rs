@@ -1,6 +1,7 @@
 //! One name for the kernel, kubelet and the certificate, whatever DHCP says.
 
 use nodekeeper_sim::{Fault, Instance};
+use nodekeeper_tests::lab::eventually;
 use nodekeeper_tests::quick::NAME;
 use serde_json::Value;
 
@@ -15,12 +16,19 @@ fn without_the_agent_a_changed_hostname_locks_kubelet_out_and_the_agent_lets_it_
         assert_eq!(rig.registered()["spec"]["providerID"], Value::Null);
 
         rig.node.sh(&format!("hostnamectl set-hostname {NAME}; systemctl restart kubelet"));
-        await_journal(&rig.node, "kubelet", &format!("is not allowed to modify node \\\"{NAME}"));
+        await_journal(&rig.node, "kubelet", "Unable to register node");
+        await_journal(&rig.node, "kubelet", "can only access node lease with the same name");
 
         rig.node.install_agent();
-        rig.node.sh("systemctl start nodekeeper; systemctl restart kubelet");
-        rig.node.await_warning("name-adopted");
-        rig.assert_one_name(SHORT_NAME);
+        let diagnosis = rig.node.try_sh("nodekeeper doctor").unwrap_err();
+        assert!(diagnosis.contains("name-mismatch"), "{diagnosis}");
+        rig.node.sh("systemctl start nodekeeper");
+        rig.node.await_reason("kubelet", "name-mismatch").says("restart");
+        rig.node.sh("systemctl restart kubelet");
+        rig.await_heartbeat(SHORT_NAME);
+        // The hostname of a node that was running is its pods' too, so it is only pointed out.
+        assert!(rig.node.await_all_ok().warning("name-mismatch").is_some());
+        assert_eq!(rig.registered()["metadata"]["name"], SHORT_NAME);
     });
 }
 
@@ -46,6 +54,7 @@ fn kubeadm_join_from_user_data_registers_the_ec2_name_and_it_survives_a_reboot()
         assert_eq!(status.warning("kubelet-flags-missing"), None);
         // kubeadm has deleted its bootstrap kubeconfig.
         rig.node.await_warning("no-recovery-credential");
+        rig.node.sh("nodekeeper doctor");
 
         // From verbosity 1, kubelet logs the value that each flag ended up with.
         let theirs = "aws:///operator/i-0123456789abcdef0";
@@ -59,7 +68,7 @@ fn kubeadm_join_from_user_data_registers_the_ec2_name_and_it_survives_a_reboot()
         rig.node.sh("systemctl restart kubelet");
         let command_line =
             rig.node.sh(&format!("tr '\\0' ' ' </proc/{}/cmdline", rig.kubelet_pid()));
-        for flag in ["--hostname-override=", "--config=", &format!("--provider-id={provider_id}")] {
+        for flag in ["--hostname-override=", "--config=", "--provider-id="] {
             assert_eq!(command_line.matches(flag).count(), 1, "{flag} in {command_line}");
         }
     });
@@ -77,10 +86,32 @@ fn a_template_name_holds_against_a_custom_dhcp_domain() {
         rig.assert_one_name(&name);
         assert_eq!(rig.registered()["spec"]["providerID"], instance.provider_id());
 
-        // As NetworkManager may do, here just before a reboot.
+        // As NetworkManager may do: under the running agent, and then just before a reboot.
+        rig.node.sh("hostname localhost");
+        eventually("the name is back", || rig.node.try_sh(&format!("test $(hostname) = {name}")));
         rig.node.sh("systemctl stop nodekeeper; hostnamectl set-hostname localhost");
         rig.node.reboot();
         rig.assert_one_name(&name);
         assert_eq!(rig.read("/etc/hostname").trim(), name);
+    });
+}
+
+#[test]
+fn a_name_given_to_kubeadm_is_adopted_and_holds_through_a_reboot_without_imds() {
+    with_rig(&[], |rig| {
+        rig.node.install_agent();
+        rig.launch(SHORT_NAME, "", &[&format!("{} --node-name chosen", kubeadm_join())]);
+        rig.node.boot();
+        rig.node.await_warning("name-adopted");
+        rig.node.await_all_ok();
+        rig.assert_one_name("chosen");
+        assert_eq!(rig.registered()["spec"]["providerID"], rig.imds.instance().provider_id());
+
+        rig.imds.stop();
+        rig.node.reboot();
+        rig.assert_one_name("chosen");
+        let status = rig.node.await_status("the node is ready", |status| status.is_ready());
+        assert_eq!(status.node_name(), Some("chosen"));
+        rig.node.await_reason("identity", "imds-unreachable");
     });
 }

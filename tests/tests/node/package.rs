@@ -3,7 +3,7 @@
 use std::net::Ipv4Addr;
 
 use nodekeeper_sim::Instance;
-use nodekeeper_tests::lab::Node;
+use nodekeeper_tests::lab::{Need, Node, Release};
 use nodekeeper_tests::quick::{CURRENT_PAIR, NAME};
 
 use crate::rig::{Rig, SHORT_NAME, kubeadm_join, with_rig};
@@ -94,27 +94,28 @@ fn a_copy_of_a_joined_node_that_was_never_prepared_does_not_pass_for_it() {
 
 #[test]
 fn an_upgrade_restarts_only_the_agent_and_a_purge_leaves_kubelet_and_the_assets() {
-    with_rig(&[], |rig| {
+    with_rig(&[Need::Package(Release::Next)], |rig| {
         rig.node.install_agent();
         rig.boot_and_join(SHORT_NAME, ASSET);
         rig.node.await_all_ok();
         let (kubelet, agent) = (rig.kubelet_pid(), rig.node.unit("nodekeeper", "MainPID"));
 
-        rig.node.upgrade_agent();
+        rig.node.install(Release::Next);
         rig.node.await_all_ok();
         assert_ne!(rig.node.unit("nodekeeper", "MainPID"), agent);
         assert_eq!(rig.kubelet_pid(), kubelet);
 
         rig.node.sh("dpkg --purge nodekeeper");
         assert_eq!(rig.node.unit("nodekeeper", "ActiveState"), "inactive");
-        assert_eq!(rig.node.sh("find /usr /etc/systemd -name '*nodekeeper*'"), "");
+        assert_eq!(rig.node.sh("find /usr /etc/systemd /var/lib -name 'nodekeeper*'"), "");
         assert_eq!(rig.kubelet_pid(), kubelet);
         assert_eq!(rig.read(SECRET), rig.read("/etc/issue"));
 
         rig.node.sh("systemctl restart kubelet");
         assert_ne!(rig.kubelet_pid(), kubelet);
         rig.assert_one_name(NAME);
+        rig.node.sh("hostnamectl set-hostname other");
         rig.node.reboot();
-        rig.assert_one_name(NAME);
+        rig.await_heartbeat(NAME);
     });
 }

@@ -1,7 +1,5 @@
 //! A stock kubeadm node boots with an expired certificate, and its API server needs kubelet first.
 
-use std::fs;
-
 use base64::prelude::*;
 use nodekeeper_sim::Validity;
 use nodekeeper_tests::lab::{BOOTSTRAP_TOKEN, BOOTSTRAP_USER, Controllers, Moto, eventually};
@@ -16,9 +14,7 @@ fn sleep_through_expiry(rig: &mut Rig) {
     rig.await_heartbeat(SHORT_NAME);
     rig.node.power_off();
     rig.cluster.stop_api();
-    let stored = fs::read_link(rig.node.path(CURRENT_PAIR)).unwrap();
-    let expired = rig.cluster.ca().node(SHORT_NAME, Validity::expired());
-    rig.node.write(stored.to_str().unwrap(), expired.pem());
+    rig.replace_certificate(&rig.cluster.ca().node(SHORT_NAME, Validity::expired()));
 }
 
 /// Boots with the agent, and starts the control plane only once kubelet could have started its pods.
@@ -88,8 +84,7 @@ fn a_damaged_store_and_an_embedded_certificate_are_mended_without_a_recovery_cre
 
         // The newest pair is lost with the power, and the one before it is still good.
         rig.node.power_off();
-        let stored = fs::read_link(rig.node.path(CURRENT_PAIR)).unwrap();
-        rig.node.write(stored.to_str().unwrap(), "");
+        rig.node.write(&rig.stored_pair(), "");
         rig.node.boot();
         rig.assert_one_name(NAME);
         rig.node.await_all_ok();

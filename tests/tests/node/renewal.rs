@@ -2,7 +2,7 @@
 
 use std::collections::BTreeSet;
 
-use nodekeeper_sim::Validity;
+use nodekeeper_sim::{CertInfo, Validity};
 use nodekeeper_tests::lab::{Controllers, Server, eventually};
 use nodekeeper_tests::quick::NAME;
 use time::format_description::well_known::Rfc3339;
@@ -12,15 +12,16 @@ use crate::rig::{Rig, SHORT_NAME, with_rig};
 
 #[test]
 fn renewals_go_unnoticed_by_a_kubelet_that_does_not_rotate() {
-    with_rig(&[], |rig| renewals_go_unnoticed(rig, false));
+    with_rig(&[], |rig| goes_unnoticed(rig, false, short_certificates_are_replaced_in_time));
 }
 
 #[test]
 fn renewals_go_unnoticed_by_a_kubelet_that_rotates_too() {
-    with_rig(&[], |rig| renewals_go_unnoticed(rig, true));
+    with_rig(&[], |rig| goes_unnoticed(rig, true, the_agent_renews_ahead_of_kubelet));
 }
 
-fn renewals_go_unnoticed(rig: &mut Rig, rotate: bool) {
+/// Three renewals on request, and then `unattended`.
+fn goes_unnoticed(rig: &mut Rig, rotate: bool, unattended: fn(&mut Rig)) {
     rig.node.install_agent();
     rig.boot_and_join(SHORT_NAME, "");
     rig.node.sh(&format!(
@@ -37,7 +38,7 @@ fn renewals_go_unnoticed(rig: &mut Rig, rotate: bool) {
     )));
 
     ordinary_certificates_need_no_restart(rig);
-    short_certificates_are_replaced_in_time(rig);
+    unattended(rig);
 
     assert_never_lapsed(&leases.log());
     assert_eq!(rig.cluster.unauthorized_requests(), 0);
@@ -60,20 +61,45 @@ fn ordinary_certificates_need_no_restart(rig: &Rig) {
     assert_eq!(rig.kubelet_pid(), kubelet);
 }
 
-/// Kubelet starts on a one-minute certificate, and from then on nobody steps in.
+/// The cluster signs for 80 s at a time, and kubelet has nobody but the agent to renew for it.
 fn short_certificates_are_replaced_in_time(rig: &mut Rig) {
-    rig.cluster.set_controllers(Controllers::Signing("60s"));
+    rig.cluster.set_controllers(Controllers::Signing("80s"));
     rig.node.sh("nodekeeper renew");
     let first = rig.certificate();
     assert!(first.validity.not_after < OffsetDateTime::now_utc() + Duration::minutes(2));
     rig.node.sh("systemctl restart kubelet");
 
-    let mut serials = BTreeSet::from([first.serial]);
+    let mut serials = BTreeSet::from([first.serial.clone()]);
     for _ in 0..3 {
         eventually("the next renewal", || {
             serials.insert(rig.certificate().serial).then_some(()).ok_or("the same certificate")
         });
     }
+    outlive(rig, &first);
+}
+
+/// Kubelet holds a certificate in memory while the agent replaces it on disk.
+///
+/// The cluster's own short certificates will not do here: being backdated, they send a rotating
+/// kubelet into a loop in which it earns an `Unauthorized` with no agent involved.
+fn the_agent_renews_ahead_of_kubelet(rig: &mut Rig) {
+    let before = rig.cluster.list("csr").len();
+    let validity = Validity::between(Duration::ZERO, Duration::seconds(100));
+    let short = rig.cluster.ca().node(NAME, validity);
+    rig.node.sh("systemctl stop kubelet");
+    rig.replace_certificate(&short);
+    rig.node.sh("systemctl start kubelet");
+
+    outlive(rig, &short.info());
+    let names = "get csr --sort-by .metadata.creationTimestamp --output name";
+    let names = rig.cluster.kubectl(names);
+    let ours: Vec<_> = names.lines().skip(before).map(|n| n.contains("/nodekeeper-")).collect();
+    // Kubelet's own rotation follows, unless a restart has come first.
+    assert!(ours == [true] || ours == [true, false], "{names}");
+}
+
+/// Waits until kubelet is heard after the end of the certificate that it started on.
+fn outlive(rig: &Rig, first: &CertInfo) {
     eventually("the certificate that kubelet started on has expired", || {
         let left = first.validity.not_after - OffsetDateTime::now_utc();
         left.is_negative().then_some(()).ok_or(left)

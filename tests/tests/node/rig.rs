@@ -2,7 +2,7 @@
 
 use std::fs;
 
-use nodekeeper_sim::{CertInfo, Imds, Instance, Listen};
+use nodekeeper_sim::{CertInfo, Imds, Instance, Listen, Pair};
 use nodekeeper_tests::lab::{self, BOOTSTRAP_TOKEN, Cluster, Need, Node, eventually};
 use nodekeeper_tests::quick::{CONFIG, CURRENT_PAIR};
 use serde_json::{Value, json};
@@ -18,7 +18,7 @@ pub struct Rig {
 
 /// Runs `test` with a running cluster and a blank node that is off.
 pub fn with_rig(needs: &[Need], test: impl FnOnce(&mut Rig)) {
-    lab::isolated(&[&[Need::Kubernetes, Need::NodeRoot], needs].concat(), || {
+    lab::isolated(&[&Node::NEEDS, needs].concat(), || {
         let imds = Imds::start(Listen::default(), Instance::default());
         let mut rig = Rig { cluster: Cluster::start(), imds, node: Node::blank() };
         test(&mut rig);
@@ -87,6 +87,17 @@ impl Rig {
         // The link is absent for a moment whenever kubelet swaps it.
         let pem = eventually("a certificate", || self.node.try_sh(&format!("cat {CURRENT_PAIR}")));
         CertInfo::from_pem(pem).unwrap()
+    }
+
+    /// The file that holds the current pair.
+    pub fn stored_pair(&self) -> String {
+        fs::read_link(self.node.path(CURRENT_PAIR)).unwrap().display().to_string()
+    }
+
+    /// In one step, since the agent may be watching.
+    pub fn replace_certificate(&self, pair: &Pair) {
+        self.node.write("/var/lib/pair", pair.pem());
+        self.node.sh(&format!("mv /var/lib/pair {}", self.stored_pair()));
     }
 
     /// Kubelet's process ID, once it runs and answers its health check.

@@ -1,0 +1,69 @@
+//! Puts the product on a node the way its users do: as a package.
+
+use std::collections::BTreeSet;
+use std::path::{Path, PathBuf};
+use std::process::Command;
+use std::sync::{Mutex, PoisonError};
+use std::{env, fs};
+
+use super::command::run;
+use super::node::Node;
+use crate::quick::binary;
+
+/// `packaging/build`, yet to be given its options.
+pub fn packager() -> Command {
+    let mut build = Command::new(Path::new(env!("CARGO_MANIFEST_DIR")).join("../packaging/build"));
+    // Build scripts watch what cargo tells a test about its package, and would run again.
+    for (name, _) in env::vars_os() {
+        let text = name.to_string_lossy();
+        if text.starts_with("CARGO_PKG_") || text.starts_with("CARGO_MANIFEST_") {
+            build.env_remove(&name);
+        }
+    }
+    build
+}
+
+/// Which package a node gets. Both hold the binary under test.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Release {
+    First = 1,
+    Next = 2,
+}
+
+impl Release {
+    fn dir(self) -> PathBuf {
+        binary().with_file_name("lab-packages").join((self as u8).to_string())
+    }
+
+    /// Once for all tests of a suite, and outside their namespaces, since it runs cargo.
+    pub(super) fn build(self) {
+        static BUILT: Mutex<BTreeSet<Release>> = Mutex::new(BTreeSet::new());
+        let mut built = BUILT.lock().unwrap_or_else(PoisonError::into_inner);
+        if built.contains(&self) {
+            return;
+        }
+        let _ = fs::remove_dir_all(self.dir());
+        let mut build = packager();
+        build.args(["--formats", "deb", "--any-glibc", "--release", &(self as u8).to_string()]);
+        run(build.arg("--binary").arg(binary()).arg("--out").arg(self.dir()));
+        built.insert(self);
+    }
+
+    fn deb(self) -> PathBuf {
+        let files = fs::read_dir(self.dir()).expect("the test has Need::Package").flatten();
+        let mut debs = files.map(|file| file.path());
+        debs.find(|path| path.extension() == Some("deb".as_ref())).expect("a deb")
+    }
+}
+
+impl Node {
+    /// Installs the package, on a node that is on or off.
+    pub fn install_agent(&self) {
+        self.install(Release::First);
+    }
+
+    pub fn install(&self, release: Release) {
+        fs::copy(release.deb(), self.path("/root/agent.deb")).expect("room for the package");
+        self.sh("dpkg --install /root/agent.deb; rm /root/agent.deb");
+    }
+}
