@@ -29,7 +29,7 @@ pub struct Crate {
     /// With its version.
     name: String,
     licence: String,
-    authors: Vec<String>,
+    repository: String,
     /// Of the licence and notice files that it comes with.
     texts: Vec<String>,
 }
@@ -39,8 +39,7 @@ pub fn bundled(target: &str) -> Result<Vec<Crate>> {
     // `metadata` alone would add what the tests' features pull in.
     let tree = ["tree", "-p", "nodekeeper", "-e", "normal,no-proc-macro", "--prefix", "none"];
     let tree = cargo(&[&tree[..], &["--target", target]].concat())?;
-    let linked: BTreeSet<_> = tree.lines().map(|line| line.trim_end_matches(" (*)")).collect();
-    let linked: BTreeSet<_> = linked.iter().filter_map(|line| line.split(" (").next()).collect();
+    let linked: BTreeSet<_> = tree.lines().filter_map(|line| line.split(" (").next()).collect();
 
     let metadata = cargo(&["metadata", "--format-version", "1", "--filter-platform", target])?;
     let metadata: Value = serde_json::from_str(&metadata)?;
@@ -52,7 +51,7 @@ pub fn bundled(target: &str) -> Result<Vec<Crate>> {
             crates.push(Crate {
                 name,
                 licence: text(&package["license"]),
-                authors: package["authors"].as_array().into_iter().flatten().map(text).collect(),
+                repository: text(&package["repository"]),
                 texts: texts(&Path::new(&text(&package["manifest_path"])).with_file_name(""))?,
             });
         }
@@ -108,14 +107,14 @@ fn is_allowed(licence: &str) -> bool {
 pub fn notice(crates: &[Crate]) -> String {
     let mut notice = String::from(
         "nodekeeper is linked with the Rust standard library (MIT OR Apache-2.0) and these crates.\n\
-         Their licence files follow. For a crate that comes with none, its authors are named here,\n\
-         and the standard text of its licence applies.\n\n",
+         Their licence files follow. For a crate that comes with none, the standard text of its\n\
+         licence applies, and its repository names the copyright holders.\n\n",
     );
     let mut users = BTreeMap::<_, Vec<_>>::new();
     for it in crates {
         notice += &format!("{}: {}\n", it.name, it.licence);
-        if it.texts.is_empty() && !it.authors.is_empty() {
-            notice += &format!("    by {}\n", it.authors.join(", "));
+        if it.texts.is_empty() {
+            notice += &format!("    {}\n", it.repository);
         }
         it.texts.iter().for_each(|text| users.entry(text).or_default().push(it.name.as_str()));
     }
@@ -132,7 +131,12 @@ mod tests {
 
     fn sample(name: &str, licence: &str, texts: &[&str]) -> Crate {
         let texts = texts.iter().map(ToString::to_string).collect();
-        Crate { name: name.into(), licence: licence.into(), authors: vec!["Someone".into()], texts }
+        Crate {
+            name: name.into(),
+            licence: licence.into(),
+            repository: "https://git.test".into(),
+            texts,
+        }
     }
 
     #[test]
@@ -157,6 +161,8 @@ mod tests {
         let with = |name| sample(name, "MIT", &["Permission is granted"]);
         let notice = notice(&[with("a v1"), with("b v1"), sample("c v1", "ISC", &[])]);
         assert_eq!(notice.matches("Permission is granted").count(), 1);
-        assert!(notice.contains("a v1\nb v1\n") && notice.contains("c v1: ISC\n    by Someone"));
+        assert!(
+            notice.contains("a v1\nb v1\n") && notice.contains("c v1: ISC\n    https://git.test")
+        );
     }
 }

@@ -5,6 +5,7 @@ use std::path::{Path, PathBuf};
 use std::process::Command;
 use std::sync::OnceLock;
 
+use nodekeeper_sim::Imds;
 use nodekeeper_tests::lab::{Need, is_inside, packager, require, run};
 use nodekeeper_tests::quick::{Node, Output, Process, binary};
 
@@ -14,6 +15,12 @@ pub fn in_repo(path: &str) -> PathBuf {
 
 pub fn example(name: &str) -> String {
     fs::read_to_string(in_repo("packaging/examples").join(name)).unwrap()
+}
+
+/// The configuration of a booted node that needs neither S3 nor KMS. Nothing answers for those.
+pub fn endpoints(imds: &Imds) -> String {
+    let (imds, closed) = (imds.url(), "http://127.0.0.1:1");
+    format!("[aws.endpoints]\nimds = \"{imds}\"\ns3 = \"{closed}\"\nkms = \"{closed}\"\n")
 }
 
 /// Builds the packages, unless that is done. `false` means that the test has been skipped.

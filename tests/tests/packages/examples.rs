@@ -118,12 +118,7 @@ fn the_recipe_makes_a_worker_that_joins_renews_and_outlives_the_package() {
         replace_bindings(&cluster);
 
         let mut node = lab::Node::blank();
-        // Nothing here needs S3 or KMS, and none answers at these addresses.
-        let endpoints = format!(
-            "imds = \"{}\"\ns3 = \"http://127.0.0.1:1\"\nkms = \"http://127.0.0.1:1\"",
-            imds.url()
-        );
-        let config = format!("[node]\nset_hostname = false\n[aws.endpoints]\n{endpoints}\n");
+        let config = format!("[node]\nset_hostname = false\n{}", built::endpoints(&imds));
         node.write("/etc/nodekeeper/config.toml", config);
         node.write("/root/provision.sh", example("packer/provision.sh"));
         fs::copy(package(".deb"), node.path("/root/agent.deb")).unwrap();

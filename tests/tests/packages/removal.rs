@@ -1,9 +1,12 @@
 //! What removal leaves for kubelet. All formats run one script for it; the tarball needs no root.
 
-use nodekeeper_sim::Validity;
+use std::fs;
+
+use nodekeeper_sim::{Imds, Instance, Listen, Validity};
+use nodekeeper_tests::lab::{self, Need, eventually};
 use nodekeeper_tests::quick::{NAME, Node};
 
-use crate::built::{self, install};
+use crate::built::{self, install, package};
 
 const KUBEADM_FLAGS: &str = "/var/lib/kubelet/kubeadm-flags.env";
 const DROP_IN: &str = "/etc/systemd/system/kubelet.service.d/20-node-name.conf";
@@ -101,5 +104,44 @@ fn a_node_that_never_joined_is_left_with_its_assets_and_nothing_of_ours() {
         let mut left = snapshot.paths();
         left.retain(|path| path.contains("node") && !path.ends_with(".toml"));
         assert_eq!(left, [""; 0]);
+    });
+}
+
+/// Follows "Units that are not kubeadm's" in the manual, with a kubelet that only notes its flags.
+#[test]
+fn under_real_systemd_a_unit_of_another_name_has_its_flags_before_and_after_removal() {
+    if !built::build() {
+        return;
+    }
+    lab::isolated(&[Need::Kubernetes, Need::NodeRoot], || {
+        let (imds, mut node) =
+            (Imds::start(Listen::default(), Instance::default()), lab::Node::blank());
+        let config = format!("[kubelet]\nunit = \"kube-node\"\n{}", built::endpoints(&imds));
+        node.write("/etc/nodekeeper/config.toml", config);
+        node.write("/opt/note", "echo \"$@\" >/run/flags; exec sleep infinity");
+        let unit =
+            "[Service]\nExecStart=/bin/sh /opt/note $NODEKEEPER_KUBELET_ARGS\nRestart=always\n";
+        node.write("/etc/systemd/system/kube-node.service", unit);
+        fs::copy(package(".tar.gz"), node.path("/opt/agent.tar.gz")).unwrap();
+        node.launch_as(&imds.instance().id, "from-dhcp", "#cloud-config\n{}\n");
+        node.sh("systemctl --quiet disable kubelet containerd; tar -C /opt -xzf /opt/agent.tar.gz");
+        node.boot();
+        node.sh("/opt/nodekeeper-*/install
+            mkdir /etc/systemd/system/kube-node.service.d; cd /etc/systemd/system/kube-node.service.d
+            ln -s /usr/lib/systemd/system/kubelet.service.d/20-nodekeeper.conf; systemctl daemon-reload");
+        assert_eq!(node.unit("nodekeeper", "ActiveState"), "inactive");
+        let flags = |node: &lab::Node| {
+            node.sh("rm -f /run/flags; systemctl restart kube-node");
+            eventually("the unit starts", || node.try_sh("grep ^ /run/flags"))
+        };
+        node.sh("systemctl start nodekeeper");
+        let ours =
+            format!("--hostname-override={NAME} --provider-id={}", imds.instance().provider_id());
+        assert_eq!(flags(&node), ours);
+
+        node.write("/etc/kubernetes/kubelet.conf", "");
+        node.sh("/opt/nodekeeper-*/install --remove");
+        assert_eq!(node.unit("nodekeeper", "ActiveState"), "inactive");
+        assert_eq!(flags(&node), ours);
     });
 }
