@@ -1,0 +1,21 @@
+//! Whatever is read from a PEM file can be written out and read back as the same.
+
+#![no_main]
+
+use nodekeeper_crypto::pki::{Contents, Pair, PrivateKey, certificates, issuer_in};
+
+libfuzzer_sys::fuzz_target!(|pem: &[u8]| {
+    if let Ok(pair) = Pair::from_pem(pem, pem) {
+        assert!(pair.key().matches(pair.leaf()));
+    }
+    let Ok(Some(contents)) = Contents::read(pem) else { return };
+    for certificate in &contents.certificates {
+        let again = certificates(certificate.to_pem().as_bytes()).unwrap();
+        assert_eq!(again, std::slice::from_ref(certificate));
+    }
+    issuer_in(&contents.certificates, &contents.certificates);
+    if let Some(key) = contents.key {
+        let again = PrivateKey::from_pem(key.to_pem().expose()).unwrap();
+        assert_eq!(again.fingerprint(), key.fingerprint());
+    }
+});
