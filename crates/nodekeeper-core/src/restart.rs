@@ -28,7 +28,7 @@ pub struct Held {
     /// Tells this kubelet process from every other.
     pub process: String,
     pub uptake: Uptake,
-    /// `None` if there was nothing to load.
+    /// `None` if there was nothing to load, or what was loaded has turned out to be useless.
     pub certificate: Option<Dates>,
     /// When a different one was first seen on disk.
     #[serde(with = "rfc3339::option")]

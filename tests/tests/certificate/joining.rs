@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use nodekeeper_sim::{BOOTSTRAP_TOKEN, Fault, Instance, Signer, Validity};
+use nodekeeper_sim::{BOOTSTRAP_TOKEN, Fault, Instance, Login, Signer, Validity};
 use nodekeeper_tests::quick::{CERT_DIR, CURRENT_PAIR, KUBECONFIG, Node, holds_for};
 
 use crate::{
@@ -150,4 +150,29 @@ fn a_csr_that_came_with_the_image_is_not_collected() {
     node.apply();
     assert_renewed(&node);
     assert!(!first_csr(&node).certificate().unwrap().matches_key(node.read(CURRENT_PAIR)));
+}
+
+#[test]
+fn a_join_under_another_name_is_not_raced_while_its_kubelet_keeps_exiting() {
+    let node = Node::new();
+    node.apply();
+    // What `kubeadm join --node-name chosen` and a kubelet that failed to start have written.
+    give_bootstrap_kubeconfig(&node);
+    let flags = "KUBELET_KUBEADM_ARGS=\"--hostname-override=chosen\"\n";
+    node.write("/var/lib/kubelet/kubeadm-flags.env", flags);
+    let login = Login::Files { certificate: CURRENT_PAIR, key: CURRENT_PAIR };
+    node.write_kubeconfig(KUBECONFIG, login);
+    let output = node.apply();
+    assert_eq!(requesters(&node), [""; 0]);
+    output.says("not-joined");
+}
+
+#[test]
+fn a_kubeconfig_asset_that_only_names_the_store_does_not_keep_baked_credentials_in_place() {
+    let node = Node::new();
+    node.join_as("ip-10-0-0-9.eu-west-1.compute.internal", Validity::fresh());
+    let kubeconfig = node.asset("kubeconfig", KUBECONFIG, node.read(KUBECONFIG));
+    node.configure(token_in_s3(&node, BOOTSTRAP_TOKEN) + &kubeconfig);
+    node.apply();
+    assert_renewed(&node);
 }

@@ -259,3 +259,27 @@ fn a_token_that_cannot_be_fetched_is_named_and_fetched_once_it_can_be() {
     node.kms.restart();
     await_renewal(&node, &agent);
 }
+
+#[test]
+fn one_refusal_does_not_leave_renewal_waiting_on_a_token_that_is_out_of_reach() {
+    let (node, _) = joined(Validity::due());
+    node.configure(token_in_s3(&node, BOOTSTRAP_TOKEN));
+    node.kms.stop();
+    // As from an API server that has only just started.
+    node.api.inject(Fault::reply(403, "").on(CSRS).once());
+    node.apply();
+    assert_renewed(&node);
+    assert_eq!(requesters(&node), [AS_NODE]);
+}
+
+#[test]
+fn a_node_that_was_off_while_its_ca_was_replaced_recovers() {
+    let (node, _) = joined(Validity::expired());
+    let former = Ca::with_validity("former", Validity::expired());
+    node.install_pair(&former.node(NAME, Validity::expired()));
+    node.write("/etc/ca.crt", [former.cert_pem(), node.ca.cert_pem()].concat());
+    node.configure("cluster.ca = '/etc/ca.crt'");
+    give_bootstrap_kubeconfig(&node);
+    node.apply().never_says("ca-expired");
+    assert_renewed(&node);
+}

@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use nodekeeper_sim::{BOOTSTRAP_TOKEN, Login, Validity};
+use nodekeeper_sim::{BOOTSTRAP_TOKEN, Fault, Login, Validity};
 use nodekeeper_tests::lab::isolated;
 use nodekeeper_tests::quick::{
     BOOTSTRAP_KUBECONFIG, CERT_DIR, CURRENT_PAIR, KUBECONFIG, NAME, Node, Process, holds_for,
@@ -112,5 +112,17 @@ fn credentials_are_neither_set_aside_nor_wiped_under_a_running_kubelet() {
         agent.wait_healthy();
         assert!(!node.exists(KUBECONFIG) && node.list(CERT_DIR).is_empty());
         run("prestart").exits(0);
+    });
+}
+
+#[test]
+fn a_kubelet_whose_certificate_the_server_refuses_is_restarted_long_before_that_expires() {
+    isolated(&[], || {
+        let (node, _) = joined(Validity::due());
+        node.configure(token_in_s3(&node, BOOTSTRAP_TOKEN));
+        node.api.inject(Fault::reply(401, "").on("certificatesigningrequests").once());
+        let _kubelet = kubelet(&node, NAME, "--rotate-certificates");
+        Process::start(&mut node.live_command("apply")).finish().exits(0);
+        assert_eq!(node.restarts(), [RESTART]);
     });
 }

@@ -76,3 +76,19 @@ fn an_api_outage_is_no_alarm_while_the_certificate_is_fresh() {
     agent.wait_healthy();
     assert_eq!(agent.get("/healthz").code, 200);
 }
+
+#[test]
+fn rotating_the_ca_ends_the_alarm_that_renewal_gains_nothing() {
+    let validity = Validity::between(Duration::days(-300), Duration::days(20));
+    let node = Node::with_ca(Instance::default(), Ca::with_validity("kubernetes", validity));
+    node.join(validity);
+    node.write("/etc/ca.crt", node.ca.cert_pem());
+    node.configure("cluster.ca = '/etc/ca.crt'");
+    let agent = node.daemon();
+    agent.wait_for(STEP, "degraded", "renewal-gains-nothing");
+
+    let next = Ca::new("next");
+    node.api.rotate_ca(&next);
+    node.write("/etc/ca.crt", [node.ca.cert_pem(), next.cert_pem()].concat());
+    agent.wait_for(STEP, "ok", "certificate-valid");
+}

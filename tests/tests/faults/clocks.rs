@@ -129,3 +129,19 @@ fn a_clock_set_back_while_a_csr_is_out_is_named_and_the_answer_kept_for_later() 
     jump(&node, Duration::ZERO);
     assert_renewed_once(&node, &agent, &old);
 }
+
+#[test]
+fn what_the_ca_key_signed_while_the_clock_ran_ahead_is_dropped_when_it_comes_back() {
+    let week = Validity::issued_now(Duration::days(7));
+    let Some((node, agent, old)) = start(week, Signer::Working) else { return };
+    node.remove(BOOTSTRAP_KUBECONFIG);
+    node.write("/etc/ca.key", node.ca.key_pem());
+    node.configure("certificate.ca_key = '/etc/ca.key'");
+    agent.reload();
+    jump(&node, Duration::days(30));
+    agent.wait_for_log("signed with the CA key");
+
+    jump(&node, Duration::ZERO);
+    agent.wait_for(STEP, "ok", "certificate-valid");
+    assert_eq!(node.certificate(), old);
+}

@@ -52,7 +52,7 @@ fn kubeconfig(case: &Case) -> Finding {
 
 fn ca(case: &Case, cluster: &Result<Cluster>) -> Option<Finding> {
     let end = match cluster {
-        Ok(cluster) => cluster.ca_end(filled(case.credentials.named()))?,
+        Ok(cluster) => cluster.ca_end(filled(case.credentials.named()), case.now)?,
         Err(problem) => {
             let finding = Check::Ca.finds(Verdict::Failed, problem.clone());
             return Some(finding.needs([Check::Kubeconfig, Check::Assets]));

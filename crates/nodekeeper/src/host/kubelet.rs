@@ -35,6 +35,11 @@ impl Host {
         process
     }
 
+    /// Whether a kubelet with this command line has a bootstrap kubeconfig to turn to.
+    pub fn can_bootstrap(&self, args: &Args) -> bool {
+        args.value("bootstrap-kubeconfig").is_some_and(|file| self.is_file(file.as_ref()))
+    }
+
     /// The kubeconfig that `kubelet.service` names in its `ExecStart`.
     pub fn unit_kubeconfig(&self) -> Option<PathBuf> {
         let show = || self.unit_property("kubelet.service", "ExecStart", Duration::from_secs(2));

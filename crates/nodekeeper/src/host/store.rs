@@ -107,7 +107,7 @@ impl Store {
     }
 
     /// Kubelet's own swap, less its unlink: the rename alone leaves no moment without a link.
-    /// If we are killed in between, kubelet finishes it at its next start.
+    /// If we are killed in between, the old link stands, and either side's next swap tidies up.
     pub fn make_current(&self, host: &Host, file: &Path) -> Result<()> {
         let (updated, current) = (self.0.join(UPDATED), self.current_path());
         if host.metadata(&current).is_some_and(|metadata| metadata.is_file()) {

@@ -59,8 +59,10 @@ impl Cluster {
         Ok(Self { server, roots })
     }
 
-    /// The end of the CA that signed `pair`, or failing that of the longest-lived one.
-    pub fn ca_end(&self, pair: Option<&Pair>) -> Option<Time> {
+    /// The end of the CA that signed `pair`, or failing that of the longest-lived one. The CA of an
+    /// expired pair no longer matters: it may have been replaced since.
+    pub fn ca_end(&self, pair: Option<&Pair>, now: Time) -> Option<Time> {
+        let pair = pair.filter(|pair| now < pair.not_after());
         let issuer = pair.and_then(|pair| pki::issuer_in(pair.chain(), &self.roots));
         issuer.map(Certificate::not_after).or(self.roots.iter().map(Certificate::not_after).max())
     }

@@ -1,16 +1,48 @@
 //! Makes the best of the certificates that are on disk already. It needs no network.
 
-use nodekeeper_core::{Problem, Reason, Result, kubeconfig, text};
+use nodekeeper_core::renewal::{Dates, STOPGAP_LIFE};
+use nodekeeper_core::{Problem, Reason, Result, text};
 use nodekeeper_crypto::pki::Pair;
 
 use super::Scene;
+use super::install::point_at_store;
 use super::memory::Memory;
 use crate::agent::logging;
-use crate::host::FileSpec;
 use crate::host::credentials::{dates, filled, node_of};
 
+pub fn all(scene: &mut Scene, memory: &mut Memory) -> Result<()> {
+    drop_misdated_stopgaps(scene, memory)?;
+    store(scene, memory)?;
+    kubeconfig(scene, memory)?;
+    if scene.credentials.kubeconfig().is_none() && scene.valid().is_some() {
+        point_at_store(scene)?;
+    }
+    Ok(())
+}
+
+/// What the CA key signed while the clock ran ahead starts in the future once the clock is right.
+/// Nobody accepts it, yet it has not expired, so it would stand in the way of every cure.
+fn drop_misdated_stopgaps(scene: &mut Scene, memory: &mut Memory) -> Result<()> {
+    let (host, now, store) = (scene.cx.host, scene.cx.now, &scene.credentials.store);
+    let is_misdated = |dates: &Dates| now < dates.not_before && dates.life() <= STOPGAP_LIFE;
+    let current = filled(&scene.credentials.current).map(dates).filter(is_misdated);
+    if current.is_none_or(|current| memory.stopgap != Some(current.fingerprint)) {
+        return Ok(());
+    }
+    if let Some(held) = &mut memory.held {
+        held.certificate.take_if(|dates| is_misdated(dates));
+    }
+    // A clock that was ahead for hours has left several.
+    for (file, _) in store.pairs(host).iter().filter(|(_, pair)| is_misdated(&dates(pair))) {
+        host.remove(file)?;
+    }
+    host.remove(&store.current_path())?;
+    scene.look_again();
+    Ok(())
+}
+
 /// Gives kubelet's store a current pair that can be loaded, and a valid one if there is any.
-pub fn store(scene: &mut Scene, memory: &mut Memory) -> Result<()> {
+fn store(scene: &mut Scene, memory: &mut Memory) -> Result<()> {
     let (host, now, credentials) = (scene.cx.host, scene.cx.now, &scene.credentials);
     let (store, current) = (&credentials.store, &credentials.current);
     match current {
@@ -63,7 +95,7 @@ pub fn store(scene: &mut Scene, memory: &mut Memory) -> Result<()> {
 
 /// Moves a kubeconfig off its own certificate once that is due and the store has a better one.
 /// No sooner, because `kubeadm init` edits the file too.
-pub fn kubeconfig(scene: &mut Scene, memory: &Memory) -> Result<()> {
+fn kubeconfig(scene: &mut Scene, memory: &Memory) -> Result<()> {
     let now = scene.cx.now;
     let Some(stored) = filled(&scene.credentials.current).filter(|pair| scene.is_valid(pair))
     else {
@@ -80,51 +112,4 @@ pub fn kubeconfig(scene: &mut Scene, memory: &Memory) -> Result<()> {
         Some(own) if filled(own).is_none_or(is_outdone) => point_at_store(scene),
         _ => Ok(()),
     }
-}
-
-/// Whether the kubeconfig is ours to edit, should it need that.
-pub fn may_point_at_store(scene: &Scene) -> Result<()> {
-    let credentials = &scene.credentials;
-    match scene.cx.config.asset_at(&credentials.path).filter(|_| credentials.outside.is_some()) {
-        None => Ok(()),
-        Some(asset) => Err(Problem::new(
-            Reason::PathConflict,
-            format!(
-                "asset {asset} writes kubelet's kubeconfig, which would never see a renewed certificate"
-            ),
-            format!(
-                "have its client-certificate and client-key name {}",
-                credentials.store.current_path().display()
-            ),
-        )),
-    }
-}
-
-/// Has the kubeconfig name the store, writing one if the node has none.
-pub fn point_at_store(scene: &mut Scene) -> Result<()> {
-    may_point_at_store(scene)?;
-    let (host, credentials) = (scene.cx.host, &scene.credentials);
-    let (path, pair) = (host.follow(&credentials.path), credentials.store.current_path());
-    let content = match host.read(&path, kubeconfig::MAX_BYTES)? {
-        Some(_) if credentials.outside.is_none() => return Ok(()),
-        Some(old) => kubeconfig::repoint(&path, old.expose(), &pair)?,
-        None if scene.cx.config.cluster.join => {
-            let server = &scene.cluster.as_ref().map_err(Problem::clone)?.server;
-            kubeconfig::fresh(
-                &path,
-                &server.url,
-                server.tls_server_name.as_deref(),
-                &server.ca_pem,
-                &pair,
-            )?
-        }
-        None => return Ok(()),
-    };
-    host.back_up(&path)?;
-    host.write(&path, content.expose(), &FileSpec { mode: None, ..FileSpec::PRIVATE })?;
-    if host.plan().is_none() {
-        tracing::info!("{} now takes its certificate from {}", path.display(), pair.display());
-    }
-    scene.look_again();
-    Ok(())
 }

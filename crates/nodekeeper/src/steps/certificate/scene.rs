@@ -4,7 +4,7 @@ use nodekeeper_core::identity::Identity;
 use nodekeeper_core::name::NodeName;
 use nodekeeper_core::renewal::{Credential, Policy, node_jitter};
 use nodekeeper_core::status::CertificateStatus;
-use nodekeeper_core::{Problem, Reason, Result};
+use nodekeeper_core::{Problem, Reason, Result, Time};
 use nodekeeper_crypto::pki::Pair;
 
 use super::access::{self, Cluster, RECOVERY_REMEDY};
@@ -55,6 +55,10 @@ impl<'a> Scene<'a> {
         self.pair().filter(|pair| self.is_valid(pair))
     }
 
+    pub fn ca_end(&self) -> Option<Time> {
+        self.cluster.as_ref().ok()?.ca_end(self.pair(), self.cx.now)
+    }
+
     pub fn not_joined(&self) -> Problem {
         access::not_joined(&self.credentials)
     }
@@ -82,7 +86,7 @@ impl<'a> Scene<'a> {
         Gauges {
             client,
             serving_expiry: self.credentials.store.serving_expiry(self.cx.host),
-            ca_expiry: self.cluster.as_ref().ok().and_then(|cluster| cluster.ca_end(self.pair())),
+            ca_expiry: self.ca_end(),
             ..Gauges::default()
         }
     }

@@ -35,9 +35,7 @@ pub fn observe(scene: &Scene, memory: &mut Memory) -> Option<Dates> {
 
     // Kubelet needs no help with a certificate from its own bootstrap, or with files of the
     // operator's that it re-reads.
-    let can_bootstrap = || {
-        process.args.value("bootstrap-kubeconfig").is_some_and(|file| host.is_file(file.as_ref()))
-    };
+    let can_bootstrap = || host.can_bootstrap(&process.args);
     let names_files = credentials.outside.is_some()
         && matches!(
             credentials.kubeconfig().map(|config| &config.user),
@@ -77,7 +75,7 @@ impl Restarter {
         };
         let unit = &cx.config.kubelet.unit;
         let end = held.certificate.as_ref().map(|old| text::timestamp(old.not_after));
-        let holds = end.map_or("no client certificate".into(), |end| {
+        let holds = end.map_or("no usable client certificate".into(), |end| {
             format!("a client certificate that ends at {end}")
         });
         let message =

@@ -1,12 +1,16 @@
 //! Checks what the signer sent back, before it replaces anything.
 
+use nodekeeper_core::renewal::Credential;
 use nodekeeper_core::{Problem, Reason, Result, Time, text};
 use nodekeeper_crypto::pki::{self, Pair};
+use nodekeeper_net::kube::{Auth, Client};
 
+use super::Scene;
+use super::access::Cluster;
 use super::memory::Pending;
 use crate::host::credentials::node_of;
 
-pub fn invalid(pending: &Pending, why: &str) -> Problem {
+fn invalid(pending: &Pending, why: &str) -> Problem {
     let message =
         format!("the certificate issued for CSR {} was not installed: {why}", pending.name);
     Problem::new(
@@ -16,8 +20,35 @@ pub fn invalid(pending: &Pending, why: &str) -> Problem {
     )
 }
 
-/// Key, subject, usage and dates. Who signed it is for the caller to judge.
-pub fn issued(pem: &[u8], pending: &Pending, now: Time) -> Result<Pair> {
+pub fn issued(scene: &Scene, cluster: &Cluster, pending: &Pending, pem: &[u8]) -> Result<Pair> {
+    let pair = by_itself(pem, pending, scene.cx.now)?;
+    let is_rooted = |pair: &Pair| pki::issuer_in(pair.chain(), &cluster.roots).is_some();
+    if is_rooted(&pair) {
+        return Ok(pair);
+    }
+    let unknown = || invalid(pending, "it is not signed by the cluster's CA");
+    if scene.pair().is_some_and(is_rooted) {
+        return Err(unknown());
+    }
+    // This cluster may sign clients with a CA that nodes are not given. Only the server can tell.
+    let client = Client::new(
+        cluster.server.clone(),
+        Auth::Certificate(pair.to_pem()),
+        scene.cx.counters.clone(),
+    )?;
+    match scene.cx.block_on(client.may_renew()) {
+        Ok(_) => Ok(pair),
+        Err(problem)
+            if Credential::is_spent_by(problem.reason) || problem.reason == Reason::TlsFailed =>
+        {
+            Err(unknown())
+        }
+        Err(problem) => Err(problem),
+    }
+}
+
+/// Key, subject, usage and dates.
+fn by_itself(pem: &[u8], pending: &Pending, now: Time) -> Result<Pair> {
     let chain = pki::certificates(pem).map_err(|problem| invalid(pending, &problem.message))?;
     let pair = Pair::new(chain, pending.key.clone())
         .map_err(|_| invalid(pending, "it is for another key"))?;
