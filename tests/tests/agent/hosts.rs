@@ -96,3 +96,18 @@ fn an_ipv6_only_instance_gets_its_ipv6_address() {
         node.read(HOSTS)
     );
 }
+
+#[test]
+fn a_file_that_is_being_rewritten_in_place_is_not_taken_from_under_its_writer() {
+    use std::io::Write;
+
+    let node = Node::new();
+    let agent = node.daemon();
+    agent.wait_healthy();
+    // As `slow-command >/etc/hosts` does.
+    let mut writer = std::fs::File::create(node.path("/etc/hosts")).unwrap();
+    std::thread::sleep(std::time::Duration::from_millis(700));
+    writer.write_all(b"10.0.0.7 registry\n").unwrap();
+    agent.wait_until("our line", |_| !our_lines(&node).is_empty());
+    assert!(node.read("/etc/hosts").starts_with("10.0.0.7 registry\n"));
+}

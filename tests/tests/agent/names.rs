@@ -156,6 +156,7 @@ fn a_join_under_another_name_outranks_the_pin() {
     assert_named(&node, "chosen");
     assert!(!node.read("/etc/hosts").contains(NAME));
     assert_eq!(kubelet_env(&node, "NODEKEEPER_PROVIDER_ID"), node.imds.instance().provider_id());
+    agent.stop().never_says("something else had changed it");
 }
 
 #[test]

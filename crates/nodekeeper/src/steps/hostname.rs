@@ -165,6 +165,10 @@ impl Hostname {
         (pins.own, pins.baked) = (Some(pin.clone()), None);
 
         let (name, before) = (&pin.name, cx.host.hostname());
+        if cx.facts.name.as_ref().is_some_and(|old| old.name != *name) {
+            // A new name is no repair.
+            (self.kernel, self.file, self.hosts) = Default::default();
+        }
         if cx.config.node.set_hostname && !pin.keep_hostname {
             // Under a root, the file alone stands for the hostname.
             let is_right = before == name.as_str() || !cx.host.is_live();
@@ -204,15 +208,30 @@ impl Hostname {
         let address = identity.ipv4.map(IpAddr::from).or(identity.ipv6.map(IpAddr::from));
         let address = address.unwrap_or(Ipv4Addr::new(127, 0, 1, 1).into());
         let old = cx.host.read(HOSTS.as_ref(), MAX_HOSTS_BYTES)?;
+        // Not at the first cycle, which must leave the name resolving.
+        if cx.facts.name.is_some() && is_being_rewritten(cx.host, HOSTS.as_ref()) {
+            return Ok(());
+        }
         let old =
             old.as_ref().map_or(&b"127.0.0.1 localhost\n::1 localhost\n"[..], |old| old.expose());
         self.hosts.keep_file(cx, HOSTS.as_ref(), &hosts::with_name(old, address, name))
     }
 }
 
+/// As by `command >FILE`. Replacing the file now would lose all that is yet to be written to it.
+fn is_being_rewritten(host: &Host, path: &Path) -> bool {
+    let empty = host.metadata(&host.follow(path)).filter(|file| file.len() == 0);
+    let age = empty.and_then(|file| file.modified().ok()?.elapsed().ok());
+    age.is_some_and(|age| age < Duration::from_secs(10))
+}
+
 /// Returns the warning to give, unless this is a dry run.
 fn set_aside(cx: &Cycle, name: &NodeName, credentials: &Credentials) -> Result<Option<Problem>> {
-    let files = credentials.files(cx.host);
+    let mut files = credentials.files(cx.host);
+    // An asset that only names the store is the same on every node, and would come back.
+    if credentials.outside.is_none() && cx.config.asset_at(&credentials.path).is_some() {
+        files.retain(|file| *file != credentials.path);
+    }
     if let Some(asset) = files.iter().find_map(|file| cx.config.asset_at(file)) {
         return Err(foreign(
             name,

@@ -24,7 +24,11 @@ impl Record for Pass {
 }
 
 #[derive(Default)]
-pub struct Kubelet(Mender);
+pub struct Kubelet {
+    mender: Mender,
+    /// What the env file should hold.
+    text: String,
+}
 
 impl Step for Kubelet {
     fn cycle(&mut self, cx: &Cycle) -> Report {
@@ -34,7 +38,7 @@ impl Step for Kubelet {
         let mut report = self
             .keep(cx, identity, pin)
             .unwrap_or_else(|problem| Report::new(Condition::failed(problem), false));
-        report.again = self.0.wait();
+        report.again = self.mender.wait();
         report.watch =
             vec![ENV_FILE.into(), FRESH_PASS.into(), cx.config.kubelet.kubeconfig.to_path_buf()];
         report
@@ -46,8 +50,12 @@ impl Kubelet {
         let (host, config) = (cx.host, &cx.config.kubelet);
         let flags = NodeFlags::new(identity, pin, &config.node_ip)?;
         let (path, text) = (Path::new(ENV_FILE), flags.env_file());
+        if text != self.text {
+            // New flags are no repair.
+            *self = Self { mender: Mender::default(), text: text.clone() };
+        }
         let write = || host.write(path, text.as_bytes(), &FileSpec::PUBLIC).map(drop);
-        let mut trouble = match self.0.mend(
+        let mut trouble = match self.mender.mend(
             cx,
             ENV_FILE,
             host.holds(path, text.as_bytes(), &FileSpec::PUBLIC),
