@@ -80,7 +80,7 @@ impl Lane {
         self.warned.extend(report.warnings.iter().map(|warning| (warning.reason, now)));
 
         self.due = self.due.min(now + report.again.min(POLL));
-        (self.report, self.busy, self.heartbeat) = (report, false, now);
+        (self.report, self.heartbeat) = (report, now);
         News { line, warnings }
     }
 

@@ -1,25 +1,24 @@
 //! Where the steps' reports meet, and what wakes the steps. Its lock is never held across I/O, so
 //! the health server and the watchdog can always read it.
 
+mod view;
+
 use std::collections::BTreeMap;
 use std::sync::{Arc, Condvar, Mutex, PoisonError};
 use std::time::{Duration, Instant};
 
 use nodekeeper_core::condition::StepName;
 use nodekeeper_core::config::Config;
-use nodekeeper_core::status::{Status, StepStatus};
-use nodekeeper_core::{Problem, Result, Time};
+use nodekeeper_core::{Problem, Time};
 use nodekeeper_net::Counters;
 use tokio::sync::watch;
 
 use super::lane::{Lane, is_echo};
-use super::{Cycle, Facts, Gauges, POLL, Report, logging};
+use super::{Cycle, Facts, POLL, Report, logging};
 use crate::lock;
 
 /// Lets whoever is changing a file finish first.
 const DEBOUNCE: Duration = Duration::from_millis(50);
-/// Far above the poll, and above any one request.
-const WEDGED_AFTER: Duration = Duration::from_secs(90);
 
 /// A warning that belongs to the agent rather than to a step.
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
@@ -110,12 +109,11 @@ impl Board {
             });
         }
         let Some(lane) = inner.lanes.get_mut(&step) else { return };
-        // The journal comes first, so that it is whole when a waiting `apply` exits.
         let news = lane.accept(report, Instant::now(), Time::now_utc());
-        lane.busy = true;
         let facts = inner.facts.clone();
         drop(inner);
         logging::tell(step, &facts, news);
+        // Only now, so that the journal is whole when a waiting `apply` exits.
         self.update(step, |lane| lane.busy = false);
     }
 
@@ -193,96 +191,6 @@ impl Board {
             logging::span(None, &facts).in_scope(|| logging::warn(&problem));
         }
         self.changed.send_replace(());
-    }
-
-    /// Renews kubelet's certificate now, or says what stands in the way.
-    pub async fn renew(&self) -> Result<()> {
-        let before = self.gauges(StepName::Certificate).renewals;
-        self.ring(StepName::Certificate, |lane| (lane.renew, lane.woken) = (true, true));
-        let outcome = || {
-            let inner = lock(&self.inner);
-            let lane = inner.lanes.get(&StepName::Certificate).filter(|lane| lane.is_current())?;
-            let Report { condition, gauges, working, .. } = &lane.report;
-            if gauges.renewals > before {
-                Some(Ok(()))
-            } else if is_echo(condition) {
-                let mut causes = inner.lanes.values().map(|lane| &lane.report);
-                let cause =
-                    causes.find(|report| !report.ready && report.condition.state.is_alarm())?;
-                Some(Err(cause.condition.detail.clone()))
-            } else {
-                (!working).then(|| Err(condition.detail.clone()))
-            }
-        };
-        self.until(outcome).await
-    }
-
-    /// Returns once only errors that need an operator remain.
-    pub async fn settled(&self) {
-        self.until(|| lock(&self.inner).lanes.values().all(Lane::is_settled).then_some(())).await;
-    }
-
-    async fn until<T>(&self, outcome: impl Fn() -> Option<T>) -> T {
-        let mut changes = self.changes();
-        loop {
-            if let Some(outcome) = outcome() {
-                return outcome;
-            }
-            let _ = changes.changed().await;
-        }
-    }
-
-    pub fn changes(&self) -> watch::Receiver<()> {
-        self.changed.subscribe()
-    }
-
-    /// A step that has neither finished a cycle nor begun a request for too long.
-    pub fn wedged(&self) -> Option<StepName> {
-        let inner = lock(&self.inner);
-        let wedged = inner.lanes.iter().find(|(_, lane)| lane.heartbeat.elapsed() > WEDGED_AFTER);
-        wedged.map(|(step, _)| *step)
-    }
-
-    pub fn facts(&self) -> Facts {
-        lock(&self.inner).facts.clone()
-    }
-
-    pub fn gauges(&self, step: StepName) -> Gauges {
-        lock(&self.inner)
-            .lanes
-            .get(&step)
-            .map(|lane| lane.report.gauges.clone())
-            .unwrap_or_default()
-    }
-
-    /// How long it took to be ready for the first time.
-    pub fn ready_after(&self) -> Option<Duration> {
-        lock(&self.inner).ready_after
-    }
-
-    pub fn status(&self) -> Status {
-        let inner = lock(&self.inner);
-        let reports = || inner.lanes.values().map(|lane| &lane.report);
-        let mut warnings: Vec<_> = inner.notices.values().cloned().collect();
-        for warning in reports().flat_map(|report| &report.warnings) {
-            if !warnings.contains(warning) {
-                warnings.push(warning.clone());
-            }
-        }
-        let step = |lane: &Lane| StepStatus {
-            condition: lane.report.condition.clone(),
-            since: lane.since,
-        };
-        Status {
-            version: env!("CARGO_PKG_VERSION").into(),
-            node_name: inner.facts.name.as_ref().map(|pin| pin.name.clone()),
-            instance_id: inner.facts.identity.as_ref().map(|identity| identity.instance_id.clone()),
-            ready: inner.is_ready(),
-            healthy: inner.is_ready() && !reports().any(|report| report.condition.state.is_alarm()),
-            warnings,
-            steps: inner.lanes.iter().map(|(name, lane)| (*name, step(lane))).collect(),
-            certificate: reports().find_map(|report| report.gauges.client.clone()),
-        }
     }
 }
 
