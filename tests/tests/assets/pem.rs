@@ -114,6 +114,37 @@ fn an_expired_certificate_does_not_replace_a_valid_one() {
 }
 
 #[test]
+fn an_expired_certificate_does_not_replace_a_valid_one_that_was_there_first() {
+    let node = Node::new();
+    node.write(CERTIFICATE, pair(&node, Validity::fresh()).cert_pem);
+    node.configure(node.asset("a", CERTIFICATE, pair(&node, Validity::expired()).cert_pem));
+    refused(&node, "asset-expired").says("the old one stays");
+}
+
+#[test]
+fn the_wrong_kind_of_file_replaces_neither_a_certificate_nor_a_key() {
+    let node = Node::new();
+    let good = pair(&node, Validity::fresh());
+    node.configure(set("s3://assets/ssl/"));
+    let publish = |name, content: &str| node.s3.put(BUCKET, &format!("ssl/{name}"), content);
+    let publish_good = || (publish("etcd.crt", &good.cert_pem), publish("etcd.key", &good.key_pem));
+    publish_good();
+    node.apply();
+
+    let request = good.cert_pem.replace("CERTIFICATE", "CERTIFICATE REQUEST");
+    for (name, wrong, lost) in [
+        ("etcd.key", "AQICAHhjaXBoZXJ0ZXh0\n", "private key"),
+        ("etcd.key", &good.cert_pem, "private key"),
+        ("etcd.crt", &good.key_pem, "certificate"),
+        ("etcd.crt", &request, "certificate"),
+    ] {
+        publish(name, wrong);
+        refused(&node, "pem-invalid").says(&format!("{name} holds no {lost}"));
+        publish_good();
+    }
+}
+
+#[test]
 fn expiry_is_a_metric_then_a_warning_then_an_alarm() {
     let node = Node::new();
     let ending_in = |days| Validity::between(Duration::days(-365), Duration::days(days));

@@ -5,7 +5,7 @@ use std::path::{Path, PathBuf};
 
 use super::ledger::{Entry, Files};
 use super::names;
-use crate::{Problem, Reason, Time, text};
+use crate::{Problem, Reason};
 
 #[derive(Clone, Copy)]
 pub struct Asset<'a> {
@@ -26,14 +26,13 @@ pub enum Hold {
 }
 
 /// The assets to hold back, by name. The rest may be installed together.
-pub fn holds(assets: &[Asset], now: Time) -> BTreeMap<String, Hold> {
+pub fn holds(assets: &[Asset]) -> BTreeMap<String, Hold> {
     let mut assets = assets.to_vec();
     let mut held = BTreeMap::new();
     // Holding one asset back can leave another without its other half.
     loop {
         let mut found = broken_pairs(&assets);
         found.extend(overlaps(&assets));
-        found.extend(assets.iter().filter_map(|asset| regression(asset, now)));
         if found.is_empty() {
             return held;
         }
@@ -78,19 +77,6 @@ fn overlaps(assets: &[Asset]) -> Vec<(String, Hold)> {
         refused.extend(lost.map(|(path, owner)| check(asset, path, owner)));
     }
     refused
-}
-
-/// A certificate that has expired never replaces one that has not.
-fn regression(asset: &Asset, now: Time) -> Option<(String, Hold)> {
-    asset.fetched?.iter().find_map(|(path, new)| {
-        let ended = new.certificates.as_ref()?.usable_until;
-        let old = asset.old(path)?.certificates.as_ref()?;
-        (ended < now && now <= old.usable_until).then(|| {
-            let (path, ended) = (path.display(), text::timestamp(ended));
-            let message = format!("the new {path} expired at {ended}, so the old one stays");
-            asset.refuse(Problem::new(Reason::AssetExpired, message, super::standing::REISSUE))
-        })
-    })
 }
 
 struct Half<'a> {
@@ -151,13 +137,11 @@ mod tests {
     use super::*;
     use crate::assets::ledger::Certificates;
 
-    const NOW: Time = Time::UNIX_EPOCH;
-
-    /// `/a.crt=1` is a certificate for the key `1`, and `/a.key=1` that key. A `!` has expired.
+    /// `/a.crt=1` is a certificate for the key `1`, and `/a.key=1` that key.
     fn files(words: &str) -> Option<Files> {
         let file = |word: &str| {
             let (path, key) = word.split_once('=').unwrap();
-            let end = NOW + time::Duration::days(if key.ends_with('!') { -1 } else { 1 });
+            let end = crate::Time::UNIX_EPOCH;
             let keys = vec![key.to_owned()];
             let dates = Certificates { keys, first_expiry: end, usable_until: end, warn_from: end };
             let entry = Entry {
@@ -187,7 +171,7 @@ mod tests {
             Hold::Partner => format!("{name} waits"),
             Hold::Refused { problem, .. } => format!("{name} {}", problem.reason),
         };
-        holds(&assets.collect::<Vec<_>>(), NOW).into_iter().map(show).collect()
+        holds(&assets.collect::<Vec<_>>()).into_iter().map(show).collect()
     }
 
     #[test]
@@ -214,11 +198,5 @@ mod tests {
     fn a_path_has_one_owner() {
         assert_eq!(held(&[["set", "", "/a=1"], ["/a", "", "/a=2"]]), ["set path-conflict"]);
         assert_eq!(held(&[["new", "", "/a=1"], ["old", "/a=2", ""]]), ["new path-conflict"]);
-    }
-
-    #[test]
-    fn an_expired_certificate_replaces_only_another() {
-        assert_eq!(held(&[["set", "/a.crt=1", "/a.crt=2!"]]), ["set asset-expired"]);
-        assert!(held(&[["set", "/a.crt=1!", "/a.crt=2!"]]).is_empty());
     }
 }

@@ -3,6 +3,7 @@
 pub mod admission;
 pub mod ledger;
 pub mod names;
+pub mod replacement;
 pub mod standing;
 pub mod wrapping;
 

@@ -166,7 +166,7 @@ async fn assets(case: &Case<'_>, aws: &Aws) -> Vec<Finding> {
         installed: None,
         fetched: outcome.as_ref().ok(),
     });
-    let holds = admission::holds(&together.collect::<Vec<_>>(), case.now);
+    let holds = admission::holds(&together.collect::<Vec<_>>());
     let mut findings = Vec::new();
     for ((name, asset), outcome) in all() {
         let subject = format!("asset {name}");

@@ -3,15 +3,15 @@
 use std::collections::BTreeMap;
 use std::path::{Path, PathBuf};
 
-use nodekeeper_core::assets::MAX_FILE_BYTES;
-use nodekeeper_core::assets::admission;
 use nodekeeper_core::assets::ledger::{Installed, keys_first};
+use nodekeeper_core::assets::{MAX_FILE_BYTES, admission, replacement};
 use nodekeeper_core::config::{Config, Target};
 use nodekeeper_core::{Problem, Reason, Result};
 
 use super::Slots;
 use super::book::{Book, single_path};
 use super::guard::Guard;
+use super::open::holding;
 use super::slot::Slot;
 use crate::agent::Cycle;
 use crate::host::{Host, STATE_DIR, Staged};
@@ -76,7 +76,7 @@ fn prepare(cx: &Cycle, slots: &mut Slots, book: &Book) -> BTreeMap<String, Chang
             installed: book.files(name),
             fetched: slot.complete.then_some(&slot.haul.files),
         });
-        let mut holds = admission::holds(&assets.collect::<Vec<_>>(), cx.now);
+        let mut holds = admission::holds(&assets.collect::<Vec<_>>());
         changes.retain(|name, _| !holds.contains_key(name));
         let mut failed = false;
         for (name, slot) in slots.iter_mut().filter(|(_, slot)| slot.complete) {
@@ -111,6 +111,10 @@ fn stage(cx: &Cycle, name: &str, slot: &Slot, book: &Book) -> Result<Change> {
         if on_disk.as_ref() != Some(content)
             && recorded.is_none_or(|old| old.sha256 != entry.sha256)
         {
+            if let Some(old) = &on_disk {
+                let [old, new] = [old, content].map(|file| holding(path, file.expose()));
+                replacement::check(path, old, new, cx.now)?;
+            }
             if !book.ledger.written.contains(path) {
                 host.back_up(path)?;
             }

@@ -4,6 +4,7 @@ use std::path::Path;
 
 use nodekeeper_core::assets::ledger::{Certificates, Validity};
 use nodekeeper_core::assets::names::{self, Promise};
+use nodekeeper_core::assets::replacement::Holding;
 use nodekeeper_core::assets::{MAX_FILE_BYTES, wrapping};
 use nodekeeper_core::config::Encrypted;
 use nodekeeper_core::reason::Cure;
@@ -72,4 +73,17 @@ pub fn examine(path: &Path, content: &[u8]) -> Result<(Option<Certificates>, Opt
         not_after: one.not_after(),
     });
     Ok((Certificates::of(&validities.collect::<Vec<_>>()), key.map(|key| key.fingerprint())))
+}
+
+/// Goes by the blocks' labels too, since a key with a passphrase or of a rare kind is still a key.
+/// Broken PEM holds nothing.
+pub fn holding(path: &Path, content: &[u8]) -> Holding {
+    let is_pem = names::promise(path).is_some() || Contents::starts_as_pem(content);
+    let Ok((certificates, _)) = examine(path, content) else { return Holding::default() };
+    let has = |label: &[u8]| is_pem && content.windows(label.len()).any(|part| part == label);
+    Holding {
+        certificate: certificates.is_some() || has(b"CERTIFICATE-----"),
+        key: has(b"PRIVATE KEY-----"),
+        usable_until: certificates.map(|all| all.usable_until),
+    }
 }
