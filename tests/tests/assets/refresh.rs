@@ -104,6 +104,31 @@ fn a_failed_refresh_degrades_keeps_the_file_and_finishes_by_itself() {
 }
 
 #[test]
+fn one_dropped_connection_or_internal_error_is_no_alarm() {
+    let node = Node::new();
+    node.configure(node.asset("a", FILE, "first"));
+    let agent = node.daemon();
+    agent.wait_healthy();
+    for (service, fault, content) in [
+        (&*node.s3, Fault::Close, "second"),
+        (&*node.s3, Fault::reply(503, "<Error><Code>SlowDown</Code></Error>"), "third"),
+        (&*node.kms, Fault::reply(500, ""), "fourth"),
+    ] {
+        service.inject(fault.once());
+        node.upload("a.enc", content);
+        agent.reload();
+        wait_for_file(&node, FILE, content);
+    }
+    agent.stop().never_says("degraded");
+
+    // The second attempt is waited for.
+    node.s3.inject(Fault::Close.once());
+    node.upload("a.enc", "last");
+    node.apply();
+    assert_eq!(node.read(FILE), "last");
+}
+
+#[test]
 fn a_new_endpoint_is_asked_as_soon_as_it_is_loaded() {
     let node = Node::new();
     let asset = node.asset("a", FILE, "from the first endpoint");

@@ -23,8 +23,8 @@ pub(crate) use self::tls::Tls;
 use crate::flight::Flight;
 use crate::{Probe, Service, limits, lock};
 
-/// Shorter than S3's own, so that a request rarely meets a connection as it closes.
-const POOL_IDLE: Duration = Duration::from_secs(10);
+/// S3 can drop a connection that has been idle for about five seconds.
+const POOL_IDLE: Duration = Duration::from_secs(3);
 const SECOND_LOOK: Duration = Duration::from_millis(500);
 
 pub(crate) struct Request {

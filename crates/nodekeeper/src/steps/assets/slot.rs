@@ -7,7 +7,7 @@ use nodekeeper_core::assets::admission::Hold;
 use nodekeeper_core::assets::ledger::Installed;
 use nodekeeper_core::backoff::Schedule;
 use nodekeeper_core::config::{Asset, Source};
-use nodekeeper_core::{Problem, Result};
+use nodekeeper_core::{Problem, Reason, Result};
 
 use super::fetch::{Haul, Outcome};
 use super::flights::Flight;
@@ -17,6 +17,8 @@ use crate::host::{FileSpec, Host};
 
 /// How long a local source must have been left alone, so that it is not read half written.
 const SETTLE: Duration = Duration::from_millis(250);
+/// A healthy S3 or KMS now and then drops a connection or answers 5xx, and expects a retry.
+const PASSING: [Reason; 3] = [Reason::BadReply, Reason::ServiceUnavailable, Reason::Throttled];
 
 pub struct Slot {
     pub asset: Arc<Asset>,
@@ -33,8 +35,10 @@ pub struct Slot {
     /// Of the last attempt to fetch or write.
     pub problem: Option<Problem>,
     pub survey: Option<Survey>,
-    /// When a local source that has changed is read.
+    /// When a local source that has changed is read, or a fetch that stumbled is repeated.
     settles: Option<Instant>,
+    /// The last fetch failed in a way that is not reported unless it happens again.
+    stumbled: bool,
 }
 
 impl Slot {
@@ -51,6 +55,7 @@ impl Slot {
             problem: None,
             survey: None,
             settles: None,
+            stumbled: false,
         }
     }
 
@@ -60,13 +65,13 @@ impl Slot {
     }
 
     pub fn survey(&mut self, host: &Host, now: Instant) {
+        self.settles.take_if(|settles| *settles <= now);
         let Source::Local(source) = &self.asset.from.source else { return };
         let survey = Survey::take(host, &self.asset, source);
         if self.survey.as_ref().is_some_and(|before| before.files != survey.files) {
             self.fetch_now();
             self.settles = Some(now + SETTLE);
         }
-        self.settles.take_if(|settles| *settles <= now);
         self.survey = Some(survey);
     }
 
@@ -94,12 +99,18 @@ impl Slot {
         known
     }
 
-    /// Takes in the outcome of its fetch, if that is over.
+    /// Takes in the outcome of its fetch, if that is over and is not to be repeated at once.
     pub fn land(&mut self) -> bool {
         let Some(Outcome { haul, problem }) = self.flight.as_mut().and_then(Flight::outcome) else {
             return false;
         };
         self.flight = None;
+        let may_pass = problem.as_ref().is_some_and(|problem| PASSING.contains(&problem.reason));
+        self.stumbled = may_pass && !self.stumbled && self.trouble().is_none();
+        if self.stumbled {
+            (self.complete, self.haul, self.settles) = (false, haul, Some(Instant::now() + SETTLE));
+            return false;
+        }
         self.was_refused = matches!(self.hold.take(), Some(Hold::Refused { .. }));
         (self.complete, self.haul, self.problem) = (problem.is_none(), haul, problem);
         true
