@@ -188,6 +188,11 @@ fn explain(refusal: &Refusal, bucket: &str, key: Option<&str>) -> Option<Problem
             format!("{peer} has the object only in an archive storage class"),
             "restore it, and exempt it from the bucket's lifecycle rules".into(),
         ),
+        (400, "InvalidRequest", Some(_)) if fault.message.contains("Server Side Encryption") => (
+            Reason::S3AccessDenied,
+            format!("{peer} wants a customer-provided key (SSE-C) for the object"),
+            "upload it again with SSE-S3 or SSE-KMS".into(),
+        ),
         (_, code, _) if code.starts_with("KMS") && code.contains("Throttling") => {
             return Some(peer.throttled(code));
         }
@@ -196,6 +201,8 @@ fn explain(refusal: &Refusal, bucket: &str, key: Option<&str>) -> Option<Problem
             format!("{peer} cannot use the object's SSE-KMS key ({})", refusal.quote()),
             "enable the key or cancel its deletion, or upload the object again".into(),
         ),
+        // S3's own denials have a code. This one is a firewall's or a proxy's, and IAM cannot help.
+        (403, "", _) => return None,
         (403, _, Some(key)) => (
             Reason::S3AccessDenied,
             format!("{peer} denied s3:GetObject to {signer} ({})", refusal.quote()),

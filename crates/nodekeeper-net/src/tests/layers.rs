@@ -45,6 +45,13 @@ async fn a_ca_bundle_is_read_again_until_it_is_right() {
 }
 
 #[tokio::test]
+async fn a_ca_bundle_may_be_files_joined_without_a_newline() {
+    let (other, ca) = (Ca::new("other"), Ca::new("private"));
+    let (cloud, _bundle) = private_cloud(&ca, &[other.cert_pem().trim(), ca.cert_pem()].concat());
+    fetch(&cloud.aws()).await.unwrap();
+}
+
+#[tokio::test]
 async fn a_plain_port_is_said_not_to_speak_tls() {
     let mut cloud = Cloud::new();
     cloud.options.s3 = format!("https://{}", cloud.s3.addr()).parse().ok();

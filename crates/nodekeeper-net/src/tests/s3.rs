@@ -103,6 +103,8 @@ async fn what_is_missing_or_unreachable_by_name_is_told_apart() {
 
 #[tokio::test]
 async fn each_broken_reply_has_its_reason_and_is_not_retried() {
+    const SSE_C: &str = "<Error><Code>InvalidRequest</Code><Message>The object was stored using a \
+                         form of Server Side Encryption.</Message></Error>";
     let cloud = Cloud::new();
     let aws = cloud.aws();
     let error = |status, code| Fault::reply(status, format!("<Error><Code>{code}</Code></Error>"));
@@ -113,6 +115,8 @@ async fn each_broken_reply_has_its_reason_and_is_not_retried() {
         (error(400, "KMS.ThrottlingException"), Reason::Throttled),
         (error(403, "InvalidObjectState"), Reason::S3NoSuchObject),
         (Fault::reply(502, vec![b'x'; 1 << 20]), Reason::ServiceUnavailable),
+        (Fault::reply(400, SSE_C), Reason::S3AccessDenied),
+        (Fault::reply(403, "<html>Blocked by policy</html>"), Reason::BadReply),
         (Fault::reply(404, "<html>"), Reason::BadReply),
         (Fault::reply(302, ""), Reason::BadReply),
         (Fault::reply(304, ""), Reason::BadReply),

@@ -117,14 +117,16 @@ fn add_bundle(roots: &mut RootCertStore, path: &Path) -> Result<()> {
         return Err(refuse(Reason::LimitExceeded, &why));
     }
     if !add_pem(roots, &pem) {
-        return Err(refuse(Reason::PemInvalid, "holds no usable PEM certificate"));
+        return Err(refuse(Reason::PemInvalid, "holds no usable PEM certificate in UTF-8"));
     }
     Ok(())
 }
 
-/// Whether `pem` held a certificate. Indentation and byte-order marks are forgiven.
+/// Whether `pem` held a certificate. Indentation, byte-order marks and files joined without a
+/// newline are forgiven.
 fn add_pem(roots: &mut RootCertStore, pem: &[u8]) -> bool {
     let text = String::from_utf8_lossy(pem).replace('\u{feff}', "");
+    let text = text.replace("----------BEGIN ", "-----\n-----BEGIN ");
     let tidy = text.lines().map(str::trim).collect::<Vec<_>>().join("\n");
     let certificates = CertificateDer::pem_slice_iter(tidy.as_bytes()).flatten();
     roots.add_parsable_certificates(certificates).0 > 0
