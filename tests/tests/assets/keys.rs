@@ -37,7 +37,7 @@ fn a_pin_by_arn_id_or_alias_accepts_only_its_own_key() {
         let node = Node::new();
         let key = node.kms.create_key("eu-west-1", "pinned");
         node.kms.create_alias(&key, "alias/prod");
-        configure(&node, &format!("key_id = \"{pin}\""));
+        configure(&node, &format!("key_id = \" {pin} \""));
         node.s3.put(BUCKET, "a.enc", node.kms.encrypt_with(&key, "secret", &[]));
         node.apply();
         assert_eq!(node.read(FILE), "secret");

@@ -4,7 +4,8 @@ use std::collections::BTreeMap;
 
 use serde::{Deserialize, Serialize};
 
-use super::{AbsPath, Account, Mode, Sha256, Span, UnitName, text_value};
+use super::values::FilePath;
+use super::{AbsPath, Account, KeyId, Mode, Sha256, Span, UnitName, text_value};
 
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub struct AssetName(String);
@@ -95,7 +96,7 @@ text_value!(AssetName, Source);
 pub struct Encrypted {
     pub source: Source,
     pub decrypt: Option<bool>,
-    pub key_id: Option<String>,
+    pub key_id: Option<KeyId>,
     #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
     pub context: BTreeMap<String, String>,
 }
@@ -162,10 +163,10 @@ impl Asset {
 #[serde(deny_unknown_fields)]
 struct Table {
     source: Source,
-    path: Option<AbsPath>,
+    path: Option<FilePath>,
     dir: Option<AbsPath>,
     decrypt: Option<bool>,
-    key_id: Option<String>,
+    key_id: Option<KeyId>,
     sha256: Option<Sha256>,
     mode: Option<Mode>,
     owner: Option<Account>,
@@ -182,7 +183,7 @@ impl TryFrom<Table> for Asset {
 
     fn try_from(table: Table) -> Result<Self, &'static str> {
         let Table { source, decrypt, key_id, context, .. } = table;
-        let target = match (table.path, table.dir) {
+        let target = match (table.path.map(|path| path.0), table.dir) {
             (Some(_), None) if source.is_set() => {
                 return Err("this source names several files, so give `dir` instead of `path`");
             }
@@ -219,7 +220,7 @@ impl TryFrom<Table> for Asset {
 impl From<Asset> for Table {
     fn from(asset: Asset) -> Self {
         let (path, dir) = match asset.target {
-            Target::File(path) => (Some(path), None),
+            Target::File(path) => (Some(FilePath(path)), None),
             Target::Dir(dir) => (None, Some(dir)),
         };
         Self {

@@ -153,6 +153,9 @@ mod tests {
             (&["[node]\nname = "], "0.toml:2: "),
             (&[ASSET, "[assets.a]\nmode = 400"], "1.toml:2: `assets.a.mode`: use octal"),
             (&[ASSET, "[assets.a]\nsha265 = 1"], "did you mean `sha256`?"),
+            (&[ASSET, "assets.a.path = '/etc/ssl/'"], "1.toml:1: `assets.a.path`: end `path` with"),
+            (&[ASSET, "assets.a.key_id = ''"], "1.toml:1: `assets.a.key_id`: use a key's ID"),
+            (&["aws.endpoints.s3 = 'https://*.vpce-0a.s3.example'"], "write `bucket` there"),
             (&["\n[assets.b]\nsource = \"/x\""], "0.toml:2: `assets.b`: give either"),
             (&[ASSET, &ASSET.replace(".a]", ".b]")], "1.toml:3: `assets.b.path`: asset a writes"),
             (

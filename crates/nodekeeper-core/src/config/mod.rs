@@ -12,7 +12,8 @@ use serde::{Deserialize, Serialize};
 pub use asset::{Asset, AssetName, Decrypt, Encrypted, Source, Target};
 pub use layers::{Layer, MAX_FILE_BYTES, MAX_FILES, parse};
 pub use values::{
-    AbsPath, Account, Endpoint, IpFamily, LogLevel, Mode, RenewAt, Restart, Sha256, Span, UnitName,
+    AbsPath, Account, Endpoint, IpFamily, KeyId, LogLevel, Mode, RenewAt, Restart, Sha256, Span,
+    UnitName,
 };
 pub(crate) use values::{nearest, text_value};
 

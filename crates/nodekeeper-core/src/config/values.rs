@@ -30,7 +30,7 @@ macro_rules! checked {
     ($(#[$doc:meta])* $name:ident($inner:ty) as $target:ty, $parse:expr, $show:expr) => {
         $(#[$doc])*
         #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
-        pub struct $name($inner);
+        pub struct $name(pub(super) $inner);
 
         impl std::ops::Deref for $name {
             type Target = $target;
@@ -128,6 +128,10 @@ checked!(
         if !url.username().is_empty() || url.password().is_some() || url.query().is_some() {
             return Err("the URL may not hold a user name, password or query");
         }
+        // The console shows an S3 interface endpoint's name as `*.vpce-...`.
+        if url.domain().is_some_and(|host| host.contains('*')) {
+            return Err("a host name has no `*`; for an S3 interface endpoint, write `bucket` there");
+        }
         Ok(url)
     },
     |url| url.as_str().trim_end_matches('/').to_owned()
@@ -151,6 +155,26 @@ impl UnitName {
         Self("kubelet.service".into())
     }
 }
+
+checked!(
+    /// A KMS key: its ID, an alias or an ARN.
+    KeyId(String) as str,
+    |text| match !text.is_empty() && text.bytes().all(|b| b.is_ascii_graphic()) {
+        true => Ok(text.to_owned()),
+        false => Err("use a key's ID, alias/NAME or an ARN"),
+    },
+    str::to_owned
+);
+
+checked!(
+    /// The path of one file. With a slash at its end, a directory was meant.
+    FilePath(AbsPath) as AbsPath,
+    |text| match text.ends_with('/') {
+        true => Err("end `path` with the file's name; `dir` is for a set"),
+        false => text.parse(),
+    },
+    AbsPath::to_string
+);
 
 checked!(
     /// A SHA-256 digest in lower-case hex.
