@@ -98,6 +98,35 @@ fn a_source_is_copied_verbatim_and_its_loss_costs_nothing() {
 }
 
 #[test]
+fn a_source_never_brings_an_encoding_that_the_provider_exits_on() {
+    let node = Node::new();
+    node.configure("cloud_config.source = '/opt/cloud.conf'");
+    node.write("/opt/cloud.conf", format!("\u{feff}{THEIRS}"));
+    node.apply();
+    assert_eq!(node.read(CLOUD_CONFIG), THEIRS);
+    let utf16 = "\u{feff}[Global]".encode_utf16().flat_map(u16::to_le_bytes);
+    node.write("/opt/cloud.conf", utf16.collect::<Vec<_>>());
+    node.run("apply --timeout 1h").exits(1).says("/opt/cloud.conf: it is saved as UTF-16");
+    node.run("doctor").exits(1).says("UTF-16");
+    assert_eq!(node.read(CLOUD_CONFIG), THEIRS);
+}
+
+#[test]
+fn edits_of_the_source_are_followed_and_not_taken_for_a_fight() {
+    let node = Node::new();
+    node.configure("cloud_config.source = '/opt/cloud.conf'");
+    node.write("/opt/cloud.conf", THEIRS);
+    let agent = node.daemon();
+    agent.wait_healthy();
+    for edit in 0..6 {
+        let content = format!("[Global]\nVPC = vpc-{edit}\n");
+        node.write("/opt/cloud.conf", &content);
+        agent.wait_until("the edit", |_| node.read(CLOUD_CONFIG) == content);
+    }
+    agent.stop().never_says("something else").never_says("keeps-changing");
+}
+
+#[test]
 fn an_altered_file_is_put_right() {
     let node = Node::new();
     node.configure(PROD);

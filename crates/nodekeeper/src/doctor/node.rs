@@ -11,6 +11,7 @@ use nodekeeper_core::{Problem, Reason, text};
 use nodekeeper_net::Probe;
 
 use super::{Case, Check, Finding, Verdict};
+use crate::steps::cloud_config::read_source;
 use crate::steps::hostname::{self, Pins};
 use crate::steps::kubelet;
 
@@ -164,10 +165,9 @@ pub fn cloud_config(case: &Case) -> Finding {
         return missing(Verdict::Failed, path, ", which kubelet's --cloud-config names", remedy);
     }
     let path = &*config.path;
-    if let Some(Err(problem)) = config.source.as_ref().map(|file| host.read_required(file, 1 << 20))
-    {
+    if let Some(Err(problem)) = config.source.as_ref().map(|file| read_source(host, file)) {
         let state = if host.is_file(path) { Verdict::Degraded } else { Verdict::Failed };
-        let finding = Check::CloudConfig.finds(state, problem.about("[cloud_config] source"));
+        let finding = Check::CloudConfig.finds(state, problem);
         return finding.needs([Check::Assets]);
     }
     if host.is_file(path) {
