@@ -2,35 +2,18 @@
 
 use std::fs;
 use std::os::unix::fs::MetadataExt;
-use std::process::Command;
 use std::time::{Duration, Instant};
 
 use nix::unistd::{gethostname, sethostname};
 use nodekeeper_sim::Fault;
-use nodekeeper_tests::lab::{assert_inside, isolated};
-use nodekeeper_tests::quick::{BUCKET, CONFIG, Daemon, NAME, Node, binary, holds_for};
+use nodekeeper_tests::lab::isolated;
+use nodekeeper_tests::quick::{BUCKET, Daemon, NAME, Node, holds_for};
 
 use crate::{FILE, in_dir, set};
 
-/// Records each restart, and fails while the file `broken` exists.
-const SYSTEMCTL: &str = r#"#!/bin/sh
-[ "$1" = try-restart ] || exit 0
-cd "${0%/*}"
-[ -e broken ] && echo "Failed to connect to bus" && exit 1
-echo "$*" >> restarts
-"#;
-
-/// The agent on the namespace's own file system.
 fn start(node: &Node, config: &str) -> Daemon {
-    assert_inside();
-    node.write("/bin/systemctl", SYSTEMCTL);
-    node.set_mode("/bin/systemctl", 0o755);
-    for dir in ["/run/systemd/system", "/etc/nodekeeper"] {
-        fs::create_dir_all(dir).unwrap();
-    }
-    fs::write(CONFIG, node.base_config() + config).unwrap();
-    let mut command = Command::new(binary());
-    Daemon::start(command.arg("run").env_clear().env("PATH", node.path("/bin")), node.health())
+    node.configure(config);
+    node.live_daemon()
 }
 
 /// Waits for exactly these restarts, in any order, and forgets them.
@@ -38,8 +21,7 @@ fn start(node: &Node, config: &str) -> Daemon {
 fn expect_restarts(node: &Node, agent: &Daemon, units: &[&str]) {
     let expected: Vec<_> = units.iter().map(|u| format!("try-restart --no-block {u}")).collect();
     let seen = || {
-        let record = node.try_read("/bin/restarts").unwrap_or_default();
-        let mut lines: Vec<_> = record.lines().map(str::to_owned).collect();
+        let mut lines = node.restarts();
         lines.sort();
         lines
     };
@@ -95,11 +77,11 @@ fn a_restart_that_is_owed_survives_a_crash() {
     isolated(&[], || {
         let node = Node::new();
         let config = node.asset("a", FILE, "secret") + "restart_units = [\"etcd.service\"]\n";
-        node.write("/bin/broken", "");
+        node.set_systemctl_broken(true);
         let agent = start(&node, &config);
         agent.wait_for("assets", "degraded", "systemctl-failed").says("etcd.service");
         agent.kill();
-        node.remove("/bin/broken");
+        node.set_systemctl_broken(false);
         expect_restarts(&node, &start(&node, &config), &["etcd.service"]);
     });
 }
