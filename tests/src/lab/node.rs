@@ -100,7 +100,8 @@ impl Node {
                 // Or each shutdown waits for whatever else this machine is writing to disk.
                 .env("SYSTEMD_SUPPRESS_SYNC", "1")
                 .args(["-ec", &script, "sh", "--boot", "--register=no", "--keep-unit"])
-                .args(["--console=passive", "--link-journal=no", "--resolv-conf=off"])
+                // Nothing drains a passive console, and systemd blocks once it is full.
+                .args(["--console=read-only", "--link-journal=no", "--resolv-conf=off"])
                 .args(["--timezone=off", "--capability=CAP_NET_ADMIN", "--directory"])
                 .arg(self.path("/")),
         );

@@ -4,7 +4,7 @@ authentication: { x509: { clientCAFile: /etc/kubernetes/pki/ca.crt } }
 # What kubelet needs to run in a container that may change neither cgroups nor sysctls.
 cgroupDriver: cgroupfs
 cgroupsPerQOS: false
-enforceNodeAllocatable: [none]
+enforceNodeAllocatable: []
 failSwapOn: false
 featureGates: { KubeletInUserNamespace: true }
 localStorageCapacityIsolation: false
