@@ -4,14 +4,14 @@ use std::collections::BTreeMap;
 use std::path::{Path, PathBuf};
 
 use nodekeeper_core::assets::ledger::{Installed, keys_first};
-use nodekeeper_core::assets::{MAX_FILE_BYTES, admission, replacement};
+use nodekeeper_core::assets::{MAX_FILE_BYTES, admission};
 use nodekeeper_core::config::{Config, Target};
 use nodekeeper_core::{Problem, Reason, Result};
 
 use super::Slots;
 use super::book::{Book, single_path};
 use super::guard::Guard;
-use super::open::holding;
+use super::open::check_replacement;
 use super::slot::Slot;
 use crate::agent::Cycle;
 use crate::host::{Host, STATE_DIR, Staged};
@@ -112,8 +112,7 @@ fn stage(cx: &Cycle, name: &str, slot: &Slot, book: &Book) -> Result<Change> {
             && recorded.is_none_or(|old| old.sha256 != entry.sha256)
         {
             if let Some(old) = &on_disk {
-                let [old, new] = [old, content].map(|file| holding(path, file.expose()));
-                replacement::check(path, old, new, cx.now)?;
+                check_replacement(path, old, content, cx.now)?;
             }
             if !book.ledger.written.contains(path) {
                 host.back_up(path)?;

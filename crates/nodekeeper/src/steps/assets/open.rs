@@ -4,11 +4,11 @@ use std::path::Path;
 
 use nodekeeper_core::assets::ledger::{Certificates, Validity};
 use nodekeeper_core::assets::names::{self, Promise};
-use nodekeeper_core::assets::replacement::Holding;
+use nodekeeper_core::assets::replacement::{self, Holding};
 use nodekeeper_core::assets::{MAX_FILE_BYTES, wrapping};
 use nodekeeper_core::config::Encrypted;
 use nodekeeper_core::reason::Cure;
-use nodekeeper_core::{Problem, Reason, Result, Secret};
+use nodekeeper_core::{Problem, Reason, Result, Secret, Time};
 use nodekeeper_crypto::ciphertext::Ciphertext;
 use nodekeeper_crypto::envelope::Envelope;
 use nodekeeper_crypto::pki::{Certificate, Contents};
@@ -75,9 +75,14 @@ pub fn examine(path: &Path, content: &[u8]) -> Result<(Option<Certificates>, Opt
     Ok((Certificates::of(&validities.collect::<Vec<_>>()), key.map(|key| key.fingerprint())))
 }
 
+/// Refuses content that is worse than `old`, which is at `path` now.
+pub fn check_replacement(path: &Path, old: &Secret, new: &Secret, now: Time) -> Result<()> {
+    replacement::check(path, holding(path, old.expose()), holding(path, new.expose()), now)
+}
+
 /// Goes by the blocks' labels too, since a key with a passphrase or of a rare kind is still a key.
 /// Broken PEM holds nothing.
-pub fn holding(path: &Path, content: &[u8]) -> Holding {
+fn holding(path: &Path, content: &[u8]) -> Holding {
     let is_pem = names::promise(path).is_some() || Contents::starts_as_pem(content);
     let Ok((certificates, _)) = examine(path, content) else { return Holding::default() };
     let has = |label: &[u8]| is_pem && content.windows(label.len()).any(|part| part == label);

@@ -2,13 +2,15 @@
 
 use std::sync::Arc;
 
-use nodekeeper_core::Result;
+use nodekeeper_core::assets::MAX_FILE_BYTES;
 use nodekeeper_core::assets::ledger::Files;
 use nodekeeper_core::config::{Asset, Source};
+use nodekeeper_core::{Result, Time};
 use nodekeeper_net::aws::Aws;
 use tokio::sync::Semaphore;
 
 use super::fetch::{Haul, Job};
+use super::open::check_replacement;
 use super::source::{Members, Survey};
 use crate::host::Host;
 
@@ -26,5 +28,11 @@ pub async fn rehearse(
     };
     let asset = Arc::new(asset.clone());
     let outcome = Job { aws: aws.clone(), asset, known: Haul::default(), permits }.run(local).await;
-    outcome.problem.map_or(Ok(outcome.haul.files), Err)
+    let haul = outcome.problem.map_or(Ok(outcome.haul), Err)?;
+    for (path, new) in &haul.contents {
+        if let Ok(Some(old)) = host.read(path, MAX_FILE_BYTES) {
+            check_replacement(path, &old, new, Time::now_utc())?;
+        }
+    }
+    Ok(haul.files)
 }
