@@ -181,6 +181,14 @@ faults! { anywhere;
         node.write("/etc/ssl/old.crt", &pem);
         node.also(node.asset("old", "/etc/ssl/old.crt", pem));
     };
+    a_key_was_published_as_the_certificate: "assets pem-invalid", "holds no certificate", |node| {
+        let pair = node.ca.server(&["etcd"]);
+        node.write("/etc/ssl/etcd.crt", pair.cert_pem);
+        node.also(node.asset("crt", "/etc/ssl/etcd.crt", pair.key_pem));
+    };
+    the_token_is_utf_16: "recovery recovery-credential-invalid", "UTF-16", |node| {
+        node.upload("token.enc", b"\xff\xfea\0.\0b\0")
+    };
     an_asset_was_never_installed: "files asset-not-installed", SECRET_FILE, |node| {
         node.remove(SECRET_FILE)
     };

@@ -204,16 +204,15 @@ impl Client {
 }
 
 fn bearer(token: &Secret) -> Result<HeaderValue> {
-    let token = token.expose();
-    secret_header("Bearer ", token.strip_prefix(b"\xef\xbb\xbf").unwrap_or(token)).ok_or_else(
-        || {
-            Problem::new(
-                Reason::RecoveryCredentialInvalid,
-                "the token is empty, or is more than one word of ASCII",
-                "supply the token alone, as `kubeadm token create` prints it",
-            )
-        },
-    )
+    let invalid = |why: &str| {
+        Problem::new(
+            Reason::RecoveryCredentialInvalid,
+            why,
+            "supply the token alone and in UTF-8, as `kubeadm token create` prints it",
+        )
+    };
+    secret_header("Bearer ", text::decode(token.expose()).map_err(invalid)?.as_bytes())
+        .ok_or_else(|| invalid("the token is empty, or is more than one word of ASCII"))
 }
 
 /// Only the API server's own 404 means absent: a load balancer's says nothing about the object.
