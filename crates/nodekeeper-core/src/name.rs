@@ -157,6 +157,12 @@ impl NamePolicy {
         if name.first_label().starts_with("localhost") {
             return Err(invalid(format!("cannot use {name}: every machine has that name")));
         }
+        if *self == Self::OsHostname && name.is_ec2_name_of(identity) == Some(false) {
+            let message = format!("the hostname {name} is another instance's, left in the image");
+            let remedy =
+                "set this instance's own, say with `preserve_hostname: false` in user-data";
+            return Err(Problem::new(Reason::NameInvalid, message, remedy));
+        }
         if name.0.len() > MAX_NEW_NAME {
             let length = name.0.len();
             let message =

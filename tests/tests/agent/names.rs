@@ -79,6 +79,17 @@ fn os_hostname_refuses_localhost() {
 }
 
 #[test]
+fn os_hostname_refuses_the_image_builders_ec2_name_and_takes_the_instances_own() {
+    let node = Node::new();
+    node.configure("node.name = 'os-hostname'");
+    node.write("/etc/hostname", "ip-10-0-0-9\n");
+    node.run("apply --timeout 1h").exits(1).says("name-invalid").says("preserve_hostname");
+    node.write("/etc/hostname", "ip-10-0-0-5\n");
+    node.apply();
+    assert_named(&node, "ip-10-0-0-5");
+}
+
+#[test]
 fn the_name_outlives_a_change_to_the_vpcs_dns_settings() {
     let node = Node::on(with_domains(&["old.example"]));
     node.configure("node.name = 'imds-hostname'");
