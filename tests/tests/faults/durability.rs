@@ -85,7 +85,7 @@ fn a_set_is_on_the_disk_whole_and_in_the_ledger_before_its_key_and_then_its_cert
     assert!(!unmoved.iter().any(|call| renames_to(call, SET_CERTIFICATE)));
     assert!(is_durable(unmoved, &ledger));
 
-    // The next run can finish the change only if it finds the staged files, by their names.
+    // Once the ledger names them, the next run finishes the change from the staged files.
     let unrecorded = &unmoved[..unmoved.iter().rposition(|c| renames_to(c, &ledger)).unwrap()];
     for name in ["worker-key.pem", "worker.pem"] {
         let staged = format!("{}/.{name}.nodekeeper-tmp", dir_of(SET_KEY));

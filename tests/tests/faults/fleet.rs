@@ -3,14 +3,17 @@
 use std::collections::BTreeSet;
 use std::fs;
 use std::net::Ipv4Addr;
+use std::os::unix::process::CommandExt;
+use std::path::Path;
+use std::process::Command;
 use std::time::{Duration, Instant};
 
 use nodekeeper_sim::{CertInfo, Instance, Kubeconfig, Login, Validity};
 use nodekeeper_tests::lab::{self, API_SERVER, Cluster, Controllers, Need, eventually};
-use nodekeeper_tests::quick::{CURRENT_PAIR, Daemon, KUBECONFIG, Node};
+use nodekeeper_tests::quick::{CURRENT_PAIR, Daemon, KUBECONFIG, Node, binary};
 use serde_json::json;
 
-use crate::size;
+use crate::{size, variables};
 
 /// The shortest pause between two looks at a CSR that has been out for a while.
 const SLOW_POLL: Duration = Duration::from_secs(15);
@@ -36,10 +39,12 @@ fn register(cluster: &Cluster, nodes: &[Node]) {
     cluster.kubectl(&format!("create --validate=false --filename {}", file.path().display()));
 }
 
-/// A user may have as few as 128 inotify instances, so these agents are given none: they take
-/// nothing from other programs, and look at their files every second instead.
-fn start(node: &Node) -> Daemon {
-    crate::host::daemon_with_limit(node, "max_inotify_instances", 0)
+/// As a user of its own, since one user may have as few as 128 inotify instances.
+fn start(node: &Node, binary: &Path, user: u32) -> Daemon {
+    lab::run(Command::new("chown").args(["-hR", &format!("{user}:{user}")]).arg(node.root()));
+    let (usual, mut command) = (node.command("run"), Command::new(binary));
+    command.args(usual.get_args()).env_clear().envs(variables(&usual));
+    Daemon::start(command.current_dir("/").uid(user).gid(user), node.health())
 }
 
 /// How many requests agents have made, by the API server's own count. The controllers only list,
@@ -87,8 +92,14 @@ fn a_signer_outage_costs_one_csr_a_node_and_ends_without_a_stampede() {
             f64::from(count) * (polls.div_duration_f64(SLOW_POLL).ceil() + more)
         };
 
+        // The build may be in a directory that only root can enter.
+        let copy = std::env::temp_dir().join("nodekeeper");
+        fs::copy(binary(), &copy).unwrap();
+
         let started = Reading::take(&cluster);
-        let agents: Vec<_> = nodes.iter().map(start).collect();
+        let agents: Vec<_> =
+            nodes.iter().zip(50_000..).map(|(node, user)| start(node, &copy, user)).collect();
+        println!("{count} agents started in {:.0?}", started.at.elapsed());
         for agent in &agents {
             agent.wait_for("certificate", "degraded", "csr-unsigned");
         }

@@ -3,7 +3,7 @@
 use std::process::Command;
 
 use nodekeeper_tests::lab::{Need, require, skip, try_run};
-use nodekeeper_tests::quick::{Daemon, Node};
+use nodekeeper_tests::quick::{Daemon, Node, eventually};
 
 use crate::work::{CLOUD_CONFIG, Job, SECRET, Work};
 use crate::{size, under, wait_for_file};
@@ -18,7 +18,7 @@ fn of_agents_that_start_together_one_works_and_the_others_are_turned_away() {
         node.api.stop();
         node.s3.stop();
         let mut agents = Vec::from([(); 4].map(|()| node.spawn("apply --timeout 50s")));
-        nodekeeper_tests::quick::eventually("all but one to end", || {
+        eventually("all but one to end", || {
             let running = agents.iter().filter(|agent| agent.is_running()).count();
             if running <= 1 { Ok(()) } else { Err(format!("{running} are running")) }
         });
@@ -36,7 +36,7 @@ fn of_agents_that_start_together_one_works_and_the_others_are_turned_away() {
 }
 
 /// The daemon in a user namespace of its own. `/proc/sys/user` holds that namespace's limits alone.
-pub fn daemon_with_limit(node: &Node, limit: &str, value: u32) -> Daemon {
+fn daemon_with_limit(node: &Node, limit: &str, value: u32) -> Daemon {
     let script = format!(r#"echo {value} >/proc/sys/user/{limit} && exec "$0" "$@""#);
     let arguments = ["--user", "--map-root-user", "/bin/sh", "-c", &script];
     Daemon::start(&mut under("unshare", &arguments, &node.command("run")), node.health())

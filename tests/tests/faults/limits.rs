@@ -21,10 +21,13 @@ fn capped(node: &Node, words: &str) -> Command {
     under("prlimit", &[format!("--data={CAP}"), "--core=0".into()], &node.command(words))
 }
 
-/// A file that takes no room on the disk.
 fn write_huge(node: &Node, path: &str) {
+    write_sparse(node, path, HUGE);
+}
+
+fn write_sparse(node: &Node, path: &str, length: u64) {
     node.write(path, "");
-    File::options().write(true).open(node.path(path)).unwrap().set_len(HUGE).unwrap();
+    File::options().write(true).open(node.path(path)).unwrap().set_len(length).unwrap();
 }
 
 /// After `arrange`, the daemon stays up and gives `words` in a step's condition or a warning.
@@ -51,7 +54,7 @@ fn asset(node: &Node, source: &str) {
 }
 
 #[test]
-fn configuration() {
+fn a_configuration_that_is_too_large_or_too_deep_exits_2() {
     if !require(&[Need::Program("prlimit")]) {
         return;
     }
@@ -75,7 +78,7 @@ fn configuration() {
 }
 
 #[test]
-fn files_on_the_node() {
+fn an_oversized_file_on_the_node_is_refused() {
     let with_asset = format!("[assets.a]\nsource = '/huge'\npath = '{SECRET}'");
     for (path, limit, config) in [
         (KUBECONFIG, MIB, ""),
@@ -107,7 +110,7 @@ fn files_on_the_node() {
 }
 
 #[test]
-fn yaml_that_expands_or_nests_without_end() {
+fn yaml_that_expands_or_nests_without_end_is_refused() {
     let level = |n: usize| format!("a{}: &a{0} [{}]\n", n + 1, format!("*a{n},").repeat(9));
     let aliases = format!("a0: &a0 [a]\n{}", (0..30).map(level).collect::<String>());
     for (what, text) in [("aliases", aliases), ("brackets", format!("a: {}", "[".repeat(500_000)))]
@@ -119,7 +122,7 @@ fn yaml_that_expands_or_nests_without_end() {
 }
 
 #[test]
-fn decompression() {
+fn a_gzip_bomb_is_refused() {
     let gzip = |bytes: &[u8]| {
         let mut encoder = flate2::write::GzEncoder::new(Vec::new(), flate2::Compression::best());
         encoder.write_all(bytes).unwrap();
@@ -137,7 +140,26 @@ fn decompression() {
 }
 
 #[test]
-fn every_reply() {
+fn an_oversized_set_and_many_oversized_objects_at_once_are_refused() {
+    refuses("a local set of 1.5 GiB", &(64 * MIB).to_string(), |node| {
+        (0..100).for_each(|index| write_sparse(node, &format!("/srv/{index}"), 15 * MIB));
+        asset(node, "/srv/");
+    });
+    refuses("a search through 50,001 entries", "more than 50000 entries", |node| {
+        node.write("/srv/first", "");
+        (0..50_000).for_each(|index| drop(File::create(node.path(&format!("/srv/{index}")))));
+        asset(node, "/srv/");
+    });
+    refuses("40 objects of 4 GiB", &past(16 * MIB), |node| {
+        let assets =
+            (0..40).map(|index| node.asset(&format!("a{index}"), &format!("/{index}"), "a"));
+        node.configure(assets.collect::<String>());
+        node.s3.inject(Fault::Oversized(HUGE));
+    });
+}
+
+#[test]
+fn every_reply_has_a_limit_whether_or_not_it_announces_its_length() {
     type Case = (&'static str, u64, fn(&Node) -> (&Server, &'static str));
     let cases: [Case; 8] = [
         ("an IMDS token", 64 << 10, |node| (&node.imds, "/api/token")),

@@ -34,9 +34,12 @@ fn rng() -> fastrand::Rng {
 fn under(program: &str, arguments: &[impl AsRef<OsStr>], command: &Command) -> Command {
     let mut outer = Command::new(nodekeeper_tests::lab::program(program));
     outer.args(arguments).arg(command.get_program()).args(command.get_args());
-    let variables = command.get_envs().filter_map(|(name, value)| Some((name, value?)));
-    outer.current_dir("/").env_clear().envs(variables);
+    outer.current_dir("/").env_clear().envs(variables(command));
     outer
+}
+
+fn variables(command: &Command) -> impl Iterator<Item = (&OsStr, &OsStr)> {
+    command.get_envs().filter_map(|(name, value)| Some((name, value?)))
 }
 
 #[track_caller]
