@@ -14,6 +14,9 @@ pub fn delay(base: Duration, cap: Duration, attempt: u32, jitter: f64) -> Durati
 #[derive(Clone, Debug, Default)]
 pub struct Schedule {
     failures: u32,
+    /// Counted apart: a server that is back from an outage often refuses for its first seconds,
+    /// and that must not cost the longest pause.
+    refusals: u32,
     due: Option<Instant>,
 }
 
@@ -28,17 +31,21 @@ impl Schedule {
 
     /// Backs off: quickly for what may pass, slowly for what needs an operator.
     pub fn failed(&mut self, reason: Reason, now: Instant, jitter: f64) {
-        let (base, cap) = match reason.cure() {
-            Cure::Operator => (Duration::from_secs(2), Duration::from_secs(300)),
-            Cure::Retry | Cure::NotNeeded => (Duration::from_millis(250), Duration::from_secs(30)),
+        let (base, cap, count) = match reason.cure() {
+            Cure::Operator => {
+                (Duration::from_secs(2), Duration::from_secs(300), &mut self.refusals)
+            }
+            Cure::Retry | Cure::NotNeeded => {
+                (Duration::from_millis(250), Duration::from_secs(30), &mut self.failures)
+            }
         };
-        self.due = Some(now + delay(base, cap, self.failures, jitter));
-        self.failures = self.failures.saturating_add(1);
+        self.due = Some(now + delay(base, cap, *count, jitter));
+        *count = count.saturating_add(1);
     }
 
     /// Next due after `interval`, give or take a tenth.
     pub fn succeeded(&mut self, interval: Duration, now: Instant, jitter: f64) {
-        *self = Self { failures: 0, due: Some(now + interval.mul_f64(0.9 + jitter / 5.0)) };
+        *self = Self { due: Some(now + interval.mul_f64(0.9 + jitter / 5.0)), ..Self::default() };
     }
 }
 
@@ -90,6 +97,16 @@ mod tests {
     use super::*;
 
     #[test]
+    fn the_first_refusal_after_a_long_outage_is_retried_soon() {
+        let (now, mut schedule) = (Instant::now(), Schedule::default());
+        (0..20).for_each(|_| schedule.failed(Reason::ConnectFailed, now, 1.0));
+        schedule.failed(Reason::ApiUnauthorized, now, 1.0);
+        assert_eq!(schedule.wait(now), Duration::from_secs(2));
+        schedule.failed(Reason::ConnectFailed, now, 1.0);
+        assert_eq!(schedule.wait(now), Duration::from_secs(30));
+    }
+
+    #[test]
     fn failures_back_off_to_a_cap_and_success_starts_over() {
         let (now, mut schedule) = (Instant::now(), Schedule::default());
         assert!(schedule.is_due(now));
@@ -100,7 +117,7 @@ mod tests {
         let waits: Vec<_> = (0..100).map(|_| fail(Reason::DnsFailed, 1.0)).collect();
         assert_eq!((waits[0], waits[1], waits[99]), (250, 500, 30_000));
         assert_eq!(fail(Reason::DnsFailed, 0.0), 15_000);
-        assert_eq!(fail(Reason::KmsAccessDenied, 1.0), 300_000);
+        assert_eq!((0..10).map(|_| fail(Reason::KmsAccessDenied, 1.0)).max(), Some(300_000));
         schedule.succeeded(Duration::from_secs(100), now, 0.0);
         assert_eq!(schedule.wait(now).as_secs(), 90);
         schedule.failed(Reason::DnsFailed, now, 1.0);
