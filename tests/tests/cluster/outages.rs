@@ -74,8 +74,7 @@ fn the_daemon_outlasts_outages_of_imds_s3_and_kms() {
         for (door, service) in [(S3_DOOR, "S3"), (KMS_DOOR, "KMS")] {
             assert_blames(rig, daemon, "assets", "connect-failed", door);
             let portal = nonsense(Listen::on(door));
-            let reason = if service == "S3" { "ciphertext-malformed" } else { "bad-reply" };
-            assert_blames(rig, daemon, "assets", reason, "secret");
+            assert_blames(rig, daemon, "assets", "bad-reply", service);
             assert_eq!(good(), before);
             drop(portal);
             open_to_moto(door);

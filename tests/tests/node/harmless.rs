@@ -16,6 +16,11 @@ fn installing_stopping_killing_or_breaking_the_agent_leaves_a_joined_node_alone(
         let kubelet = rig.kubelet_pid();
 
         rig.node.install_agent();
+        assert_eq!(rig.kubelet_pid(), kubelet);
+        // The gate is in place now, although the agent has never run.
+        rig.node.sh("systemctl restart kubelet");
+        let kubelet = rig.kubelet_pid();
+
         rig.node.sh("systemctl start nodekeeper");
         assert_eq!(rig.node.await_all_ok().0["node_name"], SHORT_NAME);
         assert_eq!(rig.read(CLOUD_CONFIG), theirs);
