@@ -53,7 +53,9 @@ impl Cluster {
             Ca { from: day(497), end: late.start },
             Ca { from: late.end, end: day(5000) },
         ];
-        outages.insert(0, (late, Outage::Unreachable));
+        // A renewal loop would show in that CA's last hours, so no outage may hide them.
+        outages.retain(|(span, _)| span.end < day(949) || span.start > late.end);
+        outages.push((late, Outage::Unreachable));
         let at =
             |time| outages.iter().find(|(span, _)| span.contains(&time)).map(|(_, kind)| *kind);
         let edges = outages.iter().flat_map(|(span, _)| [span.start, span.end]).chain([START]);

@@ -34,8 +34,8 @@ fn best_stretch(window: Range<Time>, cluster: &Cluster, node: &History) -> Durat
 
 /// Each certificate that ran out on the disk, and when the next one came.
 fn lapses(node: &History) -> impl Iterator<Item = (Time, &Dates, Time)> {
-    let next = node.certificates.iter().skip(1).map(|(time, _)| *time).chain([START + SPAN]);
-    let all = node.certificates.iter().zip(next).map(|((time, dates), next)| (*time, dates, next));
+    let next = node.certificates.iter().skip(1).map(|next| next.since).chain([START + SPAN]);
+    let all = node.certificates.iter().zip(next).map(|(one, next)| (one.since, &one.dates, next));
     all.filter(|(_, dates, next)| dates.not_after < *next)
 }
 
@@ -53,6 +53,11 @@ fn judge(cluster: &Cluster, node: &History) -> Result<(), String> {
     for burst in node.csrs.windows(16) {
         let span = burst[15] - burst[0];
         check(span > Duration::HOUR, &|| format!("16 CSRs in {span}, from {}", burst[0]))?;
+    }
+    for [old, new, next] in node.certificates.array_windows() {
+        let gained_nothing = new.dates.not_after <= old.dates.not_after;
+        let is_hasty = new.ours && next.ours && next.since - new.since < Duration::minutes(10);
+        check(!(gained_nothing && is_hasty), &|| format!("a renewal loop at {}", next.since))?;
     }
     let stale = node.longest_stale;
     check(stale <= Duration::seconds(3), &|| format!("kubelet was left expired for {stale}"))?;

@@ -17,13 +17,20 @@ use crate::cluster::{Cluster, Outage, SPAN, START, spell};
 /// The step runs this often when nothing wakes it. The simulation skips the runs that do nothing.
 const POLL: Duration = Duration::seconds(15);
 
+/// A certificate that was on the disk.
+pub struct Stored {
+    pub since: Time,
+    pub dates: Dates,
+    /// The agent obtained it, not kubelet or an operator.
+    pub ours: bool,
+}
+
 /// What happened, for the tests to judge.
 #[derive(Default)]
 pub struct History {
     pub has_token: bool,
     pub off: Vec<Range<Time>>,
-    /// Each certificate that was on the disk, and when it got there.
-    pub certificates: Vec<(Time, Dates)>,
+    pub certificates: Vec<Stored>,
     pub csrs: Vec<Time>,
     /// When the agent restarted kubelet, what kind of kubelet it was, and what that held.
     pub restarts: Vec<(Time, Uptake, Dates)>,
@@ -64,7 +71,7 @@ impl<'a> Node<'a> {
         off.sort_by_key(|span| span.start);
         let uptake = rng.choice([Uptake::Rotates, Uptake::Rereads, Uptake::Never]).unwrap();
         let disk = cluster.issue(START);
-        let certificates = vec![(START, disk.clone())];
+        let certificates = vec![Stored { since: START, dates: disk.clone(), ours: false }];
         let mut node = Self {
             cluster,
             policy: Policy { renew_at: RenewAt::default(), jitter: node_jitter(&instance) },
@@ -170,7 +177,7 @@ impl<'a> Node<'a> {
 
     fn install(&mut self, new: Dates, ours: bool, now: Time) {
         self.held.observe(Some(&self.disk), self.ours, now);
-        self.history.certificates.push((now, new.clone()));
+        self.history.certificates.push(Stored { since: now, dates: new.clone(), ours });
         (self.disk, self.ours, self.changed) = (new, ours, now);
         self.kubelet_before = self.kubelet.clone();
         (self.pending, self.hold, self.schedule, self.polls) = Default::default();
