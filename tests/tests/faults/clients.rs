@@ -58,7 +58,7 @@ fn hundreds_of_bad_clients_starve_neither_healthz_nor_the_steps() {
         }
     }
     println!("{probes} probes answered; at most {most} descriptors, {idle} when idle");
-    assert!(most <= idle + MAX_CONNECTIONS + 20, "{most} descriptors");
+    assert!(most <= idle + MAX_CONNECTIONS + 8, "{most} descriptors");
     node.run("renew").exits(0);
 }
 

@@ -64,8 +64,12 @@ async fn accept(listener: TcpListener, board: &Arc<Board>) {
         let accepted = listener.accept().await;
         open.retain(|task| !task.is_finished());
         // The oldest gives way, so that clients which only hold a connection cannot shut others out.
-        if open.len() >= MAX_CONNECTIONS || accepted.is_err() {
-            open.pop_front().inspect(|task| task.abort());
+        if (open.len() >= MAX_CONNECTIONS || accepted.is_err())
+            && let Some(oldest) = open.pop_front()
+        {
+            oldest.abort();
+            // Its descriptor is closed only once it has ended, and a burst would outrun that.
+            let _ = oldest.await;
         }
         match accepted {
             Ok((stream, _)) => open.push_back(tokio::spawn(converse(stream, Arc::clone(board)))),
