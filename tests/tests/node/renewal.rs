@@ -84,7 +84,8 @@ fn short_certificates_are_replaced_in_time(rig: &mut Rig) {
 /// kubelet into a loop in which it earns an `Unauthorized` with no agent involved.
 fn the_agent_renews_ahead_of_kubelet(rig: &mut Rig) {
     let before = rig.cluster.list("csr").len();
-    let validity = Validity::between(Duration::ZERO, Duration::seconds(100));
+    // Kubelet rotates by 90% of the lifetime, and takes up to 10 s more to drop its connections.
+    let validity = Validity::between(Duration::ZERO, Duration::seconds(140));
     let short = rig.cluster.ca().node(NAME, validity);
     rig.node.sh("systemctl stop kubelet");
     rig.replace_certificate(&short);
