@@ -41,7 +41,14 @@ fn installing_stopping_killing_or_breaking_the_agent_leaves_a_joined_node_alone(
         rig.assert_one_name(SHORT_NAME);
         assert_eq!(rig.registered()["spec"]["providerID"], Value::Null);
 
+        // It says so once, and starts by itself when the file is corrected.
+        assert_eq!(rig.node.unit("nodekeeper", "ActiveState"), "failed");
+        assert_eq!(rig.node.unit("nodekeeper", "NRestarts"), "0");
+        rig.node.write(CONFIG, rig.config(""));
+        rig.node.await_all_ok();
+
         rig.node.sh("systemctl stop nodekeeper");
+        assert_eq!(rig.node.unit("nodekeeper.path", "ActiveState"), "inactive");
         let damage = [
             "rm nodekeeper",
             r"printf '#!/bin/sh\nkill -SEGV $$' >nodekeeper; chmod +x nodekeeper",

@@ -18,6 +18,7 @@ const EVERYWHERE: [&str; 15] = [
     "/usr/lib/nodekeeper/release-kubelet",
     "/usr/lib/systemd/system/nodekeeper.service",
     "/usr/lib/systemd/system/nodekeeper-hold.service",
+    "/usr/lib/systemd/system/nodekeeper.path",
     "/usr/lib/systemd/system/kubelet.service.d/20-nodekeeper.conf",
     "/usr/share/bash-completion/completions/nodekeeper",
     "/usr/share/fish/vendor_completions.d/nodekeeper.fish",
