@@ -34,9 +34,12 @@ pub fn idle(table: &mut Table) {
     let pid = daemon.pid();
     let written = || counter(pid, "io", "write_bytes:");
     let (cpu, bytes, files) = (cpu_time(pid), written(), blank.node.snapshot());
+    let memory = || (megabytes(pid, "VmRSS:"), megabytes(pid, "RssAnon:"));
+    let at_first = memory();
     thread::sleep(IDLE);
     let share = 100.0 * (cpu_time(pid) - cpu).as_secs_f64() / IDLE.as_secs_f64();
-    let (resident, private) = (megabytes(pid, "VmRSS:"), megabytes(pid, "RssAnon:"));
+    // The larger of the two, since a kernel may page idle code out meanwhile.
+    let (resident, private) = if at_first > memory() { at_first } else { memory() };
     table.check(
         "Resident when idle",
         format!("{resident:.1} MB, {private:.1} of it private"),

@@ -106,7 +106,7 @@ impl RoleCredentials {
         self.keys.expiry().is_none_or(|expiry| moment < expiry)
     }
 
-    fn is_fresh(&self, now: SystemTime) -> bool {
+    pub fn is_fresh(&self, now: SystemTime) -> bool {
         now.duration_since(self.checked)
             .is_ok_and(|age| age < MIN_AGE || (age < MAX_AGE && self.valid_at(now + REFRESH_AHEAD)))
     }

@@ -85,7 +85,8 @@ impl Imds {
 
     /// The name of the instance's IAM role, once its credentials have been read.
     pub async fn role(&self) -> Result<String> {
-        Ok(self.0.role.get(|_| false, |_| RoleCredentials::fetch(self)).await?.role)
+        let fresh = |held: &RoleCredentials| held.is_fresh(SystemTime::now());
+        Ok(self.0.role.get(fresh, |_| RoleCredentials::fetch(self)).await?.role)
     }
 
     /// Asks for a new token, which is the one request that needs none.

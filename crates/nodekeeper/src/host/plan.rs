@@ -35,10 +35,9 @@ impl Plan {
         }
         let old = host.read(path, 16 << 20).ok().flatten().unwrap_or_default();
         let (old, new) = (String::from_utf8_lossy(old.expose()), String::from_utf8_lossy(content));
-        let diff = similar::TextDiff::from_lines(&*old, &*new)
-            .unified_diff()
-            .header(&name, &name)
-            .to_string();
+        let mut options = diffy::DiffOptions::new();
+        options.set_original_filename(name.clone()).set_modified_filename(name.clone());
+        let diff = options.create_patch(&old, &new).to_string();
         let diff = diff.replace(|c: char| c.is_control() && !matches!(c, '\n' | '\t'), "");
         self.note(format!("{verb} {name}\n{}", diff.trim_end()));
     }
