@@ -58,7 +58,7 @@ fn skew_every_server(node: &Patient, skew: Duration) {
     }
 }
 
-// The founding incidents that are about DNS.
+// Faults of DNS, which need a resolver of their own.
 faults! { in_a_closed_network;
     kms_is_looked_up_at_a_resolver_that_the_vpc_blocks: "kms dns-failed", "127.0.0.53", |node| {
         by_real_name(node, "kms", "AWS_ENDPOINT_URL_KMS");
@@ -73,7 +73,7 @@ faults! { in_a_closed_network;
     };
 }
 
-// The other founding incidents.
+// Faults that have cost people days, because the message named a symptom.
 faults! { anywhere;
     the_certificate_has_the_short_name_and_kubelet_the_long_one:
         "name name-mismatch", "--hostname-override=ip-10-0-0-5 ", |node| {
