@@ -12,7 +12,7 @@ use crate::built::{self, install, package};
 
 const ENABLED: &str = "/etc/systemd/system/multi-user.target.wants/nodekeeper.service";
 const CLOUD_INIT: &str = "/etc/cloud/cloud.cfg.d/90-nodekeeper.cfg";
-const EVERYWHERE: [&str; 15] = [
+const EVERYWHERE: [&str; 16] = [
     CLOUD_INIT,
     "/usr/bin/nodekeeper",
     "/usr/lib/nodekeeper/release-kubelet",
