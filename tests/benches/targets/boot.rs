@@ -13,6 +13,7 @@ use crate::measure::{Samples, Table, megabytes};
 
 const LATENCY: Duration = Duration::from_millis(20);
 const DIR: &str = "/etc/kubernetes/ssl";
+const UNIT: &str = include_str!("../../../systemd/nodekeeper.service");
 const SYSTEM_ROOTS: &str = "/etc/ssl/certs/ca-certificates.crt";
 
 /// What people run instead. `$1` is `&` to fetch side by side.
@@ -56,7 +57,15 @@ impl Blank {
         Self { node, contents, is_tls }
     }
 
-    pub fn command(&self, words: &str) -> Command {
+    /// `run`, with the variables that the unit gives it.
+    pub fn daemon(&self) -> Command {
+        let mut command = self.command("run");
+        let assignments = UNIT.lines().filter_map(|line| line.strip_prefix("Environment="));
+        command.envs(assignments.filter_map(|assignment| assignment.split_once('=')));
+        command
+    }
+
+    fn command(&self, words: &str) -> Command {
         let mut command = self.node.command(words);
         command.envs(self.is_tls.then(|| ("SSL_CERT_FILE", self.node.path(SYSTEM_ROOTS))));
         command
@@ -100,8 +109,7 @@ impl Blank {
         let socket = UnixDatagram::bind(dir.path().join("notify")).expect("a socket");
         socket.set_read_timeout(Some(PATIENCE)).expect("a time limit");
         let (started, mut message) = (Instant::now(), [0; 4096]);
-        let daemon =
-            Process::start(self.command("run").env("NOTIFY_SOCKET", dir.path().join("notify")));
+        let daemon = Process::start(self.daemon().env("NOTIFY_SOCKET", dir.path().join("notify")));
         loop {
             let size = socket.recv(&mut message).expect("READY=1");
             if message[..size].starts_with(b"READY=1") {

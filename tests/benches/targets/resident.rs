@@ -19,10 +19,11 @@ const CLIENTS: u32 = 8;
 fn seasoned() -> (Blank, Daemon) {
     let blank = Blank::new(10, true);
     let old = blank.node.join(Validity::due()).info();
-    let daemon = Daemon::start(&mut blank.command("run"), blank.node.health());
+    let daemon = Daemon::start(&mut blank.daemon(), blank.node.health());
     daemon.wait_until("a renewal", |_| blank.node.certificate() != old);
     daemon.wait_healthy();
-    thread::sleep(Duration::from_secs(2));
+    // Until its connections have closed.
+    thread::sleep(Duration::from_secs(8));
     (blank, daemon)
 }
 
