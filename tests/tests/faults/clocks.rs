@@ -142,6 +142,6 @@ fn what_the_ca_key_signed_while_the_clock_ran_ahead_is_dropped_when_it_comes_bac
     agent.wait_for_log("signed with the CA key");
 
     jump(&node, Duration::ZERO);
+    agent.wait_until("the earlier certificate", |_| node.certificate() == old);
     agent.wait_for(STEP, "ok", "certificate-valid");
-    assert_eq!(node.certificate(), old);
 }

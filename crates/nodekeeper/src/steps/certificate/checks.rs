@@ -80,7 +80,7 @@ impl Checks {
 
     /// Asks again at once if the last answer was bad: whatever changed may have cured it.
     pub fn reconsider(&mut self) {
-        if self.finding.is_some() || self.errand.is_out() {
+        if self.finding.is_some() {
             *self = Self::default();
         }
     }
