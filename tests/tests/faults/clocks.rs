@@ -6,7 +6,7 @@ use std::process::Command;
 use nodekeeper_sim::{BOOTSTRAP_TOKEN, CertInfo, Login, Signer, Time, Validity};
 use nodekeeper_tests::lab::{Need, program, require, run};
 use nodekeeper_tests::quick::{
-    BOOTSTRAP_KUBECONFIG, Daemon, KUBECONFIG, Node, eventually, holds_for,
+    BOOTSTRAP_KUBECONFIG, CURRENT_PAIR, Daemon, KUBECONFIG, Node, eventually, holds_for,
 };
 use time::Duration;
 
@@ -142,6 +142,7 @@ fn what_the_ca_key_signed_while_the_clock_ran_ahead_is_dropped_when_it_comes_bac
     agent.wait_for_log("signed with the CA key");
 
     jump(&node, Duration::ZERO);
-    agent.wait_until("the earlier certificate", |_| node.certificate() == old);
+    let current = || node.try_read(CURRENT_PAIR).and_then(CertInfo::from_pem);
+    agent.wait_until("the earlier certificate", |_| current().as_ref() == Some(&old));
     agent.wait_for(STEP, "ok", "certificate-valid");
 }
