@@ -59,9 +59,13 @@ pub fn main() -> ExitCode {
         Ok(false) => ExitCode::FAILURE,
         Err(problem) => {
             note(&problem);
-            ExitCode::from(if problem.reason == Reason::ConfigInvalid { 2 } else { 1 })
+            ExitCode::from(exit_status(&problem))
         }
     }
+}
+
+fn exit_status(problem: &Problem) -> u8 {
+    if problem.reason == Reason::ConfigInvalid { 2 } else { 1 }
 }
 
 /// Returns whether the command succeeded.
@@ -122,7 +126,7 @@ fn run(cx: &Context) -> Result<bool> {
             // Through the journal and the status line, where it is looked for.
             tracing::error!(reason = problem.reason.as_str(), "cannot start: {problem}");
             let _ = sd_notify::notify(&[sd_notify::NotifyState::Status(&problem.to_string())]);
-            std::process::exit(if problem.reason == Reason::ConfigInvalid { 2 } else { 1 })
+            std::process::exit(exit_status(&problem).into())
         }
     }
 }

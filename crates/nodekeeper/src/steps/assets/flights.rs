@@ -1,7 +1,7 @@
 //! Runs fetches in the background, and has their outcomes collected in batches, since each batch
 //! costs a round of fsyncs and a look at every asset.
 
-use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+use std::sync::{Arc, Mutex};
 use std::time::{Duration, Instant};
 
 use tokio::sync::oneshot;
@@ -9,6 +9,7 @@ use tokio::task::AbortHandle;
 
 use super::fetch::Outcome;
 use crate::agent::Cycle;
+use crate::lock;
 
 /// How long an outcome waits for others to join it, at least.
 const LINGER: Duration = Duration::from_millis(250);
@@ -24,10 +25,6 @@ pub struct Flights {
 struct Tally {
     flying: usize,
     first_landing: Option<Instant>,
-}
-
-fn lock(tally: &Mutex<Tally>) -> MutexGuard<'_, Tally> {
-    tally.lock().unwrap_or_else(PoisonError::into_inner)
 }
 
 /// One fetch. Dropping it cancels it.

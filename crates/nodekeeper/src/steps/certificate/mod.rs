@@ -15,7 +15,7 @@ mod verify;
 
 use std::time::{Duration, Instant};
 
-use nodekeeper_core::condition::{Condition, StepName};
+use nodekeeper_core::condition::{Condition, State, StepName};
 use nodekeeper_core::{Problem, Reason};
 
 use self::keeper::Keeper;
@@ -85,8 +85,8 @@ fn stand_back(scene: &Scene) -> Option<Condition> {
     let not_managed = |why: &str| {
         let remedy = "none is needed; only a certificate for system:node:NAME is renewed";
         Condition {
+            state: State::Ok,
             detail: Problem::new(Reason::CertificateNotManaged, why, remedy),
-            ..Condition::ok(Reason::CertificateNotManaged, "")
         }
     };
     match (&credentials.kubeconfig, scene.pair()) {
