@@ -2,7 +2,7 @@
 
 #![no_main]
 
-use nodekeeper_core::hosts::{with_name, without_name};
+use nodekeeper_core::node::hosts::{with_name, without_name};
 
 libfuzzer_sys::fuzz_target!(|hosts: &[u8]| {
     let name = "node.example".parse().unwrap();

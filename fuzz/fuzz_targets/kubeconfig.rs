@@ -4,7 +4,7 @@
 
 use std::path::Path;
 
-use nodekeeper_core::kubeconfig::{Blob, Kubeconfig, User, repoint};
+use nodekeeper_core::node::kubeconfig::{Blob, Kubeconfig, User, repoint};
 
 libfuzzer_sys::fuzz_target!(|bytes: &[u8]| {
     let (path, pair) = (Path::new("/etc/kubernetes/kubelet.conf"), Path::new("/pair.pem"));

@@ -3,7 +3,7 @@
 
 #![no_main]
 
-use nodekeeper_core::kubelet::{Args, Settings, env_line};
+use nodekeeper_core::node::kubelet::{Args, Settings, env_line};
 
 libfuzzer_sys::fuzz_target!(|input: &[u8]| {
     let mut parts = input.splitn(2, |byte| *byte == 0);

@@ -3,7 +3,7 @@
 use std::time::{Duration, Instant};
 
 use crate::Reason;
-use crate::reason::Cure;
+use crate::reason::RetryClass;
 
 /// `base * 2^attempt`, at most `cap`, then between half and all of that. `jitter` is in `0..1`.
 pub fn delay(base: Duration, cap: Duration, attempt: u32, jitter: f64) -> Duration {
@@ -31,11 +31,11 @@ impl Schedule {
 
     /// Backs off: quickly for what may pass, slowly for what needs an operator.
     pub fn failed(&mut self, reason: Reason, now: Instant, jitter: f64) {
-        let (base, cap, count) = match reason.cure() {
-            Cure::Operator => {
+        let (base, cap, count) = match reason.retry_class() {
+            RetryClass::Operator => {
                 (Duration::from_secs(2), Duration::from_secs(300), &mut self.refusals)
             }
-            Cure::Retry | Cure::NotNeeded => {
+            RetryClass::Retry | RetryClass::NotNeeded => {
                 (Duration::from_millis(250), Duration::from_secs(30), &mut self.failures)
             }
         };
@@ -52,12 +52,12 @@ impl Schedule {
 /// Slows repairs down when something keeps undoing them, so that two programs do not fight at
 /// full speed.
 #[derive(Clone, Debug, Default)]
-pub struct Damper {
+pub struct FlapDamper {
     repairs: u32,
     last: Option<Instant>,
 }
 
-impl Damper {
+impl FlapDamper {
     const FREE_REPAIRS: u32 = 5;
     const MAX_PAUSE: Duration = Duration::from_secs(300);
 
@@ -66,13 +66,13 @@ impl Damper {
         over.map_or(Duration::ZERO, |n| delay(Duration::from_secs(5), Self::MAX_PAUSE, n, 1.0))
     }
 
-    /// A minute with no repair called for ends the fight.
+    /// A minute with no repair called for ends the flapping.
     fn is_calm(&self, now: Instant) -> bool {
         self.last.is_none_or(|last| now > last + self.pause() + Duration::from_secs(60))
     }
 
     /// Whether repairs are being slowed down.
-    pub fn is_fighting(&self, now: Instant) -> bool {
+    pub fn is_flapping(&self, now: Instant) -> bool {
         self.repairs >= Self::FREE_REPAIRS && !self.is_calm(now)
     }
 
@@ -126,12 +126,12 @@ mod tests {
 
     #[test]
     fn a_fight_slows_down_and_calm_ends_it() {
-        let (start, mut damper) = (Instant::now(), Damper::default());
+        let (start, mut damper) = (Instant::now(), FlapDamper::default());
         let at = |seconds| start + Duration::from_secs(seconds);
         let repairs = (0..3600).filter(|second| damper.admit(at(*second)).is_ok()).count();
         assert!((10..25).contains(&repairs), "{repairs}");
-        assert!(damper.is_fighting(at(3600)));
-        assert!(!damper.is_fighting(at(4000)));
+        assert!(damper.is_flapping(at(3600)));
+        assert!(!damper.is_flapping(at(4000)));
         assert!((0..5).all(|_| damper.admit(at(4000)).is_ok()));
     }
 }

@@ -4,22 +4,14 @@
 
 pub mod assets;
 pub mod backoff;
-pub mod cloud_config;
-pub mod condition;
+pub mod cert;
 pub mod config;
-pub mod gate;
-pub mod hosts;
 pub mod identity;
-pub mod journal;
-pub mod kubeconfig;
-pub mod kubelet;
 pub mod name;
-pub mod naming;
+pub mod node;
 pub mod problem;
 pub mod reason;
-pub mod renewal;
 pub mod requirements;
-pub mod restart;
 pub mod secret;
 pub mod status;
 pub mod text;

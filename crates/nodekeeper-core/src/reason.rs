@@ -4,7 +4,7 @@ use serde::{Deserialize, Serialize};
 
 /// What it takes for a reason to go away.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Cure {
+pub enum RetryClass {
     /// Nothing is wrong.
     NotNeeded,
     /// Trying again may be enough.
@@ -14,7 +14,7 @@ pub enum Cure {
 }
 
 macro_rules! reasons {
-    ($($(#[$doc:meta])* $variant:ident = $name:literal, $cure:ident;)*) => {
+    ($($(#[$doc:meta])* $variant:ident = $name:literal, $retry_class:ident;)*) => {
         #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
         pub enum Reason {
             $($(#[$doc])* #[serde(rename = $name)] $variant,)*
@@ -33,10 +33,10 @@ macro_rules! reasons {
                 }
             }
 
-            pub fn cure(self) -> Cure {
+            pub fn retry_class(self) -> RetryClass {
                 match self {
-                    $(Reason::$variant => Cure::$cure,)*
-                    Reason::Unknown => Cure::Retry,
+                    $(Reason::$variant => RetryClass::$retry_class,)*
+                    Reason::Unknown => RetryClass::Retry,
                 }
             }
         }

@@ -4,6 +4,24 @@ use std::time::Duration;
 
 use crate::Time;
 
+/// Gives a type with `FromStr` and `Display` its TOML form: a string, stray spaces ignored.
+macro_rules! text_value {
+    ($($name:ty),*) => {$(
+        impl<'de> serde::Deserialize<'de> for $name {
+            fn deserialize<D: serde::Deserializer<'de>>(input: D) -> Result<Self, D::Error> {
+                String::deserialize(input)?.trim().parse().map_err(serde::de::Error::custom)
+            }
+        }
+
+        impl serde::Serialize for $name {
+            fn serialize<S: serde::Serializer>(&self, output: S) -> Result<S::Ok, S::Error> {
+                output.collect_str(self)
+            }
+        }
+    )*};
+}
+pub(crate) use text_value;
+
 /// The text of a file without its byte-order mark, or why it is not text.
 pub fn decode(bytes: &[u8]) -> Result<&str, &'static str> {
     if bytes.starts_with(&[0xff, 0xfe]) || bytes.starts_with(&[0xfe, 0xff]) {

@@ -2,10 +2,11 @@
 
 use std::net::{IpAddr, Ipv4Addr};
 
+use nodekeeper_core::config::NamePolicy;
 use nodekeeper_core::config::{self, Config, Layer};
-use nodekeeper_core::hosts::{with_name, without_name};
 use nodekeeper_core::identity::Identity;
-use nodekeeper_core::name::{NamePolicy, NodeName};
+use nodekeeper_core::name::NodeName;
+use nodekeeper_core::node::hosts::{with_name, without_name};
 use proptest::collection::vec;
 use proptest::prelude::*;
 use proptest::test_runner::RngSeed;

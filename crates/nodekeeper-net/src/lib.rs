@@ -8,10 +8,10 @@
 
 pub mod aws;
 mod counters;
-mod flight;
 pub mod kube;
 pub mod limits;
 mod service;
+mod single_flight;
 #[cfg(test)]
 mod tests;
 mod transport;

@@ -18,7 +18,7 @@ pub struct Asset<'a> {
 
 /// Why an asset's fetched files must wait.
 #[derive(Clone, Debug, PartialEq)]
-pub enum Hold {
+pub enum Deferral {
     /// The other half of a pair has yet to arrive.
     Partner,
     /// New content of the assets in `ask` could lift the refusal.
@@ -26,20 +26,20 @@ pub enum Hold {
 }
 
 /// The assets to hold back, by name. The rest may be installed together.
-pub fn holds(assets: &[Asset]) -> BTreeMap<String, Hold> {
+pub fn deferrals(assets: &[Asset]) -> BTreeMap<String, Deferral> {
     let mut assets = assets.to_vec();
-    let mut held = BTreeMap::new();
+    let mut deferred = BTreeMap::new();
     // Holding one asset back can leave another without its other half.
     loop {
         let mut found = broken_pairs(&assets);
         found.extend(overlaps(&assets));
         if found.is_empty() {
-            return held;
+            return deferred;
         }
         for asset in assets.iter_mut().filter(|asset| found.contains_key(asset.name)) {
             asset.fetched = None;
         }
-        held.append(&mut found);
+        deferred.append(&mut found);
     }
 }
 
@@ -52,13 +52,13 @@ impl<'a> Asset<'a> {
         self.installed?.get(path)
     }
 
-    fn refuse(&self, problem: Problem) -> (String, Hold) {
-        (self.name.to_owned(), Hold::Refused { problem, ask: Vec::new() })
+    fn refuse(&self, problem: Problem) -> (String, Deferral) {
+        (self.name.to_owned(), Deferral::Refused { problem, ask: Vec::new() })
     }
 }
 
 /// A path belongs to the asset that names it, else to the set that had it first.
-fn overlaps(assets: &[Asset]) -> Vec<(String, Hold)> {
+fn overlaps(assets: &[Asset]) -> Vec<(String, Deferral)> {
     let mut owners = BTreeMap::new();
     for asset in assets {
         let paths = asset.installed.into_iter().flat_map(Files::keys);
@@ -87,7 +87,7 @@ struct Half<'a> {
     changes: bool,
 }
 
-fn broken_pairs(assets: &[Asset]) -> BTreeMap<String, Hold> {
+fn broken_pairs(assets: &[Asset]) -> BTreeMap<String, Deferral> {
     let mut pairs: BTreeMap<_, Vec<Half>> = BTreeMap::new();
     for asset in assets {
         let absent = asset.path.filter(|_| asset.afterwards().next().is_none());
@@ -106,18 +106,18 @@ fn broken_pairs(assets: &[Asset]) -> BTreeMap<String, Hold> {
             }
         }
     }
-    let mut held = BTreeMap::new();
+    let mut deferred = BTreeMap::new();
     for halves in pairs.values() {
-        let Some(hold) = judge(halves) else { continue };
+        let Some(deferral) = judge(halves) else { continue };
         let changing = halves.iter().filter(|half| half.changes);
-        held.extend(changing.map(|half| (half.asset.to_owned(), hold.clone())));
+        deferred.extend(changing.map(|half| (half.asset.to_owned(), deferral.clone())));
     }
-    held
+    deferred
 }
 
-fn judge(halves: &[Half]) -> Option<Hold> {
+fn judge(halves: &[Half]) -> Option<Deferral> {
     if halves.iter().any(|half| half.entry.is_none()) {
-        return Some(Hold::Partner);
+        return Some(Deferral::Partner);
     }
     let certificates =
         || halves.iter().filter_map(|half| Some((half.path, half.entry?.certificates.as_ref()?)));
@@ -129,7 +129,10 @@ fn judge(halves: &[Half]) -> Option<Hold> {
         format!("{} would not be the key of {}", key.display(), certificate.display()),
         "publish a certificate and key that belong together; neither file changes until then",
     );
-    Some(Hold::Refused { problem, ask: halves.iter().map(|half| half.asset.to_owned()).collect() })
+    Some(Deferral::Refused {
+        problem,
+        ask: halves.iter().map(|half| half.asset.to_owned()).collect(),
+    })
 }
 
 #[cfg(test)]
@@ -158,7 +161,7 @@ mod tests {
     }
 
     /// Rows are a name (a path, for a single file), what is installed and what was fetched.
-    fn held(rows: &[[&str; 3]]) -> Vec<String> {
+    fn deferred(rows: &[[&str; 3]]) -> Vec<String> {
         let rows: Vec<_> =
             rows.iter().map(|[name, old, new]| (*name, files(old), files(new))).collect();
         let assets = rows.iter().map(|(name, old, new)| Asset {
@@ -167,36 +170,36 @@ mod tests {
             installed: old.as_ref(),
             fetched: new.as_ref(),
         });
-        let show = |(name, hold)| match hold {
-            Hold::Partner => format!("{name} waits"),
-            Hold::Refused { problem, .. } => format!("{name} {}", problem.reason),
+        let show = |(name, deferral)| match deferral {
+            Deferral::Partner => format!("{name} waits"),
+            Deferral::Refused { problem, .. } => format!("{name} {}", problem.reason),
         };
-        holds(&assets.collect::<Vec<_>>()).into_iter().map(show).collect()
+        deferrals(&assets.collect::<Vec<_>>()).into_iter().map(show).collect()
     }
 
     #[test]
     fn half_a_pair_waits_for_the_other_half() {
-        assert_eq!(held(&[["/a.crt", "", "/a.crt=1"], ["/a.key", "", ""]]), ["/a.crt waits"]);
-        assert!(held(&[["/a.crt", "", "/a.crt=1"], ["/b.key", "", ""]]).is_empty());
+        assert_eq!(deferred(&[["/a.crt", "", "/a.crt=1"], ["/a.key", "", ""]]), ["/a.crt waits"]);
+        assert!(deferred(&[["/a.crt", "", "/a.crt=1"], ["/b.key", "", ""]]).is_empty());
     }
 
     #[test]
     fn a_pair_changes_together_or_not_at_all() {
         let certificate = ["/a.crt", "/a.crt=1", "/a.crt=2"];
-        assert_eq!(held(&[certificate, ["/a.key", "/a.key=1", ""]]), ["/a.crt key-mismatch"]);
-        assert!(held(&[certificate, ["/a.key", "/a.key=1", "/a.key=2"]]).is_empty());
+        assert_eq!(deferred(&[certificate, ["/a.key", "/a.key=1", ""]]), ["/a.crt key-mismatch"]);
+        assert!(deferred(&[certificate, ["/a.key", "/a.key=1", "/a.key=2"]]).is_empty());
     }
 
     #[test]
     fn holding_a_set_back_also_holds_the_key_that_needed_it() {
         let set = ["set", "/a.crt=1", "/a.crt=2 /b.crt=3 /b.key=4"];
         let key = ["/a.key", "/a.key=1", "/a.key=2"];
-        assert_eq!(held(&[set, key]), ["/a.key key-mismatch", "set key-mismatch"]);
+        assert_eq!(deferred(&[set, key]), ["/a.key key-mismatch", "set key-mismatch"]);
     }
 
     #[test]
     fn a_path_has_one_owner() {
-        assert_eq!(held(&[["set", "", "/a=1"], ["/a", "", "/a=2"]]), ["set path-conflict"]);
-        assert_eq!(held(&[["new", "", "/a=1"], ["old", "/a=2", ""]]), ["new path-conflict"]);
+        assert_eq!(deferred(&[["set", "", "/a=1"], ["/a", "", "/a=2"]]), ["set path-conflict"]);
+        assert_eq!(deferred(&[["new", "", "/a=1"], ["old", "/a=2", ""]]), ["new path-conflict"]);
     }
 }

@@ -4,7 +4,7 @@ pub mod admission;
 pub mod ledger;
 pub mod names;
 pub mod replacement;
-pub mod standing;
+pub mod status;
 pub mod wrapping;
 
 /// Of one file, as it is stored and as it is installed.

@@ -64,24 +64,24 @@ pub fn arrange<T>(members: Vec<(PathBuf, T)>) -> Result<BTreeMap<PathBuf, T>> {
 
 /// What an installed name promises about the content.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Promise {
+pub enum ExpectedFormat {
     /// PEM, or one certificate as DER.
     Pem,
     /// PEM, or a key of some other kind.
     Key,
 }
 
-pub fn promise(path: &Path) -> Option<Promise> {
+pub fn expected_format(path: &Path) -> Option<ExpectedFormat> {
     match path.extension()?.to_ascii_lowercase().to_str()? {
-        "pem" | "crt" | "cer" | "cert" => Some(Promise::Pem),
-        "key" => Some(Promise::Key),
+        "pem" | "crt" | "cer" | "cert" => Some(ExpectedFormat::Pem),
+        "key" => Some(ExpectedFormat::Key),
         _ => None,
     }
 }
 
 /// Equal for a certificate and a key that are paired by the usual names.
 pub fn pair(path: &Path) -> Option<(&Path, String)> {
-    promise(path)?;
+    expected_format(path)?;
     let stem = path.file_stem()?.to_str()?.to_ascii_lowercase();
     let (head, tail) = stem.rsplit_once(['-', '_', '.']).unwrap_or(("", &stem));
     let names_role = matches!(tail, "key" | "privkey" | "cert" | "crt" | "fullchain");

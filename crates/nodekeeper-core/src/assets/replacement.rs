@@ -2,18 +2,18 @@
 
 use std::path::Path;
 
-use super::standing::REISSUE;
+use super::status::REISSUE;
 use crate::{Problem, Reason, Result, Time, text};
 
 /// What a file holds.
 #[derive(Clone, Copy, Default)]
-pub struct Holding {
+pub struct PemSummary {
     pub certificate: bool,
     pub key: bool,
     pub usable_until: Option<Time>,
 }
 
-pub fn check(path: &Path, old: Holding, new: Holding, now: Time) -> Result<()> {
+pub fn check(path: &Path, old: PemSummary, new: PemSummary, now: Time) -> Result<()> {
     let path = path.display();
     // Keeping either is enough, so that a file with both can be split.
     let keeps = (old.certificate && new.certificate) || (old.key && new.key);
@@ -41,14 +41,14 @@ mod tests {
     use super::*;
 
     const NOW: Time = Time::UNIX_EPOCH;
-    const KEY: Holding = Holding { certificate: false, key: true, usable_until: None };
+    const KEY: PemSummary = PemSummary { certificate: false, key: true, usable_until: None };
 
-    fn certificate(days_left: i64) -> Holding {
+    fn certificate(days_left: i64) -> PemSummary {
         let usable_until = Some(NOW + time::Duration::days(days_left));
-        Holding { certificate: true, key: false, usable_until }
+        PemSummary { certificate: true, key: false, usable_until }
     }
 
-    fn refusal(old: Holding, new: Holding) -> Option<Reason> {
+    fn refusal(old: PemSummary, new: PemSummary) -> Option<Reason> {
         check(Path::new("/a"), old, new, NOW).err().map(|problem| problem.reason)
     }
 
@@ -56,13 +56,13 @@ mod tests {
     fn an_expired_certificate_replaces_only_another() {
         assert_eq!(refusal(certificate(1), certificate(-1)), Some(Reason::AssetExpired));
         assert_eq!(refusal(certificate(-2), certificate(-1)), None);
-        assert_eq!(refusal(Holding::default(), certificate(-1)), None);
+        assert_eq!(refusal(PemSummary::default(), certificate(-1)), None);
     }
 
     #[test]
     fn a_file_with_a_certificate_and_a_key_may_lose_one_of_them() {
-        let both = Holding { key: true, ..certificate(1) };
+        let both = PemSummary { key: true, ..certificate(1) };
         assert_eq!((refusal(both, KEY), refusal(both, certificate(1))), (None, None));
-        assert_eq!(refusal(both, Holding::default()), Some(Reason::PemInvalid));
+        assert_eq!(refusal(both, PemSummary::default()), Some(Reason::PemInvalid));
     }
 }

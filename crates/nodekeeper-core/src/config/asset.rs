@@ -1,11 +1,13 @@
 //! An `[assets.NAME]` table: where content comes from, how it is decrypted, and where it goes.
 
 use std::collections::BTreeMap;
+use std::path::Path;
 
 use serde::{Deserialize, Serialize};
 
 use super::values::FilePath;
-use super::{AbsPath, Account, KeyId, Mode, Sha256, Span, UnitName, text_value};
+use super::{AbsPath, Account, KeyId, Mode, Sha256, Span, UnitName};
+use crate::text::text_value;
 
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub struct AssetName(String);
@@ -153,6 +155,22 @@ pub struct Asset {
 }
 
 impl Asset {
+    /// The directory that its file, or the top of its set, is in.
+    pub fn dir(&self) -> &Path {
+        match &self.target {
+            Target::File(path) => path.parent().unwrap_or(path),
+            Target::Dir(dir) => dir,
+        }
+    }
+
+    /// `None` for a set.
+    pub fn single_path(&self) -> Option<&Path> {
+        match &self.target {
+            Target::File(path) => Some(path),
+            Target::Dir(_) => None,
+        }
+    }
+
     pub fn decrypt(&self) -> Decrypt {
         self.from.when(matches!(self.target, Target::File(_)))
     }

@@ -1,7 +1,9 @@
 //! The validated configuration. The rest of the program sees nothing earlier than this.
 
 mod asset;
+mod cloud_config;
 mod layers;
+mod name_policy;
 mod values;
 
 use std::collections::BTreeMap;
@@ -10,16 +12,16 @@ use std::net::SocketAddr;
 use serde::{Deserialize, Serialize};
 
 pub use asset::{Asset, AssetName, Decrypt, Encrypted, Source, Target};
+pub use cloud_config::CloudConfig;
 pub use layers::{Layer, MAX_FILE_BYTES, MAX_FILES, parse};
+pub use name_policy::NamePolicy;
+use values::nearest;
 pub use values::{
     AbsPath, Account, Endpoint, IpFamily, KeyId, LogLevel, Mode, RenewAt, Restart, Sha256, Span,
     UnitName,
 };
-pub(crate) use values::{nearest, text_value};
 
-use crate::cloud_config::CloudConfig;
 use crate::identity::Region;
-use crate::name::NamePolicy;
 
 pub const MAX_ASSETS: usize = 2000;
 

@@ -7,23 +7,7 @@ use std::time::Duration;
 use serde::{Deserialize, Serialize};
 use url::Url;
 
-/// Gives a type with `FromStr` and `Display` its TOML form: a string, stray spaces ignored.
-macro_rules! text_value {
-    ($($name:ty),*) => {$(
-        impl<'de> serde::Deserialize<'de> for $name {
-            fn deserialize<D: serde::Deserializer<'de>>(input: D) -> Result<Self, D::Error> {
-                String::deserialize(input)?.trim().parse().map_err(serde::de::Error::custom)
-            }
-        }
-
-        impl serde::Serialize for $name {
-            fn serialize<S: serde::Serializer>(&self, output: S) -> Result<S::Ok, S::Error> {
-                output.collect_str(self)
-            }
-        }
-    )*};
-}
-pub(crate) use text_value;
+use crate::text::text_value;
 
 /// A newtype that derefs to what it wraps, with its parser and its text form.
 macro_rules! checked {

@@ -4,7 +4,7 @@ use std::ops::Range;
 
 use fastrand::Rng;
 use nodekeeper_core::Time;
-use nodekeeper_core::renewal::{BACKDATE, Dates};
+use nodekeeper_core::cert::renewal::{BACKDATE, Dates};
 use time::Duration;
 
 pub const START: Time = Time::UNIX_EPOCH;

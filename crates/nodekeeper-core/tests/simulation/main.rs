@@ -9,8 +9,8 @@ use std::env;
 use std::ops::Range;
 
 use nodekeeper_core::Time;
-use nodekeeper_core::renewal::Dates;
-use nodekeeper_core::restart::Uptake;
+use nodekeeper_core::cert::renewal::Dates;
+use nodekeeper_core::cert::restart::ReloadMode;
 use time::Duration;
 
 use crate::cluster::{Cluster, SPAN, START};
@@ -61,13 +61,15 @@ fn judge(cluster: &Cluster, node: &History) -> Result<(), String> {
     }
     let stale = node.longest_stale;
     check(stale <= Duration::seconds(3), &|| format!("kubelet was left expired for {stale}"))?;
-    for (time, uptake, held) in &node.restarts {
-        let left = held.not_after - *time;
-        let allowed = match uptake {
-            Uptake::Rereads => Duration::minutes(6),
-            _ => (held.not_after - held.not_before) / 10,
+    for (time, reload_mode, loaded) in &node.restarts {
+        let left = loaded.not_after - *time;
+        let allowed = match reload_mode {
+            ReloadMode::Rereads => Duration::minutes(6),
+            _ => (loaded.not_after - loaded.not_before) / 10,
         };
-        check(left <= allowed, &|| format!("{uptake:?} restarted at {time}, {left} before need"))?;
+        check(left <= allowed, &|| {
+            format!("{reload_mode:?} restarted at {time}, {left} before need")
+        })?;
     }
     Ok(())
 }

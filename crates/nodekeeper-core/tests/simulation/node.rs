@@ -6,9 +6,11 @@ use std::time::Instant;
 
 use fastrand::Rng;
 use nodekeeper_core::backoff::{self, Schedule};
+use nodekeeper_core::cert::renewal::{
+    Cooldown, Dates, IssuerKind, Next, Policy, Situation, node_jitter,
+};
+use nodekeeper_core::cert::restart::{LoadedCert, ReloadMode};
 use nodekeeper_core::config::RenewAt;
-use nodekeeper_core::renewal::{Credential, Dates, Hold, Next, Policy, Situation, node_jitter};
-use nodekeeper_core::restart::{Held, Uptake};
 use nodekeeper_core::{Problem, Reason, Time};
 use time::Duration;
 
@@ -33,7 +35,7 @@ pub struct History {
     pub certificates: Vec<Stored>,
     pub csrs: Vec<Time>,
     /// When the agent restarted kubelet, what kind of kubelet it was, and what that held.
-    pub restarts: Vec<(Time, Uptake, Dates)>,
+    pub restarts: Vec<(Time, ReloadMode, Dates)>,
     /// The longest that kubelet held an expired certificate while a valid one was on the disk.
     pub longest_stale: Duration,
 }
@@ -46,13 +48,13 @@ pub struct Node<'a> {
     disk: Dates,
     /// The agent, not kubelet, put `disk` there.
     ours: bool,
-    hold: Option<Hold>,
+    cooldown: Option<Cooldown>,
     /// When the outstanding CSR was sent.
     pending: Option<Time>,
     polls: u32,
     schedule: Schedule,
     monotonic_start: Instant,
-    held: Held,
+    loaded: LoadedCert,
     /// What kubelet really holds, kept apart from what the agent believes it to hold.
     kubelet: Dates,
     /// What it held when the disk last changed.
@@ -69,7 +71,8 @@ impl<'a> Node<'a> {
         let instance = format!("i-{:017x}", rng.u64(..)).parse().unwrap();
         let mut off: Vec<_> = (0..6).map(|_| spell(&mut rng, Duration::days(250))).collect();
         off.sort_by_key(|span| span.start);
-        let uptake = rng.choice([Uptake::Rotates, Uptake::Rereads, Uptake::Never]).unwrap();
+        let reload_mode =
+            rng.choice([ReloadMode::Rotates, ReloadMode::Rereads, ReloadMode::Never]).unwrap();
         let disk = cluster.issue(START);
         let certificates = vec![Stored { since: START, dates: disk.clone(), ours: false }];
         let mut node = Self {
@@ -78,12 +81,12 @@ impl<'a> Node<'a> {
             history: History { has_token: rng.bool(), off, certificates, ..History::default() },
             rng,
             ours: false,
-            hold: None,
+            cooldown: None,
             pending: None,
             polls: 0,
             schedule: Schedule::default(),
             monotonic_start: Instant::now(),
-            held: Held::at_start(String::new(), uptake, None),
+            loaded: LoadedCert::at_start(String::new(), reload_mode, None),
             kubelet: disk.clone(),
             kubelet_before: disk.clone(),
             kubelet_acts: START,
@@ -122,13 +125,16 @@ impl<'a> Node<'a> {
     /// Returns when to look again.
     fn renew(&mut self, now: Time) -> Time {
         let valid = Some(&self.disk).filter(|disk| !disk.is_expired(now));
-        let situation =
-            Situation { current: valid, urgent: self.pending.is_some(), hold: self.hold.as_ref() };
+        let situation = Situation {
+            current: valid,
+            urgent: self.pending.is_some(),
+            cooldown: self.cooldown.as_ref(),
+        };
         if let Next::Rest(until) = self.policy.next(&situation, now) {
             return until;
         }
-        let recovery = self.history.has_token.then_some(Credential::BootstrapToken);
-        if Credential::in_order(valid.is_some(), recovery.as_slice()).is_empty() {
+        let recovery = self.history.has_token.then_some(IssuerKind::BootstrapToken);
+        if IssuerKind::in_order(valid.is_some(), recovery.as_slice()).is_empty() {
             // An operator joins it again, some hours later.
             if now > self.disk.not_after + Duration::DAY && self.cluster.outage(now).is_none() {
                 self.install(self.cluster.issue(now), false, now);
@@ -163,34 +169,35 @@ impl<'a> Node<'a> {
             }
             (Some(Outage::Denying), Some(_)) => {
                 let (why, disk) = (Problem::new(Reason::CsrDenied, "", ""), Some(&self.disk));
-                self.hold = Some(Hold::refused(self.hold.as_ref(), why, disk, now, jitter));
+                self.cooldown =
+                    Some(Cooldown::refused(self.cooldown.as_ref(), why, disk, now, jitter));
                 (self.pending, self.schedule, self.polls) = Default::default();
             }
             (None, Some(_)) => {
                 let (new, ca_end) = (self.cluster.issue(now), self.cluster.ca_end(now));
-                let hold = self.policy.after_issue(Some(&self.disk), &new, Some(ca_end), now);
+                let cooldown = self.policy.after_issue(Some(&self.disk), &new, Some(ca_end), now);
                 self.install(new, true, now);
-                self.hold = hold;
+                self.cooldown = cooldown;
             }
         }
     }
 
     fn install(&mut self, new: Dates, ours: bool, now: Time) {
-        self.held.observe(Some(&self.disk), self.ours, now);
+        self.loaded.observe(Some(&self.disk), self.ours, now);
         self.history.certificates.push(Stored { since: now, dates: new.clone(), ours });
         (self.disk, self.ours, self.changed) = (new, ours, now);
         self.kubelet_before = self.kubelet.clone();
-        (self.pending, self.hold, self.schedule, self.polls) = Default::default();
-        if self.held.uptake == Uptake::Rereads {
+        (self.pending, self.cooldown, self.schedule, self.polls) = Default::default();
+        if self.loaded.reload_mode == ReloadMode::Rereads {
             self.kubelet_acts = now + Duration::minutes(5) * self.rng.f64();
         }
     }
 
     fn start_kubelet(&mut self, now: Time) {
         // By now the agent has pointed the kubeconfig at the store.
-        let is_repointed = self.held.uptake == Uptake::Never && self.ours;
-        let uptake = if is_repointed { Uptake::Rereads } else { self.held.uptake };
-        self.held = Held::at_start(String::new(), uptake, Some(self.disk.clone()));
+        let is_repointed = self.loaded.reload_mode == ReloadMode::Never && self.ours;
+        let reload_mode = if is_repointed { ReloadMode::Rereads } else { self.loaded.reload_mode };
+        self.loaded = LoadedCert::at_start(String::new(), reload_mode, Some(self.disk.clone()));
         self.load(now);
     }
 
@@ -198,8 +205,8 @@ impl<'a> Node<'a> {
         (self.kubelet, self.changed) = (self.disk.clone(), now);
         let Dates { not_before, not_after, .. } = self.kubelet;
         let own_time = not_before + (not_after - not_before) * (0.7 + self.rng.f64() / 5.0);
-        self.kubelet_acts = match self.held.uptake {
-            Uptake::Rotates => own_time.max(now + Duration::MINUTE),
+        self.kubelet_acts = match self.loaded.reload_mode {
+            ReloadMode::Rotates => own_time.max(now + Duration::MINUTE),
             _ => START + SPAN,
         };
     }
@@ -208,7 +215,7 @@ impl<'a> Node<'a> {
         if now < self.kubelet_acts {
             return;
         }
-        if self.held.uptake == Uptake::Rotates {
+        if self.loaded.reload_mode == ReloadMode::Rotates {
             if self.kubelet.is_expired(now) || self.cluster.outage(now).is_some() {
                 self.kubelet_acts = now + Duration::HOUR;
                 return;
@@ -220,17 +227,18 @@ impl<'a> Node<'a> {
 
     /// Returns when to look again, if there is a reason to.
     fn tend_kubelet(&mut self, now: Time) -> Option<Time> {
-        self.held.observe(Some(&self.disk), self.ours, now);
-        let restart = self.held.restart_time(Some(&self.disk), self.policy.jitter, now);
+        self.loaded.observe(Some(&self.disk), self.ours, now);
+        let restart = self.loaded.restart_time(Some(&self.disk), self.policy.jitter, now);
         if restart.is_some_and(|time| time <= now) {
             // The agent cannot see whether kubelet happened to re-read its files early.
-            let rereads = self.held.uptake == Uptake::Rereads;
-            let held = if rereads { &self.kubelet_before } else { &self.kubelet };
-            self.history.restarts.push((now, self.held.uptake, held.clone()));
+            let rereads = self.loaded.reload_mode == ReloadMode::Rereads;
+            let loaded = if rereads { &self.kubelet_before } else { &self.kubelet };
+            self.history.restarts.push((now, self.loaded.reload_mode, loaded.clone()));
             self.start_kubelet(now);
             return None;
         }
-        let is_rereading = self.held.uptake == Uptake::Rereads && self.held.replaced.is_some();
+        let is_rereading =
+            self.loaded.reload_mode == ReloadMode::Rereads && self.loaded.replaced.is_some();
         is_rereading.then_some(now + POLL).into_iter().chain(restart).min()
     }
 }

@@ -7,9 +7,8 @@ use nodekeeper_core::{Problem, Reason, Result, text};
 use tracing::instrument::WithSubscriber;
 
 use super::Aws;
-use super::endpoints::Place;
-use super::sdk::{Seen, Wire};
-use crate::Service;
+use super::endpoints::{AwsService, ServiceEndpoint};
+use super::sdk::{Exchange, SdkHttpClient};
 use crate::transport::{Peer, Reply};
 
 /// AWS allows five minutes; this leaves room for the time a reply takes.
@@ -17,9 +16,9 @@ const SUSPECT_SKEW: time::Duration = time::Duration::minutes(4);
 
 /// What an operation needs to build its SDK client.
 pub(super) struct Call {
-    pub place: Place,
+    pub target: ServiceEndpoint,
     pub credentials: Credentials,
-    pub wire: Wire,
+    pub http_client: SdkHttpClient,
 }
 
 /// The code and message of an SDK error. Both are empty if the reply was not AWS's.
@@ -65,7 +64,7 @@ pub(super) type Operation<T> = std::pin::Pin<Box<dyn Future<Output = Result<T, F
 
 /// One kind of request: how to make it, and how to read the refusals that are its own.
 pub(super) struct Action<'a, T> {
-    pub service: Service,
+    pub service: AwsService,
     pub limit: usize,
     pub run: &'a (dyn Fn(Call) -> Operation<T> + Sync),
     pub explain: &'a (dyn Fn(&Refusal) -> Option<Problem> + Sync),
@@ -96,14 +95,17 @@ impl Aws {
         credentials: &Credentials,
     ) -> Result<T, Failure> {
         let Action { service, limit, run, explain } = *action;
-        let place = Place::new(&self.0.options, service, region);
-        let wire = Wire::new(self.0.transport.clone(), service, limit);
-        let call =
-            Call { place: place.clone(), credentials: credentials.clone(), wire: wire.clone() };
+        let target = ServiceEndpoint::new(&self.0.options, service, region);
+        let http_client = SdkHttpClient::new(self.0.transport.clone(), service.service(), limit);
+        let call = Call {
+            target: target.clone(),
+            credentials: credentials.clone(),
+            http_client: http_client.clone(),
+        };
         // The SDK's own trace events show headers and bodies.
         let outcome = run(call).with_subscriber(tracing::Dispatch::none()).await;
-        let Some(Seen { host, reply }) = wire.take() else {
-            return Err(place.url(None).await.err().unwrap_or_else(|| place.unsendable()).into());
+        let Some(Exchange { host, reply }) = http_client.take() else {
+            return Err(target.url(None).await.err().unwrap_or_else(|| target.unsendable()).into());
         };
         let outcome = outcome.map_err(|mut fault| match reply {
             Err(problem) => Failure::from(problem),
@@ -117,7 +119,11 @@ impl Aws {
                     .into_failure(explain)
             }
         });
-        self.0.counters.record(service, &host, outcome.as_ref().err().map(|f| &f.problem));
+        self.0.counters.record(
+            service.service(),
+            &host,
+            outcome.as_ref().err().map(|f| &f.problem),
+        );
         outcome
     }
 }

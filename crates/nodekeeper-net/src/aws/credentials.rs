@@ -58,14 +58,15 @@ impl Source {
             Self::Environment(keys) => return keys.clone(),
             Self::Role(imds) => imds,
         };
-        let accepted = |held: &RoleCredentials| Some(&held.keys) != rejected;
-        let fresh = |held: &RoleCredentials| accepted(held) && held.is_fresh(SystemTime::now());
-        let fetch = |held: Option<RoleCredentials>| async move {
+        let accepted = |loaded: &RoleCredentials| Some(&loaded.keys) != rejected;
+        let fresh =
+            |loaded: &RoleCredentials| accepted(loaded) && loaded.is_fresh(SystemTime::now());
+        let fetch = |loaded: Option<RoleCredentials>| async move {
             RoleCredentials::fetch(imds).await.or_else(|problem| {
                 // Credentials that are still in date outlast an outage of IMDS.
                 let now = SystemTime::now();
-                let held = held.filter(|held| accepted(held) && held.valid_at(now));
-                held.map(|held| RoleCredentials { checked: now, ..held }).ok_or(problem)
+                let loaded = loaded.filter(|loaded| accepted(loaded) && loaded.valid_at(now));
+                loaded.map(|loaded| RoleCredentials { checked: now, ..loaded }).ok_or(problem)
             })
         };
         Ok(imds.role_cache().get(fresh, fetch).await?.keys)

@@ -10,10 +10,34 @@ use url::Url;
 use super::Options;
 use crate::Service;
 
+/// The services that take signed requests. Each match on this is exhaustive, so a new one cannot
+/// be taken for another.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(super) enum AwsService {
+    S3,
+    Kms,
+}
+
+impl AwsService {
+    pub fn service(self) -> Service {
+        match self {
+            Self::S3 => Service::S3,
+            Self::Kms => Service::Kms,
+        }
+    }
+
+    fn configured(self, options: &Options) -> Option<&Url> {
+        match self {
+            Self::S3 => options.s3.as_ref(),
+            Self::Kms => options.kms.as_ref(),
+        }
+    }
+}
+
 /// One service in one region.
 #[derive(Clone)]
-pub(super) struct Place {
-    service: Service,
+pub(super) struct ServiceEndpoint {
+    pub service: AwsService,
     pub region: Region,
     pub custom: Option<String>,
     pub fips: bool,
@@ -21,9 +45,9 @@ pub(super) struct Place {
     pub path_style: bool,
 }
 
-impl Place {
-    pub fn new(options: &Options, service: Service, region: &Region) -> Self {
-        let custom = if service == Service::S3 { &options.s3 } else { &options.kms }.as_ref();
+impl ServiceEndpoint {
+    pub fn new(options: &Options, service: AwsService, region: &Region) -> Self {
+        let custom = service.configured(options);
         // The SDK refuses a variant together with an endpoint, which already says where to go.
         let variant = |wanted: Option<bool>| custom.is_none() && wanted == Some(true);
         Self {
@@ -43,32 +67,43 @@ impl Place {
         self.resolve(bucket).await.map_err(|error| {
             Problem::new(
                 Reason::ConfigInvalid,
-                format!("there is no endpoint for {} in {}: {error}", self.service, self.region),
-                format!("check aws.fips and aws.dualstack, or set {}", self.service.setting()),
+                format!(
+                    "there is no endpoint for {} in {}: {error}",
+                    self.service.service(),
+                    self.region
+                ),
+                format!(
+                    "check aws.fips and aws.dualstack, or set {}",
+                    self.service.service().setting()
+                ),
             )
         })
     }
 
     async fn resolve(&self, bucket: Option<&str>) -> Result<Url, BoxError> {
-        let endpoint = if self.service == Service::S3 {
-            let params = s3::Params::builder()
-                .region(self.region.as_str())
-                .use_fips(self.fips)
-                .use_dual_stack(self.dualstack)
-                .set_endpoint(self.custom.clone())
-                .set_bucket(bucket.map(str::to_owned))
-                .force_path_style(self.path_style)
-                .disable_s3_express_session_auth(true)
-                .build()?;
-            s3::ResolveEndpoint::resolve_endpoint(&s3::DefaultResolver::new(), &params).await?
-        } else {
-            let params = kms::Params::builder()
-                .region(self.region.as_str())
-                .use_fips(self.fips)
-                .use_dual_stack(self.dualstack)
-                .set_endpoint(self.custom.clone())
-                .build()?;
-            kms::ResolveEndpoint::resolve_endpoint(&kms::DefaultResolver::new(), &params).await?
+        let endpoint = match self.service {
+            AwsService::S3 => {
+                let params = s3::Params::builder()
+                    .region(self.region.as_str())
+                    .use_fips(self.fips)
+                    .use_dual_stack(self.dualstack)
+                    .set_endpoint(self.custom.clone())
+                    .set_bucket(bucket.map(str::to_owned))
+                    .force_path_style(self.path_style)
+                    .disable_s3_express_session_auth(true)
+                    .build()?;
+                s3::ResolveEndpoint::resolve_endpoint(&s3::DefaultResolver::new(), &params).await?
+            }
+            AwsService::Kms => {
+                let params = kms::Params::builder()
+                    .region(self.region.as_str())
+                    .use_fips(self.fips)
+                    .use_dual_stack(self.dualstack)
+                    .set_endpoint(self.custom.clone())
+                    .build()?;
+                kms::ResolveEndpoint::resolve_endpoint(&kms::DefaultResolver::new(), &params)
+                    .await?
+            }
         };
         Ok(endpoint.url().parse()?)
     }
@@ -77,7 +112,11 @@ impl Place {
     pub fn unsendable(&self) -> Problem {
         Problem::new(
             Reason::ConfigInvalid,
-            format!("no request to {} in {} can be made for this name", self.service, self.region),
+            format!(
+                "no request to {} in {} can be made for this name",
+                self.service.service(),
+                self.region
+            ),
             "check the asset's source and key_id",
         )
     }
@@ -87,9 +126,9 @@ impl Place {
 mod tests {
     use super::*;
 
-    async fn url(options: &Options, service: Service, region: &str, bucket: &str) -> String {
-        let place = Place::new(options, service, &region.parse().unwrap());
-        place.url(Some(bucket).filter(|b| !b.is_empty())).await.unwrap().into()
+    async fn url(options: &Options, service: AwsService, region: &str, bucket: &str) -> String {
+        let target = ServiceEndpoint::new(options, service, &region.parse().unwrap());
+        target.url(Some(bucket).filter(|b| !b.is_empty())).await.unwrap().into()
     }
 
     #[tokio::test]
@@ -106,8 +145,8 @@ mod tests {
             ("eu-isoe-west-1", "cloud.adc-e.uk"),
             ("eusc-de-east-1", "amazonaws.eu"),
         ] {
-            for service in [Service::S3, Service::Kms] {
-                let expected = format!("https://{}.{region}.{suffix}/", service.as_str());
+            for service in [AwsService::S3, AwsService::Kms] {
+                let expected = format!("https://{}.{region}.{suffix}/", service.service().as_str());
                 assert_eq!(url(&Options::default(), service, region, "").await, expected);
             }
         }
@@ -122,11 +161,14 @@ mod tests {
         ] {
             let mut options =
                 Options { fips: Some(fips), dualstack: Some(dualstack), ..Options::default() };
-            assert_eq!(url(&options, Service::S3, "us-east-2", "").await, format!("https://{s3}/"));
-            let regional = url(&options, Service::Kms, "us-east-2", "").await;
+            assert_eq!(
+                url(&options, AwsService::S3, "us-east-2", "").await,
+                format!("https://{s3}/")
+            );
+            let regional = url(&options, AwsService::Kms, "us-east-2", "").await;
             assert_eq!(regional, format!("https://{kms}/"));
             options.kms = "https://kms.test".parse().ok();
-            assert_eq!(url(&options, Service::Kms, "us-east-2", "").await, "https://kms.test/");
+            assert_eq!(url(&options, AwsService::Kms, "us-east-2", "").await, "https://kms.test/");
         }
     }
 
@@ -143,15 +185,15 @@ mod tests {
             (FIPS, "assets", "https://assets.s3-fips.us-east-1.amazonaws.com/"),
         ] {
             let options = Options { s3: endpoint.parse().ok(), ..Options::default() };
-            assert_eq!(url(&options, Service::S3, "us-east-1", bucket).await, expected);
+            assert_eq!(url(&options, AwsService::S3, "us-east-1", bucket).await, expected);
         }
     }
 
     #[tokio::test]
     async fn a_variant_that_the_partition_lacks_is_a_configuration_error() {
         let options = Options { fips: Some(true), ..Options::default() };
-        let place = Place::new(&options, Service::S3, &"cn-north-1".parse().unwrap());
-        let problem = place.url(None).await.unwrap_err();
+        let target = ServiceEndpoint::new(&options, AwsService::S3, &"cn-north-1".parse().unwrap());
+        let problem = target.url(None).await.unwrap_err();
         assert_eq!(problem.reason, Reason::ConfigInvalid);
         assert!(problem.message.contains("FIPS"), "{problem}");
     }

@@ -12,7 +12,7 @@ use url::Url;
 
 use super::credentials::RoleCredentials;
 use super::options::{self, IMDS_IPV4, IMDS_IPV6, Options};
-use crate::flight::Flight;
+use crate::single_flight::SingleFlight;
 use crate::transport::{Proxies, Reply, Request, Tls, Transport, host_of, secret_header};
 use crate::{Counters, Probe, Service, limits};
 
@@ -27,8 +27,8 @@ struct Shared {
     endpoints: Vec<Url>,
     transport: Transport,
     counters: Counters,
-    session: Flight<Session>,
-    role: Flight<RoleCredentials>,
+    session: SingleFlight<Session>,
+    role: SingleFlight<RoleCredentials>,
 }
 
 /// A token, and the endpoint that gave it.
@@ -60,8 +60,8 @@ impl Imds {
             endpoints,
             transport: Transport::new(tls, Proxies::default()),
             counters,
-            session: Flight::default(),
-            role: Flight::default(),
+            session: SingleFlight::default(),
+            role: SingleFlight::default(),
         })))
     }
 
@@ -85,7 +85,7 @@ impl Imds {
 
     /// The name of the instance's IAM role, once its credentials have been read.
     pub async fn role(&self) -> Result<String> {
-        let fresh = |held: &RoleCredentials| held.is_fresh(SystemTime::now());
+        let fresh = |loaded: &RoleCredentials| loaded.is_fresh(SystemTime::now());
         Ok(self.0.role.get(fresh, |_| RoleCredentials::fetch(self)).await?.role)
     }
 
@@ -94,11 +94,11 @@ impl Imds {
         Ok(self.0.session.get(|_| false, |previous| self.open(previous)).await?.probe)
     }
 
-    pub(super) fn first_endpoint(&self) -> &Url {
+    fn first_endpoint(&self) -> &Url {
         &self.0.endpoints[0]
     }
 
-    pub(super) fn role_cache(&self) -> &Flight<RoleCredentials> {
+    pub(super) fn role_cache(&self) -> &SingleFlight<RoleCredentials> {
         &self.0.role
     }
 

@@ -7,8 +7,9 @@ use nodekeeper_core::identity::Region;
 use nodekeeper_core::{Problem, Reason, Result, Secret, text};
 
 use super::call::{Action, Fault, Operation, Refusal};
+use super::endpoints::AwsService;
 use super::{Aws, sdk};
-use crate::{Service, limits};
+use crate::limits;
 
 impl Aws {
     /// `key_id` pins the key, and an ARN also picks the region. For a multi-Region key the local
@@ -56,7 +57,7 @@ impl Aws {
         };
         let explain = |refusal: &Refusal| explain(refusal, context, key_id);
         let limit = limits::MAX_KMS_REPLY;
-        let action = Action { service: Service::Kms, limit, run: &run, explain: &explain };
+        let action = Action { service: AwsService::Kms, limit, run: &run, explain: &explain };
         self.call(&action, region).await.map_err(|failure| failure.problem)
     }
 }

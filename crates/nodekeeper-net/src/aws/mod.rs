@@ -13,11 +13,11 @@ use std::collections::BTreeMap;
 use std::sync::{Arc, Mutex};
 
 use http::Method;
+use nodekeeper_core::Result;
 use nodekeeper_core::identity::Region;
-use nodekeeper_core::{Problem, Reason, Result};
 use url::Url;
 
-use self::endpoints::Place;
+use self::endpoints::{AwsService, ServiceEndpoint};
 pub use self::imds::Imds;
 pub use self::options::Options;
 pub use self::s3::{Listed, Object};
@@ -32,7 +32,6 @@ pub struct Aws(Arc<Shared>);
 struct Shared {
     options: Options,
     region: Region,
-    imds: Imds,
     credentials: credentials::Source,
     transport: Arc<Transport>,
     counters: Counters,
@@ -56,8 +55,7 @@ impl Aws {
         Self(Arc::new(Shared {
             options: options.clone(),
             region: options.region.clone().unwrap_or(instance_region),
-            credentials: credentials::Source::new(imds.clone(), env),
-            imds,
+            credentials: credentials::Source::new(imds, env),
             transport: Arc::new(Transport::new(tls, Proxies::from_variables(env))),
             counters,
             bucket_regions: Mutex::default(),
@@ -74,39 +72,17 @@ impl Aws {
         matches!(self.0.credentials, credentials::Source::Environment(_))
     }
 
-    /// Works out the service's address without asking anyone.
-    pub async fn endpoint(&self, service: Service) -> Result<Url> {
-        match service {
-            Service::S3 | Service::Kms => {
-                Place::new(&self.0.options, service, self.region()).url(None).await
-            }
-            Service::Imds => Ok(self.0.imds.first_endpoint().clone()),
-            Service::Kubernetes => Err(Problem::new(
-                Reason::ConfigInvalid,
-                "the API server has no AWS endpoint",
-                "name it in the kubeconfig or in cluster.server",
-            )),
-        }
-    }
-
-    /// One request without credentials. Any HTTP status will do.
-    pub async fn probe(&self, service: Service) -> Result<Probe> {
-        match service {
-            Service::Imds => self.0.imds.probe().await,
-            _ => self.probe_url(service, self.endpoint(service).await?).await,
-        }
-    }
-
-    /// Like [`probe`](Self::probe), at the very host that requests for `bucket` go to.
+    /// One request without credentials, to the very host that requests for `bucket` go to. Any
+    /// HTTP status will do.
     pub async fn probe_bucket(&self, bucket: &str) -> Result<Probe> {
-        let place = Place::new(&self.0.options, Service::S3, &self.region_of(bucket));
-        self.probe_url(Service::S3, place.url(Some(bucket)).await?).await
+        let target = ServiceEndpoint::new(&self.0.options, AwsService::S3, &self.region_of(bucket));
+        self.probe_url(Service::S3, target.url(Some(bucket)).await?).await
     }
 
-    /// Like [`probe`](Self::probe), for the KMS of any region.
+    /// Like [`probe_bucket`](Self::probe_bucket), for the KMS of any region.
     pub async fn probe_kms(&self, region: &Region) -> Result<Probe> {
-        let place = Place::new(&self.0.options, Service::Kms, region);
-        self.probe_url(Service::Kms, place.url(None).await?).await
+        let target = ServiceEndpoint::new(&self.0.options, AwsService::Kms, region);
+        self.probe_url(Service::Kms, target.url(None).await?).await
     }
 
     async fn probe_url(&self, service: Service, url: Url) -> Result<Probe> {

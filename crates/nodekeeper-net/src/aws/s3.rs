@@ -6,8 +6,9 @@ use nodekeeper_core::identity::Region;
 use nodekeeper_core::{Problem, Reason, Result, Secret};
 
 use super::call::{Action, Call, Failure, Fault, Operation, Refusal};
+use super::endpoints::AwsService;
 use super::{Aws, sdk};
-use crate::{Service, limits, lock};
+use crate::{limits, lock};
 
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub enum Object {
@@ -66,7 +67,7 @@ impl Aws {
             })
         };
         let explain = |refusal: &Refusal| explain(refusal, bucket, Some(key));
-        let action = Action { service: Service::S3, limit, run: &run, explain: &explain };
+        let action = Action { service: AwsService::S3, limit, run: &run, explain: &explain };
         self.call_bucket(&action, bucket).await.map_err(about)
     }
 
@@ -104,7 +105,7 @@ impl Aws {
         };
         let explain = |refusal: &Refusal| explain(refusal, bucket, None);
         let limit = limits::MAX_LIST_REPLY;
-        let action = Action { service: Service::S3, limit, run: &run, explain: &explain };
+        let action = Action { service: AwsService::S3, limit, run: &run, explain: &explain };
         self.call_bucket(&action, bucket).await
     }
 
@@ -135,7 +136,7 @@ impl Aws {
 }
 
 fn client(call: Call) -> aws_sdk_s3::Client {
-    let path_style = call.place.path_style;
+    let path_style = call.target.path_style;
     let config = sdk::config!(aws_sdk_s3, call)
         .force_path_style(path_style)
         .disable_s3_express_session_auth(true)
@@ -221,13 +222,13 @@ fn explain(refusal: &Refusal, bucket: &str, key: Option<&str>) -> Option<Problem
             ),
         ),
         (status, code, _) if is_misdirected(status, code, region.is_some()) => {
-            let place = match region.map(str::parse::<Region>) {
+            let target = match region.map(str::parse::<Region>) {
                 Some(Ok(region)) => format!("it is in {region}"),
                 _ => "it names no valid region".into(),
             };
             (
                 Reason::S3WrongRegion,
-                format!("{peer} does not serve this bucket ({sign}): {place}"),
+                format!("{peer} does not serve this bucket ({sign}): {target}"),
                 "use a bucket in this region, or point aws.endpoints.s3 at the bucket's region; a \
                  VPC endpoint serves only its own"
                     .into(),

@@ -17,25 +17,25 @@ use crate::{Service, lock};
 
 /// The HTTP client for one SDK operation.
 #[derive(Clone)]
-pub(super) struct Wire {
+pub(super) struct SdkHttpClient {
     transport: Arc<Transport>,
     service: Service,
     limit: usize,
-    seen: Arc<Mutex<Option<Seen>>>,
+    seen: Arc<Mutex<Option<Exchange>>>,
 }
 
-pub(super) struct Seen {
+pub(super) struct Exchange {
     pub host: String,
     pub reply: Result<Reply>,
 }
 
-impl Wire {
+impl SdkHttpClient {
     pub fn new(transport: Arc<Transport>, service: Service, limit: usize) -> Self {
         Self { transport, service, limit, seen: Arc::default() }
     }
 
     /// None if the SDK gave up before it sent anything.
-    pub fn take(&self) -> Option<Seen> {
+    pub fn take(&self) -> Option<Exchange> {
         lock(&self.seen).take()
     }
 
@@ -55,25 +55,25 @@ impl Wire {
             *response.headers_mut() = reply.headers.clone();
             response
         });
-        *lock(&self.seen) = Some(Seen { host, reply });
+        *lock(&self.seen) = Some(Exchange { host, reply });
         Ok(response?.try_into()?)
     }
 }
 
-impl std::fmt::Debug for Wire {
+impl std::fmt::Debug for SdkHttpClient {
     fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
         write!(f, "Wire({})", self.service)
     }
 }
 
-impl HttpConnector for Wire {
+impl HttpConnector for SdkHttpClient {
     fn call(&self, request: HttpRequest) -> HttpConnectorFuture {
         let exchange = self.clone().exchange(request);
         HttpConnectorFuture::new(async { exchange.await.map_err(ConnectorError::io) })
     }
 }
 
-impl HttpClient for Wire {
+impl HttpClient for SdkHttpClient {
     fn http_connector(
         &self,
         _: &HttpConnectorSettings,
@@ -87,20 +87,20 @@ impl HttpClient for Wire {
 /// builders that are alike and share no trait.
 macro_rules! config {
     ($sdk:ident, $call:expr) => {{
-        let super::call::Call { place, credentials, wire } = $call;
+        let super::call::Call { target, credentials, http_client } = $call;
         let mut builder = $sdk::Config::builder()
             .behavior_version($sdk::config::BehaviorVersion::latest())
-            .region($sdk::config::Region::new(place.region.to_string()))
-            .use_fips(place.fips)
-            .use_dual_stack(place.dualstack)
+            .region($sdk::config::Region::new(target.region.to_string()))
+            .use_fips(target.fips)
+            .use_dual_stack(target.dualstack)
             .credentials_provider(credentials)
             .identity_cache($sdk::config::IdentityCache::no_cache())
             .retry_config($sdk::config::retry::RetryConfig::disabled())
             .timeout_config($sdk::config::timeout::TimeoutConfig::disabled())
             .stalled_stream_protection($sdk::config::StalledStreamProtectionConfig::disabled())
             .disable_clock_skew_correction(true)
-            .http_client(wire);
-        builder.set_endpoint_url(place.custom);
+            .http_client(http_client);
+        builder.set_endpoint_url(target.custom);
         builder
     }};
 }

@@ -61,7 +61,7 @@ async fn a_wrong_clock_is_named_with_its_size_and_direction() {
     fails(decrypted, Reason::ClockSkew, &["about 6m behind"]);
     cloud.s3.set_skew(Duration::hours(-2));
     fails(fetch(&aws).await, Reason::ClockSkew, &["about 2h ahead"]);
-    let skew = aws.probe(Service::S3).await.unwrap().clock_skew.unwrap();
+    let skew = aws.probe_bucket("assets").await.unwrap().clock_skew.unwrap();
     assert!((skew - Duration::hours(2)).abs() < Duration::minutes(1), "{skew}");
     assert_eq!(cloud.s3.requests().pop().unwrap().header("authorization"), None);
 }

@@ -12,7 +12,7 @@ use std::time::{Duration, Instant};
 use nodekeeper_core::{Problem, Reason, Result, text};
 use reqwest::dns::{Addrs, Name, Resolve, Resolving};
 
-use crate::flight::Flight;
+use crate::single_flight::SingleFlight;
 use crate::{limits, lock};
 
 /// A burst of requests shares one answer: EC2 allows 1,024 packets a second for DNS, IMDS and NTP.
@@ -20,7 +20,7 @@ const BURST: Duration = Duration::from_secs(1);
 
 #[derive(Default)]
 pub(super) struct Resolver {
-    lookups: Mutex<BTreeMap<String, Arc<Flight<Answer>>>>,
+    lookups: Mutex<BTreeMap<String, Arc<SingleFlight<Answer>>>>,
     answers: Mutex<BTreeMap<String, Vec<SocketAddr>>>,
 }
 
@@ -33,8 +33,9 @@ struct Answer {
 impl Resolver {
     /// The problem's message is only the cause: the caller knows what the name was needed for.
     pub async fn look_up(&self, name: &str) -> Result<Vec<SocketAddr>> {
-        let flight = lock(&self.lookups).entry(name.to_owned()).or_default().clone();
-        let answer = flight.get(|answer| answer.at.elapsed() < BURST, |_| ask_host(name)).await?;
+        let single_flight = lock(&self.lookups).entry(name.to_owned()).or_default().clone();
+        let answer =
+            single_flight.get(|answer| answer.at.elapsed() < BURST, |_| ask_host(name)).await?;
         Ok(answer.addresses)
     }
 

@@ -20,7 +20,7 @@ use zeroize::Zeroizing;
 pub(crate) use self::peer::{Peer, host_of};
 pub(crate) use self::proxy::{Proxies, is_loopback};
 pub(crate) use self::tls::Tls;
-use crate::flight::Flight;
+use crate::single_flight::SingleFlight;
 use crate::{Probe, Service, limits, lock};
 
 /// S3 can drop a connection that has been idle for about five seconds.
@@ -91,7 +91,7 @@ pub(crate) struct Transport {
     tls: Tls,
     proxies: Proxies,
     resolver: Arc<dns::Resolver>,
-    pools: Mutex<Vec<(Route, Arc<Flight<reqwest::Client>>)>>,
+    pools: Mutex<Vec<(Route, Arc<SingleFlight<reqwest::Client>>)>>,
 }
 
 impl Transport {
@@ -116,7 +116,7 @@ impl Transport {
 
     async fn attempt(&self, request: Request, proxy: Option<Url>, hop: &Url) -> Result<Reply> {
         let Request { service, method, mut url, mut headers, body, limit } = request;
-        let (connect_timeout, patience) = match service {
+        let (connect_timeout, time_limit) = match service {
             Service::Imds => (limits::IMDS_CONNECT_TIMEOUT, limits::IMDS_REQUEST_TIMEOUT),
             _ => (limits::CONNECT_TIMEOUT, limits::REQUEST_TIMEOUT),
         };
@@ -134,7 +134,7 @@ impl Transport {
             self.resolver.offer(url.domain().unwrap_or_default(), &addresses);
         }
 
-        let deadline = Instant::now() + patience;
+        let deadline = Instant::now() + time_limit;
         let mut outgoing = client.request(method, url).headers(headers);
         if !body.is_empty() {
             outgoing = outgoing.body(body);
@@ -146,12 +146,12 @@ impl Transport {
                 return Err(peer.no_connection(connect_timeout, tcp_works));
             }
             Ok(Err(error)) => return Err(peer.broken(&error, error.is_connect())),
-            Err(_) => return Err(peer.silent(patience)),
+            Err(_) => return Err(peer.silent(time_limit)),
         };
         if response.status() == StatusCode::PROXY_AUTHENTICATION_REQUIRED && peer.is_proxied() {
             return Err(peer.proxy_wants_credentials());
         }
-        read(response, peer, limit, deadline, patience).await
+        read(response, peer, limit, deadline, time_limit).await
     }
 
     async fn addresses(&self, url: &Url) -> Result<Vec<SocketAddr>> {
@@ -171,7 +171,7 @@ impl Transport {
             let mut pools = lock(&self.pools);
             let known = pools.iter().find(|(known, _)| *known == route);
             known.map(|(_, pool)| pool.clone()).unwrap_or_else(|| {
-                let pool = Arc::<Flight<_>>::default();
+                let pool = Arc::<SingleFlight<_>>::default();
                 pools.push((route.clone(), pool.clone()));
                 pool
             })
@@ -213,7 +213,7 @@ async fn read(
     peer: Peer,
     limit: usize,
     deadline: Instant,
-    patience: Duration,
+    time_limit: Duration,
 ) -> Result<Reply> {
     let status = response.status();
     let limit = if status.is_success() { limit } else { limits::MAX_ERROR_REPLY };
@@ -222,13 +222,13 @@ async fn read(
     let mut body = Zeroizing::new(Vec::with_capacity(if fits { announced } else { 0 }));
     while fits {
         let earned = Duration::from_secs((body.len() / limits::BYTES_PER_EXTRA_SECOND) as u64);
-        let until = (deadline + earned).min(Instant::now() + patience);
+        let until = (deadline + earned).min(Instant::now() + time_limit);
         match timeout_at(until, response.chunk()).await {
             Ok(Ok(Some(chunk))) if chunk.len() > limit - body.len() => fits = false,
             Ok(Ok(Some(chunk))) => body.extend_from_slice(&chunk),
             Ok(Ok(None)) => break,
             Ok(Err(error)) => return Err(peer.broken(&error, false)),
-            Err(_) => return Err(peer.silent(patience)),
+            Err(_) => return Err(peer.silent(time_limit)),
         }
     }
     if !fits && status.is_success() {

@@ -2,25 +2,26 @@
 
 use std::time::Duration;
 
-use nodekeeper_core::condition::{State, StepName};
 use nodekeeper_core::status::Status;
+use nodekeeper_core::status::condition::{State, StepName};
 use nodekeeper_core::{Problem, Reason, Result, Time, text};
 
 use super::render::{self, Palette};
-use super::{Context, note, print};
-use crate::agent::control::Client;
-use crate::agent::{Agent, logging};
+use super::{Globals, note, print, steps};
 use crate::host::Host;
+use crate::report::control::Client;
+use crate::report::journal;
+use crate::runtime::Agent;
 
 /// How often a long wait says what it is for.
 const REMINDER: Duration = Duration::from_secs(15);
 /// For what remains to be done once `renew` has its outcome.
 const GRACE: Duration = Duration::from_secs(5);
 
-fn start(cx: &Context, host: Host, steps: &[StepName]) -> Result<Agent> {
-    let config = cx.config()?;
-    logging::init(config.log.level, false);
-    let agent = Agent::new(host, config, steps)?;
+fn start(globals: &Globals, host: Host, steps: &[StepName]) -> Result<Agent> {
+    let config = globals.config()?;
+    journal::init(config.log.level, false);
+    let agent = steps::agent(host, config, steps)?;
     agent.start(false)?;
     Ok(agent)
 }
@@ -31,7 +32,7 @@ fn within<T>(agent: &Agent, timeout: Duration, outcome: impl Future<Output = T>)
         loop {
             tokio::time::sleep(REMINDER).await;
             agent
-                .board
+                .shared
                 .status()
                 .complaints(State::Waiting)
                 .first()
@@ -46,10 +47,10 @@ fn within<T>(agent: &Agent, timeout: Duration, outcome: impl Future<Output = T>)
     })
 }
 
-pub fn apply(cx: &Context, timeout: Duration, dry_run: bool) -> Result<bool> {
-    let agent = start(cx, Host::new(cx.root.clone(), dry_run), &StepName::ALL)?;
-    let settled = within(&agent, timeout, agent.board.settled()).is_some();
-    let status = agent.board.status();
+pub fn apply(globals: &Globals, timeout: Duration, dry_run: bool) -> Result<bool> {
+    let agent = start(globals, Host::new(globals.root.clone(), dry_run), &StepName::ALL)?;
+    let settled = within(&agent, timeout, agent.shared.settled()).is_some();
+    let status = agent.shared.status();
     match agent.host.plan().map(|plan| plan.changes()) {
         None => print(render::status(&status, Time::now_utc(), Palette::for_stdout())),
         Some(changes) if changes.is_empty() => print("nothing would change\n"),
@@ -63,21 +64,24 @@ pub fn apply(cx: &Context, timeout: Duration, dry_run: bool) -> Result<bool> {
     agent.exit(u8::from(!succeeded))
 }
 
-pub fn renew(cx: &Context, timeout: Duration) -> Result<bool> {
-    let host = cx.host();
+pub fn renew(globals: &Globals, timeout: Duration) -> Result<bool> {
+    let host = globals.host();
     match Client::renew(&host, timeout) {
         Ok(Some(outcome)) => Ok(conclude(outcome, Client::status(&host, timeout).ok())),
         Ok(None) => Ok(conclude(Err(gave_up(timeout, &Client::status(&host, GRACE)?)), None)),
         Err(problem) if problem.reason == Reason::AgentNotRunning => {
-            let agent =
-                start(cx, host, &[StepName::Identity, StepName::Hostname, StepName::Certificate])?;
-            let outcome = within(&agent, timeout, agent.board.renew())
-                .unwrap_or_else(|| Err(gave_up(timeout, &agent.board.status())));
+            let agent = start(
+                globals,
+                host,
+                &[StepName::Identity, StepName::Hostname, StepName::Certificate],
+            )?;
+            let outcome = within(&agent, timeout, agent.shared.renew())
+                .unwrap_or_else(|| Err(gave_up(timeout, &agent.shared.status())));
             if outcome.is_ok() {
                 // Kubelet may be owed a restart.
-                within(&agent, GRACE, agent.board.settled());
+                within(&agent, GRACE, agent.shared.settled());
             }
-            agent.exit(u8::from(!conclude(outcome, Some(agent.board.status()))))
+            agent.exit(u8::from(!conclude(outcome, Some(agent.shared.status()))))
         }
         Err(problem) => Err(problem),
     }

@@ -10,19 +10,19 @@ use nodekeeper_core::requirements::{self, Setting};
 use nodekeeper_core::{Problem, Reason, Result};
 
 use super::render::{self, Palette};
-use super::{Context, note, print};
+use super::{Globals, note, print};
 use crate::doctor::{self, bundle};
 use crate::host::{FileSpec, Host};
-use crate::steps::identity;
+use crate::node::identity;
 
-pub fn doctor(cx: &Context, json: bool, bundle: Option<PathBuf>) -> Result<bool> {
+pub fn doctor(globals: &Globals, json: bool, bundle: Option<PathBuf>) -> Result<bool> {
     let started = Instant::now();
     // The host of a dry run cannot write.
-    let host = Arc::new(Host::new(cx.root.clone(), true));
+    let host = Arc::new(Host::new(globals.root.clone(), true));
     adopt_environment(&host);
-    let (config, runtime) = (cx.load(), crate::agent::runtime()?);
+    let (config, runtime) = (globals.load(), crate::runtime::runtime()?);
     let (diagnosis, journal) = std::thread::scope(|scope| {
-        let journal = bundle.as_ref().map(|_| scope.spawn(|| host.journal(doctor::PATIENCE / 2)));
+        let journal = bundle.as_ref().map(|_| scope.spawn(|| host.journal(doctor::TIMEOUT / 2)));
         let diagnosis = runtime.block_on(doctor::diagnose(Arc::clone(&host), &config, started));
         (diagnosis, journal.and_then(|thread| thread.join().ok()))
     });
@@ -81,8 +81,8 @@ fn save(path: &Path, archive: &[u8]) -> Result<()> {
 }
 
 /// The policy goes to stdout alone, so that it can be piped.
-pub fn requirements(cx: &Context, config: &Config, region: Option<&str>) -> Result<()> {
-    let host = cx.host();
+pub fn requirements(globals: &Globals, config: &Config, region: Option<&str>) -> Result<()> {
+    let host = globals.host();
     let options = identity::options(&host, config)?;
     let region = region.map(str::parse).transpose().map_err(|why| {
         Problem::new(Reason::ConfigInvalid, format!("--region: {why}"), "correct it")

@@ -2,33 +2,34 @@
 
 mod apply;
 mod args;
+mod config;
 mod doctor;
 mod prepare_image;
 mod prestart;
 mod render;
+mod run;
 mod status;
+mod steps;
 
 use std::io::Write;
 use std::path::PathBuf;
 use std::process::ExitCode;
 
 use clap::Parser;
-use nodekeeper_core::condition::StepName;
 use nodekeeper_core::config::Config;
 use nodekeeper_core::{Problem, Reason, Result};
 
 use self::args::{Args, Command, ConfigCommand};
-use crate::agent::{Agent, daemon, logging};
-use crate::host::{self, Host};
-use crate::steps::identity;
+use crate::host::Host;
+use crate::node::identity;
 
 /// What the global flags say.
-pub struct Context {
+pub struct Globals {
     root: Option<PathBuf>,
     config: Option<PathBuf>,
 }
 
-impl Context {
+impl Globals {
     pub fn host(&self) -> Host {
         Host::new(self.root.clone(), false)
     }
@@ -36,7 +37,7 @@ impl Context {
     /// The configuration, and the files that it came from.
     pub fn load(&self) -> Result<(Config, Vec<String>)> {
         let host = self.host();
-        let (config, files) = host::config::load(&host, self.config.as_deref())?;
+        let (config, files) = config::load(&host, self.config.as_deref())?;
         // The AWS variables are configuration too.
         identity::options(&host, &config)?;
         Ok((config, files))
@@ -70,24 +71,24 @@ fn exit_status(problem: &Problem) -> u8 {
 
 /// Returns whether the command succeeded.
 fn dispatch(args: Args) -> Result<bool> {
-    let cx = Context { root: args.root.map(checked_root).transpose()?, config: args.config };
+    let globals = Globals { root: args.root.map(checked_root).transpose()?, config: args.config };
     match args.command {
-        Command::Run => run(&cx),
-        Command::Apply { timeout, dry_run } => apply::apply(&cx, timeout, dry_run),
-        Command::Renew { timeout } => apply::renew(&cx, timeout),
-        Command::Status { json } => status::status(&cx, json),
-        Command::Wait { timeout } => status::wait(&cx, timeout),
-        Command::Doctor { json, bundle } => doctor::doctor(&cx, json, bundle),
-        Command::Prestart => Ok(prestart::prestart(&cx)),
-        Command::PrepareImage => prepare_image::prepare_image(&cx),
+        Command::Run => run::run(&globals),
+        Command::Apply { timeout, dry_run } => apply::apply(&globals, timeout, dry_run),
+        Command::Renew { timeout } => apply::renew(&globals, timeout),
+        Command::Status { json } => status::status(&globals, json),
+        Command::Wait { timeout } => status::wait(&globals, timeout),
+        Command::Doctor { json, bundle } => doctor::doctor(&globals, json, bundle),
+        Command::Prestart => Ok(prestart::prestart(&globals)),
+        Command::PrepareImage => prepare_image::prepare_image(&globals),
         Command::Config(command) => {
-            let (config, files) = cx.load()?;
+            let (config, files) = globals.load()?;
             let from =
                 if files.is_empty() { "the defaults alone".into() } else { files.join(", ") };
             match command {
                 ConfigCommand::Check => print(format_args!("the configuration is valid: {from}\n")),
                 ConfigCommand::Requirements { region } => {
-                    doctor::requirements(&cx, &config, region.as_deref())?;
+                    doctor::requirements(&globals, &config, region.as_deref())?;
                 }
                 ConfigCommand::Show => {
                     print(format_args!(
@@ -110,25 +111,6 @@ fn checked_root(root: PathBuf) -> Result<PathBuf> {
             "create it first",
         )
     })
-}
-
-fn run(cx: &Context) -> Result<bool> {
-    let config = cx.config();
-    logging::init(config.as_ref().map(|config| config.log.level).unwrap_or_default(), true);
-    let started = config.and_then(|config| {
-        let agent = Agent::new(cx.host(), config.clone(), &StepName::ALL)?;
-        agent.runtime.block_on(daemon::run(&agent, &config, || cx.config()))?;
-        Ok(agent)
-    });
-    match started {
-        Ok(agent) => agent.exit(0),
-        Err(problem) => {
-            // Through the journal and the status line, where it is looked for.
-            tracing::error!(reason = problem.reason.as_str(), "cannot start: {problem}");
-            let _ = sd_notify::notify(&[sd_notify::NotifyState::Status(&problem.to_string())]);
-            std::process::exit(exit_status(&problem).into())
-        }
-    }
 }
 
 /// Unlike `print!`, this survives a reader that has gone, such as `head`.

@@ -2,19 +2,20 @@
 
 use std::path::{Path, PathBuf};
 
-use nodekeeper_core::naming::Pin;
-use nodekeeper_core::{Problem, Reason, Result, hosts};
+use nodekeeper_core::node::hosts;
+use nodekeeper_core::node::naming::PinnedName;
+use nodekeeper_core::{Problem, Reason, Result};
 
 use super::prestart::KUBEADM_ENV_FILE;
-use super::{Context, note, print};
-use crate::host::credentials::Credentials;
+use super::{Globals, note, print};
 use crate::host::{FileSpec, Host, STATE_DIR};
-use crate::steps::hostname::{FOREIGN_MARK, HOSTNAME, HOSTS, MAX_HOSTS_BYTES};
-use crate::steps::kubelet::{ENV_FILE, FRESH_PASS};
+use crate::node::credentials::KubeletCredentials;
+use crate::node::gate::{ENV_FILE, FOREIGN_MARK, FRESH_GATE_RECORD};
+use crate::node::name::{HOSTNAME, HOSTS, MAX_HOSTS_BYTES};
 use crate::steps::{self, assets};
 
-pub fn prepare_image(cx: &Context) -> Result<bool> {
-    let (host, config) = (cx.host(), cx.config()?);
+pub fn prepare_image(globals: &Globals) -> Result<bool> {
+    let (host, config) = (globals.host(), globals.config()?);
     let _lock = host.lock().map_err(|problem| match problem.reason {
         Reason::AgentRunning => {
             Problem { remedy: "run `systemctl stop nodekeeper` first".into(), ..problem }
@@ -31,13 +32,13 @@ pub fn prepare_image(cx: &Context) -> Result<bool> {
     }
     steps::recover(&host, &config);
 
-    let mut files = Credentials::read(&host, &config.kubelet).files(&host);
+    let mut files = KubeletCredentials::read(&host, &config.kubelet).files(&host);
     files.push(config.certificate.bootstrap_kubeconfig.to_path_buf());
     // The keys are in what a link leads to.
     files.extend(files.iter().map(|file| host.follow(file)).collect::<Vec<_>>());
     files.extend(assets::installed(&host, &config));
     files.extend(own_hostname_file(&host));
-    files.extend([ENV_FILE, KUBEADM_ENV_FILE, FRESH_PASS, FOREIGN_MARK].map(PathBuf::from));
+    files.extend([ENV_FILE, KUBEADM_ENV_FILE, FRESH_GATE_RECORD, FOREIGN_MARK].map(PathBuf::from));
     for file in files.iter().filter(|file| host.metadata(file).is_some()) {
         host.remove(file)?;
         print(format_args!("removed {}\n", file.display()));
@@ -59,7 +60,7 @@ pub fn prepare_image(cx: &Context) -> Result<bool> {
 
 /// `/etc/hostname`, if it holds this instance's name.
 fn own_hostname_file(host: &Host) -> Option<PathBuf> {
-    let pin = host.load::<Pin>().ok()??.data;
+    let pin = host.load::<PinnedName>().ok()??.data;
     (host.read_line(HOSTNAME.as_ref())? == pin.name.as_str())
         .then(|| host.follow(HOSTNAME.as_ref()))
 }

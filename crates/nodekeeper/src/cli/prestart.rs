@@ -3,15 +3,14 @@
 use std::path::Path;
 use std::time::{Duration, Instant};
 
-use nodekeeper_core::gate::{self, Pass, Seen, Verdict};
-use nodekeeper_core::kubelet::{Args, NodeFlags, env_line};
+use nodekeeper_core::node::gate::{self, GateInput, GateRecord, Verdict};
+use nodekeeper_core::node::kubelet::{Args, NodeFlags, env_line};
 use nodekeeper_core::{Result, Time};
 
-use super::{Context, note};
-use crate::host::credentials::{Credentials, filled};
+use super::{Globals, note};
 use crate::host::{FileSpec, Host};
-use crate::steps::hostname::FOREIGN_MARK;
-use crate::steps::kubelet::{ENV_FILE, FRESH_PASS};
+use crate::node::credentials::{KubeletCredentials, filled};
+use crate::node::gate::{ENV_FILE, FOREIGN_MARK, FRESH_GATE_RECORD};
 
 /// Overrides variables of kubeadm's unit. The drop-in removes it before each start.
 pub const KUBEADM_ENV_FILE: &str = "/run/nodekeeper/kubeadm.env";
@@ -22,35 +21,35 @@ const VARIABLES: [&str; 4] =
     [KUBECONFIG_ARGS, CONFIG_ARGS, "KUBELET_KUBEADM_ARGS", "KUBELET_EXTRA_ARGS"];
 const API_SERVER_MANIFEST: &str = "/etc/kubernetes/manifests/kube-apiserver.yaml";
 /// The drop-in gives up on us after 20 s, and lets kubelet start.
-const PATIENCE: Duration = Duration::from_secs(12);
+const AGENT_START_TIMEOUT: Duration = Duration::from_secs(12);
 
-struct Look {
+struct GateCheck {
     verdict: Verdict,
     flags: Option<NodeFlags>,
-    credentials: Credentials,
+    credentials: KubeletCredentials,
 }
 
-pub fn prestart(cx: &Context) -> bool {
-    let (host, started) = (cx.host(), Instant::now());
+pub fn prestart(globals: &Globals) -> bool {
+    let (host, started) = (globals.host(), Instant::now());
     let unit =
         Args(VARIABLES.into_iter().flat_map(|name| Args::split(&variable(name)).0).collect());
-    let look = loop {
-        let look = look(cx, &host, &unit);
-        let is_starting = look.verdict != Verdict::Go && agent_is_starting(&host);
-        if is_starting && started.elapsed() < PATIENCE {
+    let check = loop {
+        let check = check(globals, &host, &unit);
+        let is_starting = check.verdict != Verdict::Go && agent_is_starting(&host);
+        if is_starting && started.elapsed() < AGENT_START_TIMEOUT {
             std::thread::sleep(Duration::from_millis(250));
             continue;
         }
-        match &look.verdict {
-            Verdict::Doubtful(_) if !is_starting => break look,
-            Verdict::Go | Verdict::Unproven => break look,
-            Verdict::Hold(problem) | Verdict::Doubtful(problem) => {
+        match &check.verdict {
+            Verdict::Doubtful(_) if !is_starting => break check,
+            Verdict::Go | Verdict::Unproven => break check,
+            Verdict::Block(problem) | Verdict::Doubtful(problem) => {
                 note(format_args!("holding kubelet: {problem}"));
                 return false;
             }
         }
     };
-    if let Err(problem) = write_flags(&host, &look, &unit) {
+    if let Err(problem) = write_flags(&host, &check, &unit) {
         note(format_args!("kubelet starts without our flags: {problem}"));
     }
     true
@@ -60,30 +59,30 @@ fn variable(name: &str) -> String {
     std::env::var(name).unwrap_or_default()
 }
 
-fn look(cx: &Context, host: &Host, unit: &Args) -> Look {
-    let fresh = host.read(FRESH_PASS.as_ref(), 1 << 20).ok().flatten();
-    let fresh = fresh.and_then(|json| serde_json::from_slice::<Pass>(json.expose()).ok());
+fn check(globals: &Globals, host: &Host, unit: &Args) -> GateCheck {
+    let fresh = host.read(FRESH_GATE_RECORD.as_ref(), 1 << 20).ok().flatten();
+    let fresh = fresh.and_then(|json| serde_json::from_slice::<GateRecord>(json.expose()).ok());
     let is_fresh = fresh.is_some();
-    let pass = fresh.or_else(|| Some(host.load::<Pass>().ok()??.data));
-    let credentials = match &pass {
-        Some(pass) => Credentials::at(host, &pass.kubeconfig, &pass.cert_dir),
-        None => Credentials::read(host, &cx.config().unwrap_or_default().kubelet),
+    let record = fresh.or_else(|| Some(host.load::<GateRecord>().ok()??.data));
+    let credentials = match &record {
+        Some(record) => KubeletCredentials::at(host, &record.kubeconfig, &record.cert_dir),
+        None => KubeletCredentials::read(host, &globals.config().unwrap_or_default().kubelet),
     };
     let credentials = credentials.or_kubelets_own(host, unit);
     let certified = credentials.certified_name(host);
-    let flags = pass.as_ref().map(|pass| pass.flags.clone());
+    let flags = record.as_ref().map(|record| record.flags.clone());
     // The node may have joined under another name while the agent was not running.
     let flags = flags.filter(|flags| certified.as_ref().is_none_or(|name| *name == flags.name));
     let name = unit.node_name(flags.as_ref().map_or(&host.hostname(), |flags| flags.name.as_str()));
-    let verdict = gate::judge(&Seen {
-        pass: pass.as_ref(),
+    let verdict = gate::judge(&GateInput {
+        record: record.as_ref(),
         is_fresh,
         product_uuid: host.product_uuid().as_deref(),
         foreign_credentials: host.is_file(FOREIGN_MARK.as_ref()),
         joined: credentials.is_joined(),
         name_is_certified: certified.is_some() && certified == name,
     });
-    Look { verdict, flags, credentials }
+    GateCheck { verdict, flags, credentials }
 }
 
 /// Whether systemd is about to start the agent, or is waiting for it to be ready.
@@ -92,9 +91,9 @@ fn agent_is_starting(host: &Host) -> bool {
     host.has_systemd() && job().is_ok_and(|job| !job.is_empty())
 }
 
-fn write_flags(host: &Host, look: &Look, unit: &Args) -> Result<()> {
+fn write_flags(host: &Host, check: &GateCheck, unit: &Args) -> Result<()> {
     let (settings, mut text) = (host.kubelet_settings(unit), String::new());
-    if let Some(flags) = &look.flags {
+    if let Some(flags) = &check.flags {
         if !host.is_file(ENV_FILE.as_ref()) {
             // Under a name of our own, since the agent may be writing it this very moment.
             let copy = Path::new(ENV_FILE).with_extension("copy");
@@ -120,7 +119,7 @@ fn write_flags(host: &Host, look: &Look, unit: &Args) -> Result<()> {
     // With a lapsed certificate kubelet turns to its bootstrap kubeconfig. It exits if that is
     // missing, and without rotation it blocks on an API server that may be its own static pod.
     let is_lapsed =
-        filled(look.credentials.named()).is_some_and(|pair| pair.not_after() <= Time::now_utc());
+        filled(check.credentials.named()).is_some_and(|pair| pair.not_after() <= Time::now_utc());
     let mut args = Args::split(&variable(KUBECONFIG_ARGS));
     let would_stall = |file: &str| {
         !host.is_file(file.as_ref())

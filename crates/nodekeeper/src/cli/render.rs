@@ -3,8 +3,8 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::io::IsTerminal;
 
-use nodekeeper_core::condition::State;
 use nodekeeper_core::status::Status;
+use nodekeeper_core::status::condition::State;
 use nodekeeper_core::{Problem, Time, text};
 
 use crate::doctor::{Diagnosis, Finding, Verdict};

@@ -2,20 +2,20 @@
 
 use std::time::{Duration, Instant};
 
-use nodekeeper_core::condition::State;
 use nodekeeper_core::status::Status;
+use nodekeeper_core::status::condition::State;
 use nodekeeper_core::{Reason, Result, Time, text};
 
 use super::render::{self, Palette};
-use super::{Context, note, print};
-use crate::agent::control::Client;
+use super::{Globals, note, print};
+use crate::report::control::Client;
 
-const PATIENCE: Duration = Duration::from_secs(5);
+const STATUS_TIMEOUT: Duration = Duration::from_secs(5);
 /// A wait shorter than this is not worth a word.
 const QUIET: Duration = Duration::from_millis(500);
 
-pub fn status(cx: &Context, json: bool) -> Result<bool> {
-    let status = Client::status(&cx.host(), PATIENCE);
+pub fn status(globals: &Globals, json: bool) -> Result<bool> {
+    let status = Client::status(&globals.host(), STATUS_TIMEOUT);
     if json {
         let document = match &status {
             Ok(status) => serde_json::to_string_pretty(status),
@@ -32,10 +32,10 @@ pub fn status(cx: &Context, json: bool) -> Result<bool> {
     Ok(status.healthy)
 }
 
-pub fn wait(cx: &Context, timeout: Option<Duration>) -> Result<bool> {
+pub fn wait(globals: &Globals, timeout: Option<Duration>) -> Result<bool> {
     // A broken file must not fail the wait: the daemon may be running on the previous one.
-    let timeout = timeout.unwrap_or_else(|| *cx.config().unwrap_or_default().boot.hold);
-    let (host, started) = (cx.host(), Instant::now());
+    let timeout = timeout.unwrap_or_else(|| *globals.config().unwrap_or_default().boot.hold);
+    let (host, started) = (globals.host(), Instant::now());
     let (mut client, mut obstacle, mut told) =
         (None, "the daemon has not answered".to_owned(), String::new());
     loop {
@@ -49,7 +49,7 @@ pub fn wait(cx: &Context, timeout: Option<Duration>) -> Result<bool> {
             Ok(Some(status)) => obstacle = first_obstacle(&status),
             Ok(None) => {}
             Err(problem) if problem.reason == Reason::AgentNotRunning => {
-                obstacle = cx.config().err().unwrap_or(problem).to_string();
+                obstacle = globals.config().err().unwrap_or(problem).to_string();
                 std::thread::sleep(Duration::from_millis(50));
             }
             Err(problem) => return Err(problem),

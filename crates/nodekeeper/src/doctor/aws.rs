@@ -5,11 +5,11 @@ use std::path::PathBuf;
 use std::sync::Arc;
 
 use futures_util::future::join_all;
-use nodekeeper_core::assets::admission::{self, Hold};
+use nodekeeper_core::assets::admission::{self, Deferral};
 use nodekeeper_core::assets::ledger::Files;
-use nodekeeper_core::assets::{MAX_FILE_BYTES, standing};
+use nodekeeper_core::assets::{MAX_FILE_BYTES, status};
 use nodekeeper_core::identity::Identity;
-use nodekeeper_core::reason::Cure;
+use nodekeeper_core::reason::RetryClass;
 use nodekeeper_core::requirements::Fetch;
 use nodekeeper_core::{Problem, Reason, Result};
 use nodekeeper_crypto::pki::sha256_hex;
@@ -17,8 +17,9 @@ use nodekeeper_net::aws::{Aws, Imds, Options};
 use nodekeeper_net::{Counters, Probe};
 use tokio::sync::Semaphore;
 
-use super::{Case, Check, Finding, Verdict};
-use crate::steps::{assets, identity};
+use super::{Check, CheckContext, Finding, Verdict};
+use crate::node::identity;
+use crate::sources;
 
 const DUALSTACK_REMEDY: &str = "a VPC endpoint may not cover dual-stack names, so turn off \
                                 aws.dualstack and AWS_USE_DUALSTACK_ENDPOINT; otherwise ";
@@ -38,21 +39,21 @@ impl Instance {
     }
 }
 
-pub async fn identify(case: &Case<'_>) -> (Vec<Finding>, Option<Instance>) {
-    let clients = identity::options(case.host, case.config)
+pub async fn identify(cx: &CheckContext<'_>) -> (Vec<Finding>, Option<Instance>) {
+    let clients = identity::options(cx.host, cx.config)
         .and_then(|options| Ok((Imds::new(&options, Counters::default())?, options)));
     let (imds, options) = match clients {
         Ok(clients) => clients,
         Err(problem) => return (vec![Check::Imds.finds(Verdict::Failed, problem)], None),
     };
-    let answer = case.ask("IMDS", async { Ok((imds.probe().await?, imds.identity().await?)) });
+    let answer = cx.ask("IMDS", async { Ok((imds.probe().await?, imds.identity().await?)) });
     let (finding, probe, identity) = match answer.await {
         Ok((probe, identity)) => {
             let finding = Check::Imds.ok(format!("{} in {}", identity.instance_id, identity.zone));
             (finding, Some(probe), Some(identity))
         }
         Err(problem) => {
-            (Check::Imds.finds(Verdict::Failed, problem), None, identity::stored(case.host))
+            (Check::Imds.finds(Verdict::Failed, problem), None, identity::stored(cx.host))
         }
     };
     let instance = identity.map(|identity| Instance {
@@ -75,12 +76,15 @@ pub fn prerequisites(fetch: Fetch) -> Vec<Check> {
 }
 
 /// Also returns every reply that told the time.
-pub async fn services(case: &Case<'_>, instance: Option<&Instance>) -> (Vec<Finding>, Vec<Probe>) {
-    let fetches: Vec<_> = Fetch::all(case.config).collect();
+pub async fn services(
+    cx: &CheckContext<'_>,
+    instance: Option<&Instance>,
+) -> (Vec<Finding>, Vec<Probe>) {
+    let fetches: Vec<_> = Fetch::all(cx.config).collect();
     let needed: BTreeSet<_> = fetches.iter().copied().flat_map(prerequisites).collect();
     let Some(instance @ Instance { aws, .. }) = instance else {
         let checks = [Check::S3, Check::Kms].into_iter().filter(|check| needed.contains(check));
-        let assets = (!case.config.assets.is_empty()).then_some(Check::Assets);
+        let assets = (!cx.config.assets.is_empty()).then_some(Check::Assets);
         let checks = checks.chain(assets).chain([Check::InstanceProfile]);
         return (checks.map(|check| check.skipped_for(Check::Imds)).collect(), Vec::new());
     };
@@ -88,24 +92,24 @@ pub async fn services(case: &Case<'_>, instance: Option<&Instance>) -> (Vec<Find
     let buckets: BTreeSet<_> = fetches.iter().filter_map(|fetch| fetch.bucket()).collect();
     let s3 = buckets.into_iter().map(|bucket| async move {
         let peer = format!("S3, asked for the bucket {bucket},");
-        (Check::S3, bucket.to_owned(), case.ask(&peer, aws.probe_bucket(bucket)).await)
+        (Check::S3, bucket.to_owned(), cx.ask(&peer, aws.probe_bucket(bucket)).await)
     });
     let keyed = fetches.iter().filter(|fetch| fetch.may_decrypt());
     let regions: BTreeSet<_> =
         keyed.map(|fetch| fetch.key_region().unwrap_or_else(|| aws.region().clone())).collect();
     let kms = regions.iter().map(|region| async move {
         let peer = format!("KMS in {region}");
-        (Check::Kms, region.to_string(), case.ask(&peer, aws.probe_kms(region)).await)
+        (Check::Kms, region.to_string(), cx.ask(&peer, aws.probe_kms(region)).await)
     });
     let (role, s3, kms, mut findings) =
-        tokio::join!(role(case, instance), join_all(s3), join_all(kms), assets(case, aws));
+        tokio::join!(role(cx, instance), join_all(s3), join_all(kms), assets(cx, aws));
 
     // A set that turns out to hold plain files needs no KMS, and a local one no role.
     let is_relied_on = |check: Check| {
-        let mut token = case.config.certificate.bootstrap_token.iter();
+        let mut token = cx.config.certificate.bootstrap_token.iter();
         let verdicts = findings.iter().filter(|finding| finding.check == Check::Assets);
         token.any(|from| prerequisites(Fetch { from, is_set: false }).contains(&check))
-            || case.config.assets.values().zip(verdicts).any(|(asset, finding)| {
+            || cx.config.assets.values().zip(verdicts).any(|(asset, finding)| {
                 finding.state == Verdict::Failed
                     && prerequisites(Fetch::of(&asset.from, &asset.target)).contains(&check)
             })
@@ -139,48 +143,49 @@ pub fn reached(check: Check, state: Verdict, probe: &Result<Probe>) -> Finding {
     }
 }
 
-async fn role(case: &Case<'_>, instance: &Instance) -> Option<Result<String>> {
+async fn role(cx: &CheckContext<'_>, instance: &Instance) -> Option<Result<String>> {
     if instance.aws.has_static_credentials() {
         return Some(Ok("the keys in the environment are used instead".into()));
     }
-    let role = case.ask("IMDS", instance.imds.as_ref()?.0.role()).await;
+    let role = cx.ask("IMDS", instance.imds.as_ref()?.0.role()).await;
     Some(role.map(|role| format!("the role {role} has credentials")))
 }
 
 /// One verdict for each asset, in order, and another on its files if it could be read.
-async fn assets(case: &Case<'_>, aws: &Aws) -> Vec<Finding> {
+async fn assets(cx: &CheckContext<'_>, aws: &Aws) -> Vec<Finding> {
     // Apart, so that an S3 that hangs does not hold up local sources.
-    let permits = [(); 2].map(|()| Arc::new(Semaphore::new(assets::CONCURRENCY)));
-    let trials = case.config.assets.values().map(|asset| async {
+    let permits = [(); 2].map(|()| Arc::new(Semaphore::new(sources::CONCURRENCY)));
+    let trials = cx.config.assets.values().map(|asset| async {
         let fetch = Fetch::of(&asset.from, &asset.target);
         let permits = Arc::clone(&permits[usize::from(fetch.bucket().is_some())]);
         let peer = format!("S3 or KMS, asked for {},", asset.from.source);
-        case.ask(&peer, assets::rehearse(case.host, aws, asset, permits)).await
+        cx.ask(&peer, sources::dry_fetch(cx.host, aws, asset, permits)).await
     });
     let outcomes = join_all(trials).await;
-    let all = || case.config.assets.iter().zip(&outcomes);
+    let all = || cx.config.assets.iter().zip(&outcomes);
 
     let together = all().map(|((name, asset), outcome)| admission::Asset {
         name: name.as_str(),
-        path: assets::single_path(asset),
+        path: asset.single_path(),
         installed: None,
         fetched: outcome.as_ref().ok(),
     });
-    let holds = admission::holds(&together.collect::<Vec<_>>());
+    let deferrals = admission::deferrals(&together.collect::<Vec<_>>());
     let mut findings = Vec::new();
     for ((name, asset), outcome) in all() {
         let subject = format!("asset {name}");
-        let finding = match (outcome, holds.get(name.as_str())) {
-            (Err(problem), _) | (_, Some(Hold::Refused { problem, .. })) => Check::Assets
+        let finding = match (outcome, deferrals.get(name.as_str())) {
+            (Err(problem), _) | (_, Some(Deferral::Refused { problem, .. })) => Check::Assets
                 .finds(Verdict::Failed, problem.clone().about(&subject))
-                // What S3 or KMS has refused is no echo of anything.
-                .needs(match problem.reason.cure() {
-                    Cure::Retry => prerequisites(Fetch::of(&asset.from, &asset.target)),
+                // What S3 or KMS has refused follows from nothing else.
+                .needs(match problem.reason.retry_class() {
+                    RetryClass::Retry => prerequisites(Fetch::of(&asset.from, &asset.target)),
                     _ => Vec::new(),
                 }),
-            (Ok(files), hold) => {
-                findings.extend(hold.is_none().then(|| installed(case, files, &subject).of(name)));
-                dated(case, name.as_str(), files, &asset.from.source.to_string())
+            (Ok(files), deferral) => {
+                findings
+                    .extend(deferral.is_none().then(|| installed(cx, files, &subject).of(name)));
+                dated(cx, name.as_str(), files, &asset.from.source.to_string())
             }
         };
         findings.push(finding.of(name));
@@ -189,11 +194,11 @@ async fn assets(case: &Case<'_>, aws: &Aws) -> Vec<Finding> {
 }
 
 /// For an asset that was fetched: the dates of the certificates in it.
-fn dated(case: &Case, name: &str, files: &Files, source: &str) -> Finding {
+fn dated(cx: &CheckContext, name: &str, files: &Files, source: &str) -> Finding {
     let dated = files.iter().filter_map(|(path, entry)| Some((path, entry.certificates.as_ref()?)));
     let dated: Vec<_> = dated.map(|(path, one)| (name, path.as_path(), one)).collect();
-    let expired = dated.iter().find_map(|(_, path, one)| standing::expired(path, one, case.now));
-    match (expired, standing::expiring(&dated, case.now)) {
+    let expired = dated.iter().find_map(|(_, path, one)| status::expired(path, one, cx.now));
+    match (expired, status::expiring(&dated, cx.now)) {
         (Some(problem), _) => Check::Assets
             .finds(Verdict::Degraded, problem.about(format_args!("asset {name}")))
             .needs([Check::Clock]),
@@ -202,7 +207,7 @@ fn dated(case: &Case, name: &str, files: &Files, source: &str) -> Finding {
     }
 }
 
-fn installed(case: &Case, files: &Files, subject: &str) -> Finding {
+fn installed(cx: &CheckContext, files: &Files, subject: &str) -> Finding {
     let wrong = |state, path: &PathBuf, what| {
         let problem = Problem::new(
             Reason::AssetNotInstalled,
@@ -211,11 +216,11 @@ fn installed(case: &Case, files: &Files, subject: &str) -> Finding {
         );
         Check::Files.finds(state, problem)
     };
-    if let Some(path) = files.keys().find(|path| !case.host.is_file(path)) {
+    if let Some(path) = files.keys().find(|path| !cx.host.is_file(path)) {
         return wrong(Verdict::Degraded, path, "is missing, although its source can be read");
     }
     for (path, entry) in files {
-        match case.host.read_required(path, MAX_FILE_BYTES) {
+        match cx.host.read_required(path, MAX_FILE_BYTES) {
             Ok(content) if sha256_hex(content.expose()) == entry.sha256 => {}
             // The source may have changed since the last refresh.
             Ok(_) => return wrong(Verdict::Warning, path, "differs from its source"),

@@ -1,36 +1,38 @@
 //! Kubelet's kubeconfig, the certificate that it really uses, and the CA. Needs no network.
 
+use nodekeeper_core::cert::renewal::{Policy, node_jitter};
 use nodekeeper_core::identity::Identity;
-use nodekeeper_core::renewal::{Policy, node_jitter};
 use nodekeeper_core::{Problem, Reason, Result, text};
 use nodekeeper_crypto::pki::Pair;
 
-use super::{Case, Check, Finding, Verdict};
-use crate::host::credentials::{dates, filled, node_of};
-use crate::steps::certificate::access::{self, Cluster, RECOVERY_REMEDY};
+use super::{Check, CheckContext, Finding, Verdict};
+use crate::node::credentials::{dates, filled, node_of};
+use crate::node::recovery::RECOVERY_REMEDY;
+use crate::node::trust::{self, Cluster};
+use crate::node::{credentials, recovery};
 
 pub fn on_disk(
-    case: &Case,
+    cx: &CheckContext,
     cluster: Option<&Result<Cluster>>,
     identity: Option<&Identity>,
 ) -> Vec<Finding> {
-    let mut findings = vec![kubeconfig(case)];
-    findings.extend(cluster.and_then(|cluster| ca(case, cluster)));
-    match &case.credentials.kubeconfig {
+    let mut findings = vec![kubeconfig(cx)];
+    findings.extend(cluster.and_then(|cluster| ca(cx, cluster)));
+    match &cx.credentials.kubeconfig {
         Err(_) => findings.push(Check::Certificate.skipped_for(Check::Kubeconfig)),
         Ok(None) => {}
         Ok(Some(_)) => {
-            findings.push(certificate(case).needs([Check::Clock, Check::Ca]));
-            findings.extend(own_pair(case).map(|pair| renewal(case, pair, identity)));
+            findings.push(certificate(cx).needs([Check::Clock, Check::Ca]));
+            findings.extend(own_pair(cx).map(|pair| renewal(cx, pair, identity)));
         }
     }
     findings
 }
 
-fn kubeconfig(case: &Case) -> Finding {
-    let (host, path) = (case.host, &case.credentials.path);
-    let configured = &case.config.kubelet.kubeconfig;
-    match &case.credentials.kubeconfig {
+fn kubeconfig(cx: &CheckContext) -> Finding {
+    let (host, path) = (cx.host, &cx.credentials.path);
+    let configured = &cx.config.kubelet.kubeconfig;
+    match &cx.credentials.kubeconfig {
         Err(problem) => Check::Kubeconfig.finds(Verdict::Failed, problem.clone()),
         _ if host.follow(path) != host.follow(configured) => {
             let path = path.display();
@@ -40,8 +42,8 @@ fn kubeconfig(case: &Case) -> Finding {
             Check::Kubeconfig.finds(Verdict::Degraded, problem)
         }
         Ok(None) => {
-            let mut problem = access::not_joined(&case.credentials);
-            if case.config.cluster.join {
+            let mut problem = credentials::not_joined(&cx.credentials);
+            if cx.config.cluster.join {
                 problem.remedy = "a running nodekeeper joins it: see `nodekeeper status`".into();
             }
             Check::Kubeconfig.finds(Verdict::Waiting, problem)
@@ -50,50 +52,49 @@ fn kubeconfig(case: &Case) -> Finding {
     }
 }
 
-fn ca(case: &Case, cluster: &Result<Cluster>) -> Option<Finding> {
+fn ca(cx: &CheckContext, cluster: &Result<Cluster>) -> Option<Finding> {
     let end = match cluster {
-        Ok(cluster) => cluster.ca_end(filled(case.credentials.named()), case.now)?,
+        Ok(cluster) => cluster.ca_end(filled(cx.credentials.named()), cx.now)?,
         Err(problem) => {
             let finding = Check::Ca.finds(Verdict::Failed, problem.clone());
             return Some(finding.needs([Check::Kubeconfig, Check::Assets]));
         }
     };
-    let Some(problem) = access::ca_trouble(end, case.now) else {
-        return Some(Check::Ca.ok(format!("expires {}", text::relative(end, case.now))));
+    let Some(problem) = trust::ca_trouble(end, cx.now) else {
+        return Some(Check::Ca.ok(format!("expires {}", text::relative(end, cx.now))));
     };
-    let state = if end <= case.now { Verdict::Failed } else { Verdict::Warning };
+    let state = if end <= cx.now { Verdict::Failed } else { Verdict::Warning };
     Some(Check::Ca.finds(state, problem).needs([Check::Clock]))
 }
 
-fn rotates(case: &Case) -> bool {
-    case.host.kubelet_settings(&case.args).rotates()
+fn rotates(cx: &CheckContext) -> bool {
+    cx.host.kubelet_settings(&cx.args).rotates()
 }
 
 /// The node's certificate that kubelet loads, if that is in date.
-pub fn own_pair<'a>(case: &'a Case) -> Option<&'a Pair> {
-    let credentials = &case.credentials;
-    let pair = credentials.loaded_by(rotates(case))?;
+pub fn own_pair<'a>(cx: &'a CheckContext) -> Option<&'a Pair> {
+    let credentials = &cx.credentials;
+    let pair = credentials.loaded_by(rotates(cx))?;
     let is_used = credentials.kubeconfig().is_some() && !credentials.has_other_auth();
-    (is_used && case.now < pair.not_after() && node_of(pair).is_some()).then_some(pair)
+    (is_used && cx.now < pair.not_after() && node_of(pair).is_some()).then_some(pair)
 }
 
-fn certificate(case: &Case) -> Finding {
-    let (credentials, now) = (&case.credentials, case.now);
+fn certificate(cx: &CheckContext) -> Finding {
+    let (credentials, now) = (&cx.credentials, cx.now);
     if credentials.has_other_auth() {
         return Check::Certificate.ok("kubelet authenticates without a client certificate");
     }
     let current = credentials.store.current_path();
     let place = |is_outside| if is_outside { &credentials.path } else { &current }.display();
     // Kubelet checks the kubeconfig's pair at start; a rotating one then goes on to its store.
-    let store =
-        Some(&credentials.current).filter(|slot| rotates(case) && !matches!(slot, Ok(None)));
+    let store = Some(&credentials.current).filter(|slot| rotates(cx) && !matches!(slot, Ok(None)));
     let slots = [(Some(credentials.named()), credentials.outside.is_some()), (store, false)];
     let mut message = String::new();
     for (slot, is_outside) in slots {
         let Some(slot) = slot else { continue };
         let Some(pair) = filled(slot).filter(|pair| now < pair.not_after()) else {
-            let (reason, message) = access::lack(credentials, slot);
-            let mut problem = Problem::new(reason, message, remedy(case));
+            let (reason, message) = credentials::lack(credentials, slot);
+            let mut problem = Problem::new(reason, message, remedy(cx));
             if let Some(pair) = filled(slot) {
                 problem.message += &format!(", {}", text::relative(pair.not_after(), now));
                 problem = problem.about(place(is_outside));
@@ -113,32 +114,32 @@ fn certificate(case: &Case) -> Finding {
 }
 
 /// What gets the node a usable certificate.
-fn remedy(case: &Case) -> String {
-    let (host, credentials) = (case.host, &case.credentials);
+fn remedy(cx: &CheckContext) -> String {
+    let (host, credentials) = (cx.host, &cx.credentials);
     if filled(credentials.named()).is_some_and(|pair| node_of(pair).is_none()) {
         return "replace it where it came from: it is not a node's own".into();
     }
     let stored = credentials.store.pairs(host);
     let mut spare = stored.iter().map(|(_, pair)| pair).chain(filled(&credentials.current));
     let run = "`systemctl reload-or-restart nodekeeper`";
-    if spare.any(|pair| case.now < pair.not_after()) {
+    if spare.any(|pair| cx.now < pair.not_after()) {
         format!("run {run}: it points kubelet at the valid certificate in its store")
-    } else if access::recovery(host, case.config).is_empty() {
+    } else if recovery::on_hand(host, cx.config).is_empty() {
         format!("{RECOVERY_REMEDY}; then run {run}, which lets kubelet start and gets a new one")
     } else {
         format!("run {run}: it lets kubelet start and gets a new one with the recovery credential")
     }
 }
 
-fn renewal(case: &Case, pair: &Pair, identity: Option<&Identity>) -> Finding {
+fn renewal(cx: &CheckContext, pair: &Pair, identity: Option<&Identity>) -> Finding {
     let jitter = identity.map_or(1.0, |identity| node_jitter(&identity.instance_id));
-    let policy = Policy { renew_at: case.config.certificate.renew_at, jitter };
+    let policy = Policy { renew_at: cx.config.certificate.renew_at, jitter };
     let due = policy.renewal_time(&dates(pair));
-    let when = text::relative(due, case.now);
-    if case.now < due {
+    let when = text::relative(due, cx.now);
+    if cx.now < due {
         return Check::Renewal.ok(format!("due {when}"));
     }
-    let end = text::relative(pair.not_after(), case.now);
+    let end = text::relative(pair.not_after(), cx.now);
     let problem = Problem::new(
         Reason::CertificateOverdue,
         format!("the client certificate was due for renewal {when}, and expires {end}"),

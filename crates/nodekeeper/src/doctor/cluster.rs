@@ -2,26 +2,28 @@
 //! Access reviews stand in for CSRs, so nothing is created.
 
 use futures_util::future::join_all;
+use nodekeeper_core::cert::renewal::IssuerKind;
+use nodekeeper_core::config::NamePolicy;
 use nodekeeper_core::identity::Identity;
-use nodekeeper_core::name::{NamePolicy, NodeName};
-use nodekeeper_core::naming::Pin;
-use nodekeeper_core::renewal::Credential;
+use nodekeeper_core::name::NodeName;
+use nodekeeper_core::node::naming::PinnedName;
 use nodekeeper_core::requirements::Fetch;
 use nodekeeper_core::{Problem, Reason, Result, text};
 use nodekeeper_net::aws::Aws;
 use nodekeeper_net::kube::{Auth, Client, Node};
 use nodekeeper_net::{Counters, Probe};
 
-use super::{Case, Check, Finding, Verdict, aws, certificate, node};
-use crate::steps::certificate::access::{self, Cluster};
-use crate::steps::certificate::checks;
+use super::{Check, CheckContext, Finding, Verdict, aws, certificate, node};
+use crate::node::access;
+use crate::node::recovery;
+use crate::node::trust::Cluster;
 
 /// `None` for a node that has no cluster yet.
-pub fn find(case: &Case) -> Option<Result<Cluster>> {
-    match &case.credentials.kubeconfig {
+pub fn find(cx: &CheckContext) -> Option<Result<Cluster>> {
+    match &cx.credentials.kubeconfig {
         Err(problem) => Some(Err(problem.clone())),
-        Ok(None) if !case.config.cluster.join => None,
-        Ok(kubeconfig) => Some(Cluster::find(case.host, case.config, kubeconfig.as_ref())),
+        Ok(None) if !cx.config.cluster.join => None,
+        Ok(kubeconfig) => Some(Cluster::find(cx.host, cx.config, kubeconfig.as_ref())),
     }
 }
 
@@ -34,37 +36,37 @@ fn peer(cluster: &Cluster) -> String {
 }
 
 pub async fn reach(
-    case: &Case<'_>,
+    cx: &CheckContext<'_>,
     cluster: Option<&Result<Cluster>>,
 ) -> (Option<Finding>, Option<Probe>) {
     let Some(Ok(cluster)) = cluster else {
         return (cluster.map(|_| Check::ApiServer.skipped_for(Check::Ca)), None);
     };
     let probe = async { client(cluster, Auth::Anonymous)?.probe().await };
-    let probe = case.ask(&peer(cluster), probe).await;
+    let probe = cx.ask(&peer(cluster), probe).await;
     let mut finding = aws::reached(Check::ApiServer, Verdict::Failed, &probe).needs([Check::Ca]);
-    if node::hosts_api_server(case) {
+    if node::hosts_api_server(cx) {
         finding = finding.needs([Check::CloudConfig, Check::Certificate, Check::Kubelet]);
     }
     (Some(finding), probe.ok())
 }
 
 /// Presents kubelet's certificate, unless it has expired or may be another instance's.
-pub async fn standing(
-    case: &Case<'_>,
+pub async fn registration(
+    cx: &CheckContext<'_>,
     cluster: Option<&Result<Cluster>>,
-    node: Option<(&Identity, &Pin)>,
+    node: Option<(&Identity, &PinnedName)>,
 ) -> Vec<Finding> {
-    if !case.credentials.is_joined() || case.credentials.has_other_auth() {
+    if !cx.credentials.is_joined() || cx.credentials.has_other_auth() {
         return Vec::new();
     }
     let skipped = |cause| [Check::Node, Check::RightToRenew].map(|c| c.skipped_for(cause)).into();
-    let (cluster, pair, (identity, pin)) = match (cluster, certificate::own_pair(case), node) {
+    let (cluster, pair, (identity, pin)) = match (cluster, certificate::own_pair(cx), node) {
         (Some(Ok(cluster)), Some(pair), Some(node)) => (cluster, pair, node),
         (Some(Ok(_)), _, None) => return skipped(Check::Name),
         // A certificate that is not a node's own is not renewed.
-        _ if case.credentials.certified_name(case.host).is_none()
-            && matches!(case.credentials.named(), Ok(Some(_))) =>
+        _ if cx.credentials.certified_name(cx.host).is_none()
+            && matches!(cx.credentials.named(), Ok(Some(_))) =>
         {
             return Vec::new();
         }
@@ -77,15 +79,15 @@ pub async fn standing(
     };
     let peer = peer(cluster);
     let (found, right) = tokio::join!(
-        case.ask(&peer, client.node(pin.name.as_str())),
-        case.ask(&peer, checks::right_to_renew(&client)),
+        cx.ask(&peer, client.node(pin.name.as_str())),
+        cx.ask(&peer, access::right_to_renew(&client)),
     );
     let common = [Check::Clock, Check::Certificate, Check::ApiServer];
     let mut right = Check::RightToRenew
         .judge(Verdict::Degraded, right.map(|()| "the next CSR would be approved".into()))
         .needs(common);
     let node = match found {
-        Ok(found) => registered(case, found, &pin.name, identity).needs([Check::Name]),
+        Ok(found) => registered(cx, found, &pin.name, identity).needs([Check::Name]),
         Err(problem) => {
             right = right.needs([Check::Node]);
             Check::Node.finds(Verdict::Failed, problem.about("with kubelet's certificate"))
@@ -94,8 +96,13 @@ pub async fn standing(
     vec![node.needs(common), right]
 }
 
-fn registered(case: &Case, node: Option<Node>, name: &NodeName, identity: &Identity) -> Finding {
-    let unit = &case.config.kubelet.unit;
+fn registered(
+    cx: &CheckContext,
+    node: Option<Node>,
+    name: &NodeName,
+    identity: &Identity,
+) -> Finding {
+    let unit = &cx.config.kubelet.unit;
     let Some(node) = node else {
         let problem = Problem::new(
             Reason::NodeNotRegistered,
@@ -104,14 +111,14 @@ fn registered(case: &Case, node: Option<Node>, name: &NodeName, identity: &Ident
         );
         return Check::Node.finds(Verdict::Degraded, problem).needs([Check::Kubelet]);
     };
-    if let Some(problem) = checks::other_instance(&node, name, identity) {
+    if let Some(problem) = access::other_instance(&node, name, identity) {
         return Check::Node.finds(Verdict::Degraded, problem);
     }
     let is_found_by_name = name.first_label() == identity.instance_id.as_str()
         || NamePolicy::PrivateDns.name(identity, "").is_ok_and(|private| private == *name);
     match node.provider_id {
         Some(id) => Check::Node.ok(format!("registered as {}", text::one_line(&id, 200))),
-        None if !is_found_by_name && case.args.value("cloud-provider") == Some("external") => {
+        None if !is_found_by_name && cx.args.value("cloud-provider") == Some("external") => {
             let problem = Problem::new(
                 Reason::KubeletFlagsMissing,
                 format!("the Node has no provider ID, and EC2 knows no instance named {name}"),
@@ -124,27 +131,27 @@ fn registered(case: &Case, node: Option<Node>, name: &NodeName, identity: &Ident
 }
 
 pub async fn recovery(
-    case: &Case<'_>,
+    cx: &CheckContext<'_>,
     cluster: Option<&Result<Cluster>>,
     aws: Option<&Aws>,
 ) -> Vec<Finding> {
-    let cluster = match cluster.filter(|_| !case.credentials.has_other_auth()) {
+    let cluster = match cluster.filter(|_| !cx.credentials.has_other_auth()) {
         None => return Vec::new(),
         Some(Err(_)) => return vec![Check::Recovery.skipped_for(Check::Ca)],
         Some(Ok(cluster)) => cluster,
     };
-    let is_needed = certificate::own_pair(case).is_none();
-    let on_hand = access::recovery(case.host, case.config);
+    let is_needed = certificate::own_pair(cx).is_none();
+    let on_hand = recovery::on_hand(cx.host, cx.config);
     if on_hand.is_empty() {
-        let mut problem = access::no_recovery();
+        let mut problem = recovery::no_recovery();
         if is_needed {
             problem.message = "there is no credential to get a certificate with".into();
         }
-        let is_first = case.credentials.kubeconfig().is_none();
+        let is_first = cx.credentials.kubeconfig().is_none();
         let state = if is_first { Verdict::Failed } else { Verdict::Warning };
         return vec![Check::Recovery.finds(state, problem).needs([Check::Certificate])];
     }
-    let trials = on_hand.iter().map(|&credential| try_out(case, cluster, aws, credential));
+    let trials = on_hand.iter().map(|&credential| try_out(cx, cluster, aws, credential));
     let mut findings = join_all(trials).await;
     // One that works is enough.
     let gravity = match findings.iter().any(|finding| finding.state == Verdict::Ok) {
@@ -157,34 +164,34 @@ pub async fn recovery(
 }
 
 async fn try_out(
-    case: &Case<'_>,
+    cx: &CheckContext<'_>,
     cluster: &Cluster,
     aws: Option<&Aws>,
-    credential: Credential,
+    credential: IssuerKind,
 ) -> Finding {
-    let (host, config, what) = (case.host, case.config, access::describe(credential));
+    let (host, config, what) = (cx.host, cx.config, recovery::describe(credential));
     let finding = |outcome: Result<&str>| {
         let outcome = outcome.map(|verdict| format!("{what} {verdict}"));
         Check::Recovery.judge(Verdict::Degraded, outcome.map_err(|p| p.about(what))).of(what)
     };
     let (auth, needs) = match (credential, &config.certificate) {
-        (Credential::CaKey, settings) => {
+        (IssuerKind::CaKey, settings) => {
             let signer = settings.ca_key.as_ref().map(|path| cluster.signer(host, path));
-            let signer = signer.unwrap_or_else(|| Err(access::no_recovery()));
+            let signer = signer.unwrap_or_else(|| Err(recovery::no_recovery()));
             return finding(signer.map(|_| "belongs to the cluster's CA"));
         }
-        (Credential::BootstrapToken, _) if aws.is_none() => {
+        (IssuerKind::BootstrapToken, _) if aws.is_none() => {
             return Check::Recovery.skipped_for(Check::Imds).of(what);
         }
-        (Credential::BootstrapToken, settings) => {
+        (IssuerKind::BootstrapToken, settings) => {
             let from = settings.bootstrap_token.iter();
             let needs = from.flat_map(|from| aws::prerequisites(Fetch { from, is_set: false }));
-            (case.ask("S3 or KMS", access::token_auth(host, config, aws)).await, needs.collect())
+            (cx.ask("S3 or KMS", recovery::token_auth(host, config, aws)).await, needs.collect())
         }
-        _ => (access::bootstrap_auth(host, config), Vec::new()),
+        _ => (recovery::bootstrap_auth(host, config), Vec::new()),
     };
     match auth {
-        Ok(auth) => finding(case.ask(&peer(cluster), may_bootstrap(cluster, auth)).await)
+        Ok(auth) => finding(cx.ask(&peer(cluster), may_bootstrap(cluster, auth)).await)
             .needs([Check::Clock, Check::ApiServer]),
         Err(problem) => finding(Err(problem)).needs(needs),
     }
@@ -199,7 +206,7 @@ async fn may_bootstrap(cluster: &Cluster, auth: Auth) -> Result<&'static str> {
             "bind the ClusterRole system:node-bootstrapper to the group system:bootstrappers",
         ),
         Ok((true, false)) => {
-            ("its CSR would not be approved".into(), checks::BOOTSTRAP_BINDING_REMEDY)
+            ("its CSR would not be approved".into(), access::BOOTSTRAP_BINDING_REMEDY)
         }
         Err(problem) if problem.reason == Reason::ApiUnauthorized => (
             problem.message,

@@ -126,14 +126,14 @@ impl Finding {
         Self { subject: Some(subject.to_string()), ..self }
     }
 
-    /// Trouble here is only an echo if one of these earlier checks did not pass.
+    /// Trouble here is only a consequence if one of these earlier checks did not pass.
     pub fn needs(mut self, checks: impl IntoIterator<Item = Check>) -> Self {
         self.needs.extend(checks);
         self
     }
 }
 
-/// Puts findings in order, and turns the echoes of a failure into skipped checks.
+/// Puts findings in order, and turns the consequences of a failure into skipped checks.
 ///
 /// This comes after the requests, so that none of them spends its time waiting for another.
 pub fn settle(mut findings: Vec<Finding>) -> Vec<Finding> {

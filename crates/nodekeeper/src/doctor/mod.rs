@@ -15,25 +15,25 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use nodekeeper_core::config::Config;
-use nodekeeper_core::gate::Pass;
 use nodekeeper_core::identity::{Identity, InstanceId};
-use nodekeeper_core::kubelet::Args;
 use nodekeeper_core::name::NodeName;
+use nodekeeper_core::node::gate::GateRecord;
+use nodekeeper_core::node::kubelet::Args;
 use nodekeeper_core::status::Status;
 use nodekeeper_core::{Problem, Reason, Result, Time, text};
 use serde::Serialize;
 use tokio::time::{Instant, timeout_at};
 
 pub use self::finding::{Check, Finding, Verdict};
-use crate::agent::control::Client;
 use crate::host::Host;
-use crate::host::credentials::Credentials;
 use crate::host::kubelet::Process;
+use crate::node::credentials::KubeletCredentials;
+use crate::report::control::Client;
 
 /// For all requests together. It outlasts a DNS time-out, so that the layer is still named.
-pub const PATIENCE: Duration = Duration::from_secs(8);
+pub const TIMEOUT: Duration = Duration::from_secs(8);
 /// The daemon answers from memory.
-const DAEMON_PATIENCE: Duration = Duration::from_secs(5);
+const DAEMON_TIMEOUT: Duration = Duration::from_secs(5);
 
 #[derive(Serialize)]
 pub struct Diagnosis {
@@ -52,7 +52,7 @@ pub struct Diagnosis {
 }
 
 /// What the checks share.
-struct Case<'a> {
+struct CheckContext<'a> {
     host: &'a Host,
     config: &'a Config,
     now: Time,
@@ -61,10 +61,10 @@ struct Case<'a> {
     /// Of the running kubelet, or else of its next start.
     args: Args,
     /// Where kubelet looks, which may not be where the configuration says.
-    credentials: Credentials,
+    credentials: KubeletCredentials,
 }
 
-impl<'a> Case<'a> {
+impl<'a> CheckContext<'a> {
     fn observe(host: &'a Host, config: &'a Config, deadline: Instant) -> Self {
         let process = host.kubelet();
         let args = match &process {
@@ -73,7 +73,7 @@ impl<'a> Case<'a> {
         };
         // A unit's command line may hold variables that only systemd can expand.
         let path = |flag| args.value(flag).filter(|v| v.starts_with('/') && !v.contains('$'));
-        let credentials = Credentials::at(
+        let credentials = KubeletCredentials::at(
             host,
             path("kubeconfig").map_or(&config.kubelet.kubeconfig, Path::new),
             path("cert-dir").map_or(&config.kubelet.cert_dir, Path::new),
@@ -82,8 +82,8 @@ impl<'a> Case<'a> {
     }
 
     /// What the agent left for kubelet's gate, if it has run on this instance.
-    fn pass(&self, identity: &Identity) -> Option<Pass> {
-        self.host.load::<Pass>().ok()??.of(&identity.instance_id)
+    fn record(&self, identity: &Identity) -> Option<GateRecord> {
+        self.host.load::<GateRecord>().ok()??.of(&identity.instance_id)
     }
 
     /// `peer` names who is being waited for.
@@ -95,7 +95,7 @@ impl<'a> Case<'a> {
 fn late(peer: &str) -> Problem {
     Problem::new(
         Reason::RequestTimedOut,
-        format!("{peer} had not answered when the {} were up", text::span(PATIENCE)),
+        format!("{peer} had not answered when the {} were up", text::span(TIMEOUT)),
         "check that service, and any proxy or load balancer on the way",
     )
 }
@@ -106,14 +106,14 @@ pub async fn diagnose(
     config: &Result<(Config, Vec<String>)>,
     started: std::time::Instant,
 ) -> Diagnosis {
-    let deadline = Instant::from(started + PATIENCE);
+    let deadline = Instant::from(started + TIMEOUT);
     let asker = Arc::clone(&host);
-    let status = tokio::task::spawn_blocking(move || Client::status(&asker, DAEMON_PATIENCE));
+    let status = tokio::task::spawn_blocking(move || Client::status(&asker, DAEMON_TIMEOUT));
 
     let (mut findings, identity, name) = match config {
         Ok((config, files)) => {
             let (mut findings, identity, name) =
-                examine(&Case::observe(&host, config, deadline)).await;
+                examine(&CheckContext::observe(&host, config, deadline)).await;
             findings.extend(service::units(&host, config));
             findings.push(match files.is_empty() {
                 true => Check::Config.ok("the defaults alone"),
@@ -147,17 +147,17 @@ pub async fn diagnose(
     }
 }
 
-async fn examine(case: &Case<'_>) -> (Vec<Finding>, Option<Identity>, Option<NodeName>) {
-    let found = cluster::find(case);
+async fn examine(cx: &CheckContext<'_>) -> (Vec<Finding>, Option<Identity>, Option<NodeName>) {
+    let found = cluster::find(cx);
     let with_identity = async {
-        let (mut findings, instance) = aws::identify(case).await;
+        let (mut findings, instance) = aws::identify(cx).await;
         let identity = instance.as_ref().map(|instance| &instance.identity);
-        let (names, pin) = node::names(case, identity);
+        let (names, pin) = node::names(cx, identity);
         let node = identity.zip(pin.as_ref());
-        let ((services, clocks), standing, recovery) = tokio::join!(
-            aws::services(case, instance.as_ref()),
-            cluster::standing(case, found.as_ref(), node),
-            cluster::recovery(case, found.as_ref(), instance.as_ref().map(|i| &i.aws)),
+        let ((services, clocks), status, recovery) = tokio::join!(
+            aws::services(cx, instance.as_ref()),
+            cluster::registration(cx, found.as_ref(), node),
+            cluster::recovery(cx, found.as_ref(), instance.as_ref().map(|i| &i.aws)),
         );
         // The token comes the same way as the assets, and one denial often stops both.
         let recovery = recovery.into_iter().map(|own| {
@@ -165,15 +165,15 @@ async fn examine(case: &Case<'_>) -> (Vec<Finding>, Option<Identity>, Option<Nod
             own.needs(is_shared.then_some(Check::Assets))
         });
         findings.extend(recovery);
-        findings.extend([names, services, standing].concat());
-        findings.extend(node::kubelet(case, node));
-        findings.extend(certificate::on_disk(case, found.as_ref(), identity));
+        findings.extend([names, services, status].concat());
+        findings.extend(node::kubelet(cx, node));
+        findings.extend(certificate::on_disk(cx, found.as_ref(), identity));
         (findings, clocks, identity.cloned(), pin.map(|pin| pin.name))
     };
     let ((mut findings, mut clocks, identity, name), (server, clock)) =
-        tokio::join!(with_identity, cluster::reach(case, found.as_ref()));
+        tokio::join!(with_identity, cluster::reach(cx, found.as_ref()));
     clocks.extend(clock);
     findings.extend(server.into_iter().chain(node::clock(&clocks)));
-    findings.push(node::cloud_config(case));
+    findings.push(node::cloud_config(cx));
     (findings, identity, name)
 }

@@ -3,17 +3,18 @@
 use std::path::{Path, PathBuf};
 use std::time::Duration;
 
+use nodekeeper_core::config::NamePolicy;
 use nodekeeper_core::identity::Identity;
-use nodekeeper_core::kubelet::{Args, NodeFlags};
-use nodekeeper_core::name::{NamePolicy, NodeName};
-use nodekeeper_core::naming::{Decision, Pin};
+use nodekeeper_core::name::NodeName;
+use nodekeeper_core::node::kubelet::{Args, NodeFlags};
+use nodekeeper_core::node::naming::{Decision, PinnedName};
 use nodekeeper_core::{Problem, Reason, text};
 use nodekeeper_net::Probe;
 
-use super::{Case, Check, Finding, Verdict};
-use crate::steps::cloud_config::read_source;
-use crate::steps::hostname::{self, Pins};
-use crate::steps::kubelet;
+use super::{Check, CheckContext, Finding, Verdict};
+use crate::node::cloud_config::read_source;
+use crate::node::kubelet;
+use crate::node::name::{self, PinnedNames};
 
 const MANIFESTS: &str = "/etc/kubernetes/manifests";
 const START_AGENT: &str = "run `systemctl enable --now nodekeeper`";
@@ -41,11 +42,11 @@ pub fn clock(probes: &[Probe]) -> Option<Finding> {
 
 /// Compares the hostname, kubelet's name and the certificate's. The pin is returned only if the
 /// node's credentials are known to be its own.
-pub fn names(case: &Case, identity: Option<&Identity>) -> (Vec<Finding>, Option<Pin>) {
-    let (host, credentials) = (case.host, &case.credentials);
+pub fn names(cx: &CheckContext, identity: Option<&Identity>) -> (Vec<Finding>, Option<PinnedName>) {
+    let (host, credentials) = (cx.host, &cx.credentials);
     let failed = |problem| vec![Check::Name.finds(Verdict::Failed, problem)];
     let (hostname, certified) = (host.hostname(), credentials.certified_name(host));
-    let kubelet = kubelet_name(case, identity, &hostname, certified.as_ref());
+    let kubelet = kubelet_name(cx, identity, &hostname, certified.as_ref());
     let mismatch = kubelet.as_ref().zip(certified.as_ref()).filter(|((own, _), cn)| own != *cn);
     let mismatch = mismatch.map(|((own, origin), certified)| {
         let message = format!(
@@ -55,7 +56,7 @@ pub fn names(case: &Case, identity: Option<&Identity>) -> (Vec<Finding>, Option<
         let remedy = format!(
             "have kubelet run with --hostname-override={certified} and no other name (a running \
              nodekeeper adds that flag), then `systemctl restart {}`",
-            case.config.kubelet.unit
+            cx.config.kubelet.unit
         );
         failed(Problem::new(Reason::NameMismatch, message, remedy))
     });
@@ -64,7 +65,7 @@ pub fn names(case: &Case, identity: Option<&Identity>) -> (Vec<Finding>, Option<
     };
 
     let decision =
-        Pins::load(host, identity).decide(host, case.config, identity, Some(credentials));
+        PinnedNames::load(host, identity).decide(host, cx.config, identity, Some(credentials));
     let (pin, warning) = match decision {
         Ok(Decision::Use { pin, warning }) => (pin, warning),
         Ok(Decision::Foreign(name)) => {
@@ -72,7 +73,7 @@ pub fn names(case: &Case, identity: Option<&Identity>) -> (Vec<Finding>, Option<
                 "stop kubelet and {START_AGENT}, which sets them aside; run `nodekeeper \
                  prepare-image` before baking an image"
             );
-            return (failed(hostname::foreign(&name, &remedy)), None);
+            return (failed(name::foreign(&name, &remedy)), None);
         }
         Err(problem) => {
             let finding = Check::Name.finds(Verdict::Failed, problem);
@@ -85,8 +86,8 @@ pub fn names(case: &Case, identity: Option<&Identity>) -> (Vec<Finding>, Option<
             let who = if certified.is_some() { ", kubelet and the certificate" } else { "" };
             return vec![Check::Name.ok(format!("{name} for the hostname{who}"))];
         }
-        if credentials.is_joined() || !case.config.node.set_hostname {
-            return vec![Check::Name.finds(Verdict::Warning, hostname::left(&hostname, name))];
+        if credentials.is_joined() || !cx.config.node.set_hostname {
+            return vec![Check::Name.finds(Verdict::Warning, name::left(&hostname, name))];
         }
         let message = format!(
             "the hostname is {}, not {name}, so the node would join under the wrong name",
@@ -102,20 +103,20 @@ pub fn names(case: &Case, identity: Option<&Identity>) -> (Vec<Finding>, Option<
 
 /// The name that kubelet registers under, and where it has that from.
 fn kubelet_name(
-    case: &Case,
+    cx: &CheckContext,
     identity: Option<&Identity>,
     hostname: &str,
     certified: Option<&NodeName>,
 ) -> Option<(NodeName, &'static str)> {
-    if case.args.value("cloud-provider") == Some("aws") {
+    if cx.args.value("cloud-provider") == Some("aws") {
         let name = NamePolicy::PrivateDns.name(identity?, hostname).ok()?;
         return Some((name, "from --cloud-provider=aws"));
     }
     // The gate adds the agent's flag at the next start, unless the certificate disagrees with it.
-    let pass = identity.filter(|_| case.process.is_none()).and_then(|identity| case.pass(identity));
-    let flags = pass.map(|pass| pass.flags).filter(|flags| certified == Some(&flags.name));
+    let record = identity.filter(|_| cx.process.is_none()).and_then(|identity| cx.record(identity));
+    let flags = record.map(|record| record.flags).filter(|flags| certified == Some(&flags.name));
     let args =
-        Args([flags.map(|flags| flags.args()).unwrap_or_default(), case.args.0.clone()].concat());
+        Args([flags.map(|flags| flags.args()).unwrap_or_default(), cx.args.0.clone()].concat());
     let origin = match args.value("hostname-override") {
         Some(_) => "from --hostname-override",
         None => "from the hostname",
@@ -123,43 +124,43 @@ fn kubelet_name(
     Some((args.node_name(hostname)?, origin))
 }
 
-pub fn kubelet(case: &Case, node: Option<(&Identity, &Pin)>) -> Option<Finding> {
-    let config = &case.config.kubelet;
+pub fn kubelet(cx: &CheckContext, node: Option<(&Identity, &PinnedName)>) -> Option<Finding> {
+    let config = &cx.config.kubelet;
     let flags = node.map(|(identity, pin)| NodeFlags::new(identity, pin, &config.node_ip));
     if let Some(Err(problem)) = flags {
         return Some(Check::Kubelet.finds(Verdict::Failed, problem));
     }
-    let Some(process) = &case.process else {
+    let Some(process) = &cx.process else {
         let problem = Problem::new(
             Reason::KubeletNotRunning,
             "the node has joined, but kubelet is not running",
             format!("see `systemctl status {0}` and `journalctl -u {0}`", config.unit),
         );
         let finding = Check::Kubelet.finds(Verdict::Failed, problem).needs([Check::Certificate]);
-        return (case.host.has_systemd() && case.credentials.is_joined()).then_some(finding);
+        return (cx.host.has_systemd() && cx.credentials.is_joined()).then_some(finding);
     };
-    let pass = node.and_then(|(identity, _)| case.pass(identity));
-    Some(match pass.and_then(|pass| kubelet::missing_flags(case.host, process, &pass.flags)) {
+    let record = node.and_then(|(identity, _)| cx.record(identity));
+    Some(match record.and_then(|record| kubelet::missing_flags(cx.host, process, &record.flags)) {
         Some(problem) => Check::Kubelet.finds(Verdict::Warning, problem),
         None => Check::Kubelet.ok(format!("running as process {}", process.pid)),
     })
 }
 
 /// Whether the API server is one of kubelet's own static pods.
-pub fn hosts_api_server(case: &Case) -> bool {
-    case.host.is_file(&Path::new(MANIFESTS).join("kube-apiserver.yaml"))
+pub fn hosts_api_server(cx: &CheckContext) -> bool {
+    cx.host.is_file(&Path::new(MANIFESTS).join("kube-apiserver.yaml"))
 }
 
 /// A missing file is a failure only if something is known to want it.
-pub fn cloud_config(case: &Case) -> Finding {
-    let (host, config) = (case.host, &case.config.cloud_config);
+pub fn cloud_config(cx: &CheckContext) -> Finding {
+    let (host, config) = (cx.host, &cx.config.cloud_config);
     let missing = |state, path: &Path, why: &str, remedy: &str| {
         let message = format!("there is no file at {}{why}", path.display());
         let problem = Problem::new(Reason::CloudConfigMissing, message, remedy);
-        let is_fetched = config.source.is_some() || case.config.asset_at(path).is_some();
+        let is_fetched = config.source.is_some() || cx.config.asset_at(path).is_some();
         Check::CloudConfig.finds(state, problem).needs(is_fetched.then_some(Check::Assets))
     };
-    let kubelets = case.args.value("cloud-config").map(Path::new).filter(|path| path.has_root());
+    let kubelets = cx.args.value("cloud-config").map(Path::new).filter(|path| path.has_root());
     if let Some(path) = kubelets.filter(|path| *path != &*config.path && !host.is_file(path)) {
         let remedy = "set [cloud_config] path to it, and nodekeeper keeps it in place";
         return missing(Verdict::Failed, path, ", which kubelet's --cloud-config names", remedy);
@@ -174,7 +175,7 @@ pub fn cloud_config(case: &Case) -> Finding {
         return Check::CloudConfig.ok(format!("{} is in place", path.display()));
     }
     let remedy = format!("{START_AGENT}: it keeps the file in place, even with nothing to say");
-    let (state, why) = match manifest_naming(case, path) {
+    let (state, why) = match manifest_naming(cx, path) {
         Some(manifest) => (Verdict::Failed, format!(", which {} needs", manifest.display())),
         None if kubelets == Some(path) => (Verdict::Failed, ", which kubelet needs".into()),
         None if host.metadata(path).is_some_and(|entry| entry.is_dir()) => {
@@ -186,9 +187,9 @@ pub fn cloud_config(case: &Case) -> Finding {
     missing(state, path, &why, &remedy)
 }
 
-fn manifest_naming(case: &Case, path: &Path) -> Option<PathBuf> {
-    case.host.list(MANIFESTS.as_ref()).ok()?.into_iter().find(|manifest| {
-        let content = case.host.read(manifest, 1 << 20).ok().flatten().unwrap_or_default();
+fn manifest_naming(cx: &CheckContext, path: &Path) -> Option<PathBuf> {
+    cx.host.list(MANIFESTS.as_ref()).ok()?.into_iter().find(|manifest| {
+        let content = cx.host.read(manifest, 1 << 20).ok().flatten().unwrap_or_default();
         let content = String::from_utf8_lossy(content.expose());
         let lines = content.lines().filter(|line| !line.trim_start().starts_with('#'));
         let is_break = |c: char| c.is_whitespace() || "=\"',[]{}".contains(c);

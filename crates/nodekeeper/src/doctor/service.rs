@@ -1,8 +1,8 @@
 //! The agent as a service: its units, and what its daemon knows that no probe can show.
 
-use nodekeeper_core::condition::State;
 use nodekeeper_core::config::Config;
 use nodekeeper_core::status::Status;
+use nodekeeper_core::status::condition::State;
 use nodekeeper_core::{Problem, Reason, Result};
 
 use super::{Check, Finding, Verdict};

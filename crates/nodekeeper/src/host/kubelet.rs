@@ -1,11 +1,9 @@
-//! Finds the running kubelet and reads how it was started.
+//! Finds the running kubelet in `/proc`.
 
 use std::fs;
-use std::path::{Path, PathBuf};
 use std::sync::Mutex;
-use std::time::Duration;
 
-use nodekeeper_core::kubelet::{Args, Settings};
+use nodekeeper_core::node::kubelet::Args;
 
 use super::Host;
 
@@ -33,30 +31,6 @@ impl Host {
         });
         *last = process.as_ref().map(|process| process.pid);
         process
-    }
-
-    /// Whether a kubelet with this command line has a bootstrap kubeconfig to turn to.
-    pub fn can_bootstrap(&self, args: &Args) -> bool {
-        args.value("bootstrap-kubeconfig").is_some_and(|file| self.is_file(file.as_ref()))
-    }
-
-    /// The kubeconfig that `kubelet.service` names in its `ExecStart`.
-    pub fn unit_kubeconfig(&self) -> Option<PathBuf> {
-        let show = || self.unit_property("kubelet.service", "ExecStart", Duration::from_secs(2));
-        Args::split(&self.has_systemd().then(show)?.ok()?).value("kubeconfig").map(Into::into)
-    }
-
-    /// What a kubelet with this command line takes from it and from the files that it names.
-    pub fn kubelet_settings(&self, args: &Args) -> Settings {
-        let mut files: Vec<_> = args.value("config").map(Into::into).into_iter().collect();
-        let drop_ins = args.value("config-dir").and_then(|dir| self.list(Path::new(dir)).ok());
-        files.extend(
-            drop_ins.into_iter().flatten().filter(|f| f.extension() == Some("conf".as_ref())),
-        );
-        let contents = files.iter().filter_map(|file| self.read(file, 1 << 20).ok()?);
-        contents
-            .fold(Settings::default(), |settings, file| settings.with_file(file.expose()))
-            .with_args(args)
     }
 }
 

@@ -3,15 +3,12 @@
 //! Paths given to a [`Host`] are as the node sees them; it maps them under `--root`.
 
 pub mod assets;
-pub mod config;
-pub mod credentials;
 mod files;
 pub mod kubelet;
 mod machine;
 mod plan;
 mod socket;
 mod state;
-pub mod store;
 mod systemd;
 pub mod units;
 pub mod watch;

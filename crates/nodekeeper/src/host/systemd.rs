@@ -10,7 +10,7 @@ use nodekeeper_core::{Problem, Reason, Result, text};
 
 use super::Host;
 
-const PATIENCE: Duration = Duration::from_secs(10);
+const RESTART_TIMEOUT: Duration = Duration::from_secs(10);
 const MAX_OUTPUT: u64 = 8 << 20;
 
 impl Host {
@@ -27,19 +27,21 @@ impl Host {
                 plan.note(format!("restart {unit}"));
                 Ok(())
             }
-            None => self.run("systemctl", &["try-restart", "--no-block", unit], PATIENCE).map(drop),
+            None => self
+                .run("systemctl", &["try-restart", "--no-block", unit], RESTART_TIMEOUT)
+                .map(drop),
         }
     }
 
     /// One property of a unit, as `systemctl show` prints it.
-    pub fn unit_property(&self, unit: &str, property: &str, patience: Duration) -> Result<String> {
+    pub fn unit_property(&self, unit: &str, property: &str, timeout: Duration) -> Result<String> {
         let value =
-            self.run("systemctl", &["show", "--value", "--property", property, unit], patience)?;
+            self.run("systemctl", &["show", "--value", "--property", property, unit], timeout)?;
         Ok(value.trim().to_owned())
     }
 
     /// Runs one of systemd's programs and returns what it printed.
-    pub fn run(&self, program: &str, args: &[&str], patience: Duration) -> Result<String> {
+    pub fn run(&self, program: &str, args: &[&str], timeout: Duration) -> Result<String> {
         let failed = |why: String| {
             let message = format!("`{program} {}` failed: {why}", args.join(" "));
             Problem::new(
@@ -64,14 +66,14 @@ impl Host {
             let _ = reader.take(MAX_OUTPUT).read_to_end(&mut output);
             let _ = sender.send(String::from_utf8_lossy(&output).into_owned());
         });
-        let output = receiver.recv_timeout(patience);
+        let output = receiver.recv_timeout(timeout);
         if output.is_err() {
             let _ = child.kill();
         }
         match (child.wait(), output) {
             (Ok(status), Ok(output)) if status.success() => Ok(output),
             (_, Ok(output)) => Err(failed(text::one_line(&output, 300))),
-            (_, Err(_)) => Err(failed(format!("no answer in {}", text::span(patience)))),
+            (_, Err(_)) => Err(failed(format!("no answer in {}", text::span(timeout)))),
         }
     }
 }

@@ -3,7 +3,6 @@
 use std::path::{Path, PathBuf};
 use std::time::Duration;
 
-use nodekeeper_core::kubelet::Args;
 use nodekeeper_core::{Problem, Reason, Result};
 
 use super::Host;
@@ -19,11 +18,7 @@ const UNIT_DIRS: [&str; 7] = [
     "/usr/lib/systemd/system",
     "/lib/systemd/system",
 ];
-/// In the order of kubeadm's `ExecStart`.
-const KUBEADM_ENV_FILES: [&str; 3] =
-    ["/var/lib/kubelet/kubeadm-flags.env", "/etc/default/kubelet", "/etc/sysconfig/kubelet"];
-const KUBEADM_CONFIG: &str = "--config=/var/lib/kubelet/config.yaml";
-const PATIENCE: Duration = Duration::from_secs(1);
+pub const SHOW_TIMEOUT: Duration = Duration::from_secs(1);
 
 pub enum UnitFile {
     Present,
@@ -58,27 +53,10 @@ impl Host {
             .any(|dir| self.metadata(&dir.join(unit)).is_some())
     }
 
-    /// The flags that kubelet's unit and kubeadm's files would start it with, before the gate's.
-    pub fn kubelet_next_args(&self, unit: &str) -> Args {
-        let mut words = KUBEADM_CONFIG.to_owned();
-        for file in KUBEADM_ENV_FILES {
-            let content = self.read(file.as_ref(), 1 << 20).ok().flatten().unwrap_or_default();
-            for line in String::from_utf8_lossy(content.expose()).lines().map(str::trim) {
-                let value = line.strip_prefix("KUBELET_").and_then(|line| line.split_once('='));
-                // Flags go on after a backslash.
-                let value =
-                    value.map(|(_, value)| value).or(line.starts_with("--").then_some(line));
-                words.extend(value.map(|value| format!(" {}", value.trim_end_matches('\\'))));
-            }
-        }
-        let command = self.has_systemd().then(|| self.unit_property(unit, "ExecStart", PATIENCE));
-        Args::split(&format!("{words} {}", command.and_then(Result::ok).unwrap_or_default()))
-    }
-
     /// The running daemon's variables, or else those that its unit sets with `Environment=`.
     pub fn agent_environment(&self) -> Vec<(String, String)> {
         let ask = ["show", "--property", "MainPID,Environment", AGENT_UNIT];
-        let shown = self.has_systemd().then(|| self.run("systemctl", &ask, PATIENCE));
+        let shown = self.has_systemd().then(|| self.run("systemctl", &ask, SHOW_TIMEOUT));
         let shown = shown.and_then(Result::ok).unwrap_or_default();
         let property = |name: &str| shown.lines().find_map(|line| line.strip_prefix(name));
         let running = || {
@@ -94,12 +72,12 @@ impl Host {
     }
 
     /// The agent's own recent lines. Not the unit's: systemd quotes a bad `Environment=` there.
-    pub fn journal(&self, patience: Duration) -> Result<String> {
+    pub fn journal(&self, timeout: Duration) -> Result<String> {
         if !self.has_systemd() {
             let message = "there is no journal: systemd is not running, or --root was given";
             return Err(Problem::new(Reason::SystemctlFailed, message, ""));
         }
         let ask = ["--identifier=nodekeeper", "--lines=2000", "--output=short-iso", "--no-pager"];
-        self.run("journalctl", &ask, patience)
+        self.run("journalctl", &ask, timeout)
     }
 }

@@ -7,7 +7,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::path::{Path, PathBuf};
 use std::sync::{Arc, Mutex};
 
-use nodekeeper_core::condition::StepName;
+use nodekeeper_core::status::condition::StepName;
 use nodekeeper_core::{Problem, Reason, Result};
 use notify::{Event, EventKindMask, RecommendedWatcher, RecursiveMode, Watcher as _};
 

@@ -4,107 +4,26 @@ use std::net::{IpAddr, Ipv4Addr};
 use std::path::Path;
 use std::time::Duration;
 
-use nodekeeper_core::condition::{Condition, StepName};
-use nodekeeper_core::config::Config;
 use nodekeeper_core::identity::Identity;
 use nodekeeper_core::name::NodeName;
-use nodekeeper_core::naming::{self, Decision, Pin, Seen};
-use nodekeeper_core::{Problem, Reason, Result, hosts, text};
+use nodekeeper_core::node::hosts;
+use nodekeeper_core::node::naming::Decision;
+use nodekeeper_core::status::condition::{Condition, StepName};
+use nodekeeper_core::{Problem, Reason, Result};
 
-use super::mender::Mender;
-use crate::agent::{Cycle, Report, Step};
-use crate::host::credentials::Credentials;
-use crate::host::{FileSpec, Host, Record};
-
-pub const HOSTNAME: &str = "/etc/hostname";
-pub const HOSTS: &str = "/etc/hosts";
-/// Room for the longest block lists that people keep there.
-pub const MAX_HOSTS_BYTES: usize = 16 << 20;
-/// While this file is there, the gate keeps kubelet from starting again.
-pub const FOREIGN_MARK: &str = "/run/nodekeeper/foreign-credentials";
-
-impl Record for Pin {
-    const FILE: &'static str = "name.json";
-}
-
-/// The pin on disk, by whose it is.
-#[derive(Default)]
-pub struct Pins {
-    own: Option<Pin>,
-    baked: Option<Pin>,
-    unreadable: Option<Problem>,
-}
-
-impl Pins {
-    pub fn load(host: &Host, identity: &Identity) -> Self {
-        match host.load::<Pin>() {
-            Ok(Some(stored)) if stored.instance_id == identity.instance_id => {
-                Self { own: Some(stored.data), ..Self::default() }
-            }
-            Ok(stored) => Self { baked: stored.map(|stored| stored.data), ..Self::default() },
-            Err(problem) => Self { unreadable: Some(problem), ..Self::default() },
-        }
-    }
-
-    /// The name that this node has or should get. Reads only.
-    pub fn decide(
-        &self,
-        host: &Host,
-        config: &Config,
-        identity: &Identity,
-        credentials: Option<&Credentials>,
-    ) -> Result<Decision> {
-        let os_hostname = host.hostname();
-        let certified = credentials.and_then(|credentials| match self.own {
-            // An earlier pair in the store may be from before a change of name.
-            Some(_) => credentials.current_name(),
-            None => credentials.certified_name(host),
-        });
-        let joined =
-            credentials.filter(|credentials| credentials.is_joined() && self.own.is_none());
-        let running_as = joined.and_then(|_| host.kubelet()?.args.node_name(&os_hostname));
-        if let Some(Err(problem)) = joined.map(|credentials| &credentials.kubeconfig)
-            && certified.is_none()
-            && running_as.is_none()
-        {
-            // It may hold a certificate, and guessing wrong would rename a joined node.
-            return Err(problem.clone().about("cannot tell whether the node has a name already"));
-        }
-        naming::decide(&Seen {
-            identity,
-            policy: &config.node.name,
-            os_hostname: &os_hostname,
-            pin: self.own.as_ref(),
-            baked: self.baked.as_ref(),
-            certified: certified.as_ref(),
-            running_as: running_as.as_ref(),
-        })
-    }
-}
-
-pub fn foreign(name: &NodeName, remedy: &str) -> Problem {
-    let message = format!("kubelet's credentials are for {name}, which is another instance");
-    Problem::new(Reason::ForeignCredentials, message, remedy)
-}
-
-/// For a hostname that is not the node's name, and is not ours to change.
-pub fn left(hostname: &str, name: &NodeName) -> Problem {
-    let message = format!(
-        "the hostname {} is left as it is, and differs from the node's name {name}",
-        text::quoted(hostname)
-    );
-    let remedy = format!(
-        "none is needed if kubelet has --hostname-override; else `hostnamectl set-hostname {name}`"
-    );
-    Problem::new(Reason::NameMismatch, message, remedy)
-}
+use super::reconciler::FileReconciler;
+use crate::host::{FileSpec, Host};
+use crate::node::credentials::KubeletCredentials;
+use crate::node::gate::FOREIGN_MARK;
+use crate::node::name::{HOSTNAME, HOSTS, MAX_HOSTS_BYTES, PinnedNames, foreign, left};
+use crate::runtime::{Context, Report, Step};
 
 #[derive(Default)]
 pub struct Hostname {
-    pins: Option<Pins>,
-    kernel: Mender,
-    file: Mender,
-    hosts: Mender,
+    pins: Option<PinnedNames>,
+    kernel: FileReconciler,
+    file: FileReconciler,
+    hosts: FileReconciler,
     /// The kernel has had the name.
     is_set: bool,
     /// Says why the node is no longer joined, until it joins again.
@@ -112,12 +31,12 @@ pub struct Hostname {
 }
 
 impl Step for Hostname {
-    fn cycle(&mut self, cx: &Cycle) -> Report {
+    fn reconcile(&mut self, cx: &Context) -> Report {
         let Some(identity) = &cx.facts.identity else {
             return Report::waiting_for(StepName::Identity);
         };
-        let mut credentials = Credentials::read(cx.host, &cx.config.kubelet);
-        if self.pins.get_or_insert_with(|| Pins::load(cx.host, identity)).own.is_none() {
+        let mut credentials = KubeletCredentials::read(cx.host, &cx.config.kubelet);
+        if self.pins.get_or_insert_with(|| PinnedNames::load(cx.host, identity)).own.is_none() {
             // Missing a joined node's credentials now would rename it for good.
             let args = cx.host.kubelet().map(|kubelet| kubelet.args).unwrap_or_default();
             credentials = credentials.or_kubelets_own(cx.host, &args);
@@ -142,11 +61,11 @@ impl Step for Hostname {
 impl Hostname {
     fn name(
         &mut self,
-        cx: &Cycle,
+        cx: &Context,
         identity: &Identity,
-        credentials: &Credentials,
+        credentials: &KubeletCredentials,
     ) -> Result<Report> {
-        let pins = self.pins.get_or_insert_with(|| Pins::load(cx.host, identity));
+        let pins = self.pins.get_or_insert_with(|| PinnedNames::load(cx.host, identity));
         let mut decision = pins.decide(cx.host, &cx.config, identity, Some(credentials))?;
         if let Decision::Foreign(name) = &decision {
             self.set_aside = set_aside(cx, name, credentials)?;
@@ -173,7 +92,7 @@ impl Hostname {
             // Under a root, the file alone stands for the hostname.
             let is_right = before == name.as_str() || !cx.host.is_live();
             let kernel =
-                self.kernel.mend(cx, "the hostname", is_right, || cx.host.set_hostname(name));
+                self.kernel.ensure(cx, "the hostname", is_right, || cx.host.set_hostname(name));
             self.is_set |= kernel.is_ok();
             // Kubelet of a joined node is told its name by flag, and need not wait for this.
             if !self.is_set && !pin.adopted {
@@ -196,25 +115,25 @@ impl Hostname {
     }
 
     /// A file that gives the name in any way, say among comments, is left alone.
-    fn keep_hostname_file(&mut self, cx: &Cycle, name: &NodeName) -> Result<()> {
+    fn keep_hostname_file(&mut self, cx: &Context, name: &NodeName) -> Result<()> {
         let path = Path::new(HOSTNAME);
         match cx.host.read_line(path).is_some_and(|line| line == name.as_str()) {
-            true => self.file.mend(cx, HOSTNAME, true, || Ok(())),
-            false => self.file.keep_file(cx, path, format!("{name}\n").as_bytes()),
+            true => self.file.ensure(cx, HOSTNAME, true, || Ok(())),
+            false => self.file.ensure_file(cx, path, format!("{name}\n").as_bytes()),
         }
     }
 
-    fn keep_hosts(&mut self, cx: &Cycle, identity: &Identity, name: &NodeName) -> Result<()> {
+    fn keep_hosts(&mut self, cx: &Context, identity: &Identity, name: &NodeName) -> Result<()> {
         let address = identity.ipv4.map(IpAddr::from).or(identity.ipv6.map(IpAddr::from));
         let address = address.unwrap_or(Ipv4Addr::new(127, 0, 1, 1).into());
         let old = cx.host.read(HOSTS.as_ref(), MAX_HOSTS_BYTES)?;
-        // Not at the first cycle, which must leave the name resolving.
+        // Not at the first run, which must leave the name resolving.
         if cx.facts.name.is_some() && is_being_rewritten(cx.host, HOSTS.as_ref()) {
             return Ok(());
         }
         let old =
             old.as_ref().map_or(&b"127.0.0.1 localhost\n::1 localhost\n"[..], |old| old.expose());
-        self.hosts.keep_file(cx, HOSTS.as_ref(), &hosts::with_name(old, address, name))
+        self.hosts.ensure_file(cx, HOSTS.as_ref(), &hosts::with_name(old, address, name))
     }
 }
 
@@ -226,7 +145,11 @@ fn is_being_rewritten(host: &Host, path: &Path) -> bool {
 }
 
 /// Returns the warning to give, unless this is a dry run.
-fn set_aside(cx: &Cycle, name: &NodeName, credentials: &Credentials) -> Result<Option<Problem>> {
+fn set_aside(
+    cx: &Context,
+    name: &NodeName,
+    credentials: &KubeletCredentials,
+) -> Result<Option<Problem>> {
     let mut files = credentials.files(cx.host);
     // An asset that only names the store is the same on every node, and would come back.
     if credentials.outside.is_none() && cx.config.asset_at(&credentials.path).is_some() {

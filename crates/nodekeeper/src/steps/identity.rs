@@ -2,15 +2,13 @@
 
 use std::time::{Duration, Instant};
 
-use nodekeeper_core::condition::Condition;
-use nodekeeper_core::config::Config;
 use nodekeeper_core::identity::Identity;
+use nodekeeper_core::status::condition::Condition;
 use nodekeeper_core::{Problem, Reason, Result};
 use nodekeeper_net::aws::{Aws, Imds, Options};
-use serde::{Deserialize, Serialize};
 
-use crate::agent::{Cycle, Errand, Report, Step};
-use crate::host::{Host, Record};
+use crate::node::identity::{IdentityRecord, options, stored};
+use crate::runtime::{Context, PeriodicTask, Report, Step};
 
 const REFRESH: Duration = Duration::from_secs(300);
 /// How long IMDS is waited for before the stored identity will do.
@@ -18,22 +16,12 @@ const GRACE: Duration = Duration::from_millis(500);
 /// Once IMDS has answered, one lost reply is no alarm.
 const FAILURES_BORNE: u32 = 2;
 
-#[derive(Serialize, Deserialize)]
-struct Known {
-    identity: Identity,
-    product_uuid: Option<String>,
-}
-
-impl Record for Known {
-    const FILE: &'static str = "identity.json";
-}
-
 #[derive(Default)]
 pub struct Identify {
     clients: Option<(Options, Imds)>,
     started: Option<Instant>,
-    document: Errand<Identity>,
-    role: Errand<String>,
+    document: PeriodicTask<Identity>,
+    role: PeriodicTask<String>,
     /// IMDS itself has said who we are.
     confirmed: bool,
     failures: u32,
@@ -42,29 +30,8 @@ pub struct Identify {
     no_role: Option<Problem>,
 }
 
-/// The configuration's AWS settings, with the environment's where it has none.
-pub fn options(host: &Host, config: &Config) -> Result<Options> {
-    let (aws, endpoints) = (&config.aws, &config.aws.endpoints);
-    let options = Options {
-        region: aws.region.clone(),
-        ca_bundle: aws.ca_bundle.as_ref().map(|path| host.real(&host.follow(path))),
-        dualstack: aws.dualstack.then_some(true),
-        fips: aws.fips.then_some(true),
-        imds: endpoints.imds.as_deref().cloned(),
-        s3: endpoints.s3.as_deref().cloned(),
-        kms: endpoints.kms.as_deref().cloned(),
-    };
-    options.with_env()
-}
-
-/// The identity of the last run, if this is provably the same machine.
-pub fn stored(host: &Host) -> Option<Identity> {
-    let Known { identity, product_uuid } = host.load().ok()??.data;
-    (product_uuid? == host.product_uuid()?).then_some(identity)
-}
-
 impl Step for Identify {
-    fn cycle(&mut self, cx: &Cycle) -> Report {
+    fn reconcile(&mut self, cx: &Context) -> Report {
         self.identify(cx).unwrap_or_else(|problem| {
             let works = cx.facts.identity.is_some();
             Report::new(Condition::troubled(problem, works), works)
@@ -73,7 +40,7 @@ impl Step for Identify {
 }
 
 impl Identify {
-    fn identify(&mut self, cx: &Cycle) -> Result<Report> {
+    fn identify(&mut self, cx: &Context) -> Result<Report> {
         let (options, imds) = match self.clients.take().filter(|_| !cx.reloaded) {
             Some(clients) => clients,
             None => {
@@ -114,17 +81,19 @@ impl Identify {
         }
         if let Some(identity) = fresh {
             let id = identity.instance_id.clone();
-            self.unsaved =
-                cx.host.save(&id, &Known { identity, product_uuid: cx.host.product_uuid() }).err();
+            self.unsaved = cx
+                .host
+                .save(&id, &IdentityRecord { identity, product_uuid: cx.host.product_uuid() })
+                .err();
         }
 
         let mut report = Report::new(self.condition(known.as_ref()), known.is_some());
         let client = imds.clone();
-        self.document.tend(cx, || async move { client.identity().await });
+        self.document.start_if_due(cx, || async move { client.identity().await });
         report.again = self.document.wait().min(GRACE.checked_sub(waited).unwrap_or(Duration::MAX));
         // Nothing here may need the role, but the cloud provider on this node will.
         if self.confirmed && aws.is_some_and(|aws| !aws.has_static_credentials()) {
-            self.role.tend(cx, || async move { imds.role().await });
+            self.role.start_if_due(cx, || async move { imds.role().await });
             report.again = report.again.min(self.role.wait());
         }
         report.working = self.document.is_out() || self.role.is_out();

@@ -8,13 +8,13 @@ use nodekeeper_core::assets::{MAX_FILE_BYTES, admission};
 use nodekeeper_core::config::{Config, Target};
 use nodekeeper_core::{Problem, Reason, Result};
 
-use super::Slots;
-use super::book::{Book, single_path};
-use super::guard::Guard;
-use super::open::check_replacement;
-use super::slot::Slot;
-use crate::agent::Cycle;
+use super::AssetStates;
+use super::drift::DriftDetector;
+use super::ledger_file::LedgerFile;
+use super::state::AssetState;
 use crate::host::{Host, STATE_DIR, Staged};
+use crate::runtime::Context;
+use crate::sources::content::check_replacement;
 
 /// One asset's files, waiting beside their targets.
 #[derive(Default)]
@@ -26,17 +26,23 @@ struct Change {
     renewed: Vec<PathBuf>,
 }
 
-pub fn install(cx: &Cycle, slots: &mut Slots, book: &mut Book, guard: &mut Guard) {
-    for slot in slots.values().filter(|slot| slot.complete) {
-        slot.haul
+pub fn install(
+    cx: &Context,
+    states: &mut AssetStates,
+    ledger_file: &mut LedgerFile,
+    drift: &mut DriftDetector,
+) {
+    for state in states.values().filter(|state| state.complete) {
+        state
+            .pending
             .contents
             .keys()
             .filter_map(|path| path.parent())
-            .for_each(|dir| book.note_dir(dir));
+            .for_each(|dir| ledger_file.note_dir(dir));
     }
-    book.save(cx.host);
+    ledger_file.save(cx.host);
 
-    let changes = prepare(cx, slots, book);
+    let changes = prepare(cx, states, ledger_file);
     let (mut ranks, mut staged, mut renewed) = (Vec::new(), Vec::new(), Vec::new());
     for (name, change) in changes {
         ranks.extend(change.ranks);
@@ -45,21 +51,21 @@ pub fn install(cx: &Cycle, slots: &mut Slots, book: &mut Book, guard: &mut Guard
     }
     let flushed = cx.host.flush(&mut staged);
     for (name, renewed) in &renewed {
-        let Some(slot) = slots.get_mut(name) else { continue };
-        slot.complete = false;
+        let Some(state) = states.get_mut(name) else { continue };
+        state.complete = false;
         match &flushed {
-            Ok(()) => record(cx.host, name, slot, !renewed.is_empty(), book, guard),
-            Err(problem) => slot.problem = Some(problem.clone()),
+            Ok(()) => record(cx.host, name, state, !renewed.is_empty(), ledger_file, drift),
+            Err(problem) => state.problem = Some(problem.clone()),
         }
     }
     if flushed.is_err() {
         return;
     }
-    book.save(cx.host);
+    ledger_file.save(cx.host);
 
     let mut ranked: Vec<_> = ranks.into_iter().zip(staged).collect();
     ranked.sort_by_key(|(rank, _)| *rank);
-    // After a failed rename the guard finds the file wrong, tries again and reports why it cannot.
+    // After a failed rename the drift detector finds the file wrong, tries again and reports why it cannot.
     let renamed = cx.host.commit(ranked.into_iter().map(|(_, staged)| staged).collect());
     if renamed.is_ok() && cx.host.plan().is_none() {
         announce(&renewed);
@@ -67,27 +73,31 @@ pub fn install(cx: &Cycle, slots: &mut Slots, book: &mut Book, guard: &mut Guard
 }
 
 /// Stages every asset that may be installed. One that cannot be staged may hold back its partner.
-fn prepare(cx: &Cycle, slots: &mut Slots, book: &Book) -> BTreeMap<String, Change> {
+fn prepare(
+    cx: &Context,
+    states: &mut AssetStates,
+    ledger_file: &LedgerFile,
+) -> BTreeMap<String, Change> {
     let mut changes = BTreeMap::new();
     loop {
-        let assets = slots.iter().map(|(name, slot)| admission::Asset {
+        let assets = states.iter().map(|(name, state)| admission::Asset {
             name,
-            path: single_path(&slot.asset),
-            installed: book.files(name),
-            fetched: slot.complete.then_some(&slot.haul.files),
+            path: state.asset.single_path(),
+            installed: ledger_file.files(name),
+            fetched: state.complete.then_some(&state.pending.files),
         });
-        let mut holds = admission::holds(&assets.collect::<Vec<_>>());
-        changes.retain(|name, _| !holds.contains_key(name));
+        let mut deferrals = admission::deferrals(&assets.collect::<Vec<_>>());
+        changes.retain(|name, _| !deferrals.contains_key(name));
         let mut failed = false;
-        for (name, slot) in slots.iter_mut().filter(|(_, slot)| slot.complete) {
-            slot.hold = holds.remove(name);
-            if slot.hold.is_some() || changes.contains_key(name) {
+        for (name, state) in states.iter_mut().filter(|(_, state)| state.complete) {
+            state.deferral = deferrals.remove(name);
+            if state.deferral.is_some() || changes.contains_key(name) {
                 continue;
             }
-            match stage(cx, name, slot, book) {
+            match stage(cx, name, state, ledger_file) {
                 Ok(change) => drop(changes.insert(name.clone(), change)),
                 Err(problem) => {
-                    (slot.problem, slot.complete, failed) = (Some(problem), false, true)
+                    (state.problem, state.complete, failed) = (Some(problem), false, true)
                 }
             }
         }
@@ -97,24 +107,24 @@ fn prepare(cx: &Cycle, slots: &mut Slots, book: &Book) -> BTreeMap<String, Chang
     }
 }
 
-fn stage(cx: &Cycle, name: &str, slot: &Slot, book: &Book) -> Result<Change> {
-    let (host, spec) = (cx.host, slot.spec.clone()?);
+fn stage(cx: &Context, name: &str, state: &AssetState, ledger_file: &LedgerFile) -> Result<Change> {
+    let (host, spec) = (cx.host, state.spec.clone()?);
     let mut change = Change::default();
-    for (path, entry) in &slot.haul.files {
-        let Some(content) = slot.haul.contents.get(path) else { continue };
-        check_target(host, &cx.config, &slot.asset.target, path)?;
+    for (path, entry) in &state.pending.files {
+        let Some(content) = state.pending.contents.get(path) else { continue };
+        check_target(host, &cx.config, &state.asset.target, path)?;
         if host.holds(path, content.expose(), &spec) {
             continue;
         }
         let on_disk = host.read(path, MAX_FILE_BYTES).ok().flatten();
-        let recorded = book.files(name).and_then(|files| files.get(path));
+        let recorded = ledger_file.files(name).and_then(|files| files.get(path));
         if on_disk.as_ref() != Some(content)
             && recorded.is_none_or(|old| old.sha256 != entry.sha256)
         {
             if let Some(old) = &on_disk {
                 check_replacement(path, old, content, cx.now)?;
             }
-            if !book.ledger.written.contains(path) {
+            if !ledger_file.ledger.written.contains(path) {
                 host.back_up(path)?;
             }
             change.renewed.push(path.clone());
@@ -150,27 +160,27 @@ fn check_target(host: &Host, config: &Config, target: &Target, path: &Path) -> R
 fn record(
     host: &Host,
     name: &str,
-    slot: &mut Slot,
+    state: &mut AssetState,
     renewed: bool,
-    book: &mut Book,
-    guard: &mut Guard,
+    ledger_file: &mut LedgerFile,
+    drift: &mut DriftDetector,
 ) {
-    let haul = std::mem::take(&mut slot.haul);
-    for (path, entry) in &haul.files {
-        let Some(content) = haul.contents.get(path) else { continue };
-        guard.wrote(host, path, entry, content);
-        book.ledger.written.insert(path.clone());
+    let pending = std::mem::take(&mut state.pending);
+    for (path, entry) in &pending.files {
+        let Some(content) = pending.contents.get(path) else { continue };
+        drift.wrote(host, path, entry, content);
+        ledger_file.ledger.written.insert(path.clone());
     }
-    let old = book.ledger.assets.get(name);
+    let old = ledger_file.ledger.assets.get(name);
     let mut owed_restarts = old.map(|old| old.owed_restarts.clone()).unwrap_or_default();
     if renewed {
-        owed_restarts.extend(slot.asset.restart_units.iter().cloned());
+        owed_restarts.extend(state.asset.restart_units.iter().cloned());
     }
-    let (Target::File(target) | Target::Dir(target)) = &slot.asset.target;
-    let from = slot.asset.from.clone();
-    let new = Installed { from, target: target.to_path_buf(), files: haul.files, owed_restarts };
-    book.dirty |= old != Some(&new);
-    book.ledger.assets.insert(name.to_owned(), new);
+    let (Target::File(target) | Target::Dir(target)) = &state.asset.target;
+    let from = state.asset.from.clone();
+    let new = Installed { from, target: target.to_path_buf(), files: pending.files, owed_restarts };
+    ledger_file.dirty |= old != Some(&new);
+    ledger_file.ledger.assets.insert(name.to_owned(), new);
 }
 
 fn announce(renewed: &[(String, Vec<PathBuf>)]) {

@@ -1,224 +1,217 @@
 //! Fetches, decrypts and installs the configured assets, and keeps them right.
 //!
 //! Fetches run in the background and touch no file, so repairs go on while S3 hangs. Every write
-//! happens in a cycle, on the step's own thread.
+//! happens in a run, on the step's own thread.
 
-mod book;
-mod fetch;
-mod flights;
-mod guard;
+mod drift;
 mod install;
-mod open;
-mod rehearse;
+mod ledger_file;
 mod report;
 mod restart;
-mod slot;
-mod source;
+mod state;
+mod tasks;
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
-use nodekeeper_core::assets::MAX_FILE_BYTES;
-use nodekeeper_core::condition::{Condition, StepName};
-use nodekeeper_core::config::{Config, Encrypted, Source};
+use nodekeeper_core::Reason;
+use nodekeeper_core::config::Config;
 use nodekeeper_core::identity::InstanceId;
-use nodekeeper_core::{Reason, Result, Secret};
-use nodekeeper_net::aws::{Aws, Object};
+use nodekeeper_core::status::condition::{Condition, StepName};
+use nodekeeper_net::aws::Aws;
 use tokio::sync::Semaphore;
 
-use self::book::{Book, dir_of};
-pub use self::book::{installed, recover, single_path};
-pub use self::fetch::CONCURRENCY;
-use self::fetch::Job;
-use self::flights::Flights;
-use self::guard::{Duty, Guard};
-pub use self::rehearse::rehearse;
+use self::drift::{DriftDetector, ExpectedFile};
+use self::ledger_file::LedgerFile;
+pub use self::ledger_file::{installed, recover};
 use self::restart::Restarts;
-use self::slot::Slot;
-use self::source::Members;
-use crate::agent::{Cycle, Report, Step, jitter};
+use self::state::AssetState;
+use self::tasks::FetchTasks;
 use crate::host::Host;
+use crate::runtime::{Context, Report, Step, jitter};
+use crate::sources::CONCURRENCY;
+use crate::sources::fetch::Job;
+use crate::sources::members::Members;
 
-type Slots = BTreeMap<String, Slot>;
+type AssetStates = BTreeMap<String, AssetState>;
 
 #[derive(Default)]
 pub struct Assets {
     /// Once the instance is known.
-    keeper: Option<Keeper>,
+    reconciler: Option<AssetReconciler>,
 }
 
 impl Step for Assets {
-    fn cycle(&mut self, cx: &Cycle) -> Report {
+    fn reconcile(&mut self, cx: &Context) -> Report {
         if cx.config.assets.is_empty() {
-            self.keeper = None;
+            self.reconciler = None;
+            publish_readiness(cx, true);
             return Report::new(Condition::ok(Reason::NoAssets, "no assets are configured"), true);
         }
         let (Some(identity), Some(aws)) = (&cx.facts.identity, &cx.facts.aws) else {
             return Report::waiting_for(StepName::Identity);
         };
-        let keeper = self.keeper.get_or_insert_with(|| Keeper::new(cx.host, &identity.instance_id));
-        keeper.cycle(cx, aws)
+        let reconciler = self
+            .reconciler
+            .get_or_insert_with(|| AssetReconciler::new(cx.host, &identity.instance_id));
+        let report = reconciler.reconcile(cx, aws);
+        publish_readiness(cx, report.ready);
+        report
     }
 }
 
-struct Keeper {
-    /// What `slots` were made from.
+/// Other steps may need a file that is an asset.
+fn publish_readiness(cx: &Context, ready: bool) {
+    if cx.facts.assets_ready != Some(ready) {
+        cx.publish(|facts| facts.assets_ready = Some(ready));
+    }
+}
+
+struct AssetReconciler {
+    /// What `states` were made from.
     config: Arc<Config>,
-    slots: Slots,
-    book: Book,
-    guard: Guard,
-    flights: Flights,
+    states: AssetStates,
+    ledger_file: LedgerFile,
+    drift: DriftDetector,
+    tasks: FetchTasks,
     restarts: Restarts,
     /// Apart, so that an S3 that hangs does not hold up local sources.
     remote_permits: Arc<Semaphore>,
     local_permits: Arc<Semaphore>,
 }
 
-impl Keeper {
+impl AssetReconciler {
     fn new(host: &Host, instance: &InstanceId) -> Self {
         Self {
             config: Arc::default(),
-            slots: Slots::new(),
-            book: Book::open(host, instance),
-            guard: Guard::default(),
-            flights: Flights::default(),
+            states: AssetStates::new(),
+            ledger_file: LedgerFile::open(host, instance),
+            drift: DriftDetector::default(),
+            tasks: FetchTasks::default(),
             restarts: Restarts::default(),
             remote_permits: Arc::new(Semaphore::new(CONCURRENCY)),
             local_permits: Arc::new(Semaphore::new(CONCURRENCY)),
         }
     }
 
-    fn cycle(&mut self, cx: &Cycle, aws: &Aws) -> Report {
+    fn reconcile(&mut self, cx: &Context, aws: &Aws) -> Report {
         let now = Instant::now();
         if cx.reloaded || !Arc::ptr_eq(&self.config, &cx.config) {
             self.configure(cx);
         }
-        self.slots.values_mut().for_each(|slot| slot.survey(cx.host, now));
-        let is_batch = self.flights.start_batch();
+        self.states.values_mut().for_each(|state| state.listing(cx.host, now));
+        let is_batch = self.tasks.start_batch();
         if is_batch {
             self.collect(cx);
         }
-        let patrol_again = self.patrol(cx.host, now);
+        let check_again = self.check(cx.host, now);
         if is_batch {
-            self.flights.batch_cost = now.elapsed();
+            self.tasks.batch_cost = now.elapsed();
         }
-        if self.slots.keys().all(|name| self.is_ready(name)) {
+        if self.states.keys().all(|name| self.is_ready(name)) {
+            publish_readiness(cx, true);
             cx.announce_ready();
         }
-        self.launch(cx, aws);
-        self.restarts.pay(cx.host, &self.slots, &mut self.book, &self.guard, now);
-        self.book.save(cx.host);
+        self.start_fetches(cx, aws);
+        self.restarts.run_owed(cx.host, &self.states, &mut self.ledger_file, &self.drift, now);
+        self.ledger_file.save(cx.host);
 
         let now = Instant::now();
         let mut report = self.report(cx, now);
-        let waits = self.slots.values().filter_map(|slot| slot.wait(now));
-        let waits = waits.chain(self.flights.wait(now)).chain(self.restarts.wait(now));
-        report.again = waits.fold(patrol_again, Duration::min);
+        let waits = self.states.values().filter_map(|state| state.wait(now));
+        let waits = waits.chain(self.tasks.wait(now)).chain(self.restarts.wait(now));
+        report.again = waits.fold(check_again, Duration::min);
         report
     }
 
     /// Follows the configuration, and has every source looked at again.
-    fn configure(&mut self, cx: &Cycle) {
-        if !self.slots.is_empty() {
-            self.book.unreadable = None;
+    fn configure(&mut self, cx: &Context) {
+        if !self.states.is_empty() {
+            self.ledger_file.unreadable = None;
         }
-        let mut before = std::mem::take(&mut self.slots);
+        let mut before = std::mem::take(&mut self.states);
         for (name, asset) in &cx.config.assets {
-            let kept = before.remove(name.as_str()).filter(|slot| *slot.asset == *asset);
-            let mut slot = kept.unwrap_or_else(|| Slot::new(cx.host, asset));
-            slot.fetch_now();
-            self.slots.insert(name.to_string(), slot);
+            let kept = before.remove(name.as_str()).filter(|state| *state.asset == *asset);
+            let mut state = kept.unwrap_or_else(|| AssetState::new(cx.host, asset));
+            state.fetch_now();
+            self.states.insert(name.to_string(), state);
             // Saved while the first requests are out, which takes an fsync off the boot path.
-            self.book.note_dir(dir_of(asset));
+            self.ledger_file.note_dir(asset.dir());
         }
-        let named: BTreeSet<_> = cx.config.assets.values().filter_map(single_path).collect();
-        let count = self.book.ledger.assets.len();
-        self.book.ledger.assets.retain(|name, installed| {
-            let Some(Slot { asset, .. }) = self.slots.get(name) else { return false };
+        let named: BTreeSet<_> =
+            cx.config.assets.values().filter_map(|asset| asset.single_path()).collect();
+        let count = self.ledger_file.ledger.assets.len();
+        self.ledger_file.ledger.assets.retain(|name, installed| {
+            let Some(AssetState { asset, .. }) = self.states.get(name) else { return false };
             installed.owed_restarts.retain(|unit| asset.restart_units.contains(unit));
-            if single_path(asset).is_none() {
+            if asset.single_path().is_none() {
                 installed.files.retain(|path, _| !named.contains(path.as_path()));
             }
             installed.serves(asset)
         });
-        self.book.dirty |= self.book.ledger.assets.len() != count;
-        self.guard.forget_backoffs();
+        self.ledger_file.dirty |= self.ledger_file.ledger.assets.len() != count;
+        self.drift.forget_backoffs();
         (self.config, self.restarts) = (Arc::clone(&cx.config), Restarts::default());
     }
 
-    fn collect(&mut self, cx: &Cycle) {
-        let landed =
-            self.slots.iter_mut().filter_map(|(name, slot)| slot.land().then(|| name.clone()));
-        let landed: BTreeSet<_> = landed.collect();
-        install::install(cx, &mut self.slots, &mut self.book, &mut self.guard);
+    fn collect(&mut self, cx: &Context) {
+        let finished = self
+            .states
+            .iter_mut()
+            .filter_map(|(name, state)| state.take_outcome().then(|| name.clone()));
+        let finished: BTreeSet<_> = finished.collect();
+        install::install(cx, &mut self.states, &mut self.ledger_file, &mut self.drift);
 
         // One draw for the batch keeps it together, so the next refresh is one batch as well.
         let (now, jitter, mut partners) = (Instant::now(), jitter(), BTreeSet::new());
-        for (_, slot) in self.slots.iter_mut().filter(|(name, _)| landed.contains(*name)) {
-            slot.reschedule(now, jitter);
-            partners.extend(slot.partners().iter().cloned());
+        for (_, state) in self.states.iter_mut().filter(|(name, _)| finished.contains(*name)) {
+            state.reschedule(now, jitter);
+            partners.extend(state.partners().iter().cloned());
         }
-        for name in partners.difference(&landed) {
-            let is_idle = |slot: &&mut Slot| !slot.is_busy() && slot.trouble().is_none();
-            self.slots.get_mut(name).filter(is_idle).into_iter().for_each(Slot::fetch_now);
+        for name in partners.difference(&finished) {
+            let is_idle = |state: &&mut AssetState| !state.is_busy() && state.trouble().is_none();
+            self.states.get_mut(name).filter(is_idle).into_iter().for_each(AssetState::fetch_now);
         }
     }
 
     /// Returns how soon to look again.
-    fn patrol(&mut self, host: &Host, now: Instant) -> Duration {
-        let mut duties = Vec::new();
-        for (asset, installed) in &self.book.ledger.assets {
-            let spec = self.slots.get(asset).and_then(|slot| slot.spec.as_ref().ok().copied());
-            duties.extend(installed.files.iter().map(|(path, entry)| Duty {
+    fn check(&mut self, host: &Host, now: Instant) -> Duration {
+        let mut expected_files = Vec::new();
+        for (asset, installed) in &self.ledger_file.ledger.assets {
+            let spec = self.states.get(asset).and_then(|state| state.spec.as_ref().ok().copied());
+            expected_files.extend(installed.files.iter().map(|(path, entry)| ExpectedFile {
                 asset,
                 path,
                 entry,
                 spec,
             }));
         }
-        let round = self.guard.patrol(host, &duties, now);
-        for name in round.refetch {
-            self.slots.get_mut(name).into_iter().for_each(Slot::fetch_now);
+        let result = self.drift.check(host, &expected_files, now);
+        for name in result.refetch {
+            self.states.get_mut(name).into_iter().for_each(AssetState::fetch_now);
         }
-        round.again
+        result.again
     }
 
-    fn launch(&mut self, cx: &Cycle, aws: &Aws) {
+    fn start_fetches(&mut self, cx: &Context, aws: &Aws) {
         let now = Instant::now();
-        for (name, slot) in &mut self.slots {
-            if slot.wait(now) != Some(Duration::ZERO) {
+        for (name, state) in &mut self.states {
+            if state.wait(now) != Some(Duration::ZERO) {
                 continue;
             }
-            slot.spec = cx.host.spec_of(&slot.asset);
-            let (local, permits) = match &slot.survey {
-                Some(survey) => (survey.read(cx.host, &slot.asset), &self.local_permits),
+            state.spec = cx.host.spec_of(&state.asset);
+            let (local, permits) = match &state.listing {
+                Some(listing) => (listing.read(cx.host, &state.asset), &self.local_permits),
                 None => (Ok(Members::new()), &self.remote_permits),
             };
             let job = Job {
                 aws: aws.clone(),
-                asset: Arc::clone(&slot.asset),
-                known: slot.known(self.book.ledger.assets.get(name), &self.guard),
+                asset: Arc::clone(&state.asset),
+                known: state.known(self.ledger_file.ledger.assets.get(name), &self.drift),
                 permits: Arc::clone(permits),
             };
-            slot.flight = Some(self.flights.launch(cx, job.run(local)));
+            state.task = Some(self.tasks.start_fetches(cx, job.run(local)));
         }
     }
-}
-
-/// Reads and decrypts one file or object, installing nothing. The bootstrap token comes this way.
-pub async fn fetch_one(host: &Host, aws: &Aws, from: &Encrypted) -> Result<Secret> {
-    let stored = match &from.source {
-        Source::Local(path) => host.read_required(path, MAX_FILE_BYTES)?,
-        Source::S3 { bucket, key } => {
-            match aws.get_object(bucket, key, None, MAX_FILE_BYTES).await? {
-                Object::Fetched { body, .. } => body,
-                Object::Unchanged => return Err(fetch::not_sent()),
-            }
-        }
-    };
-    if !from.when(true).applies_to(&from.source.to_string()) {
-        return Ok(stored);
-    }
-    open::decrypt(aws, from, stored).await.map_err(|problem| problem.about(&from.source))
 }

@@ -6,11 +6,11 @@ use std::time::{Duration, Instant};
 use nodekeeper_core::Problem;
 use nodekeeper_core::backoff::Schedule;
 
-use super::Slots;
-use super::book::Book;
-use super::guard::Guard;
-use crate::agent::jitter;
+use super::AssetStates;
+use super::drift::DriftDetector;
+use super::ledger_file::LedgerFile;
 use crate::host::Host;
+use crate::runtime::jitter;
 
 #[derive(Default)]
 pub struct Restarts {
@@ -20,24 +20,24 @@ pub struct Restarts {
 
 impl Restarts {
     /// A debt is struck off after it is paid, so a crash can repeat a restart but never lose one.
-    pub fn pay(
+    pub fn run_owed(
         &mut self,
         host: &Host,
-        slots: &Slots,
-        book: &mut Book,
-        guard: &Guard,
+        states: &AssetStates,
+        ledger_file: &mut LedgerFile,
+        drift: &DriftDetector,
         now: Instant,
     ) {
         let (mut owed, mut later) = (BTreeSet::new(), BTreeSet::new());
-        for (name, slot) in slots {
+        for (name, state) in states {
             // A change that spans several assets is one change, so those on their way are awaited.
-            if slot.is_busy() && slot.trouble().is_none() {
-                later.extend(slot.asset.restart_units.iter().cloned());
+            if state.is_busy() && state.trouble().is_none() {
+                later.extend(state.asset.restart_units.iter().cloned());
             }
-            let Some(installed) = book.ledger.assets.get(name) else { continue };
+            let Some(installed) = ledger_file.ledger.assets.get(name) else { continue };
             owed.extend(installed.owed_restarts.iter().cloned());
             if !installed.owed_restarts.is_empty()
-                && !installed.files.keys().all(|path| guard.is_sound(path))
+                && !installed.files.keys().all(|path| drift.is_sound(path))
             {
                 later.extend(installed.owed_restarts.iter().cloned());
             }
@@ -58,10 +58,10 @@ impl Restarts {
             if host.has_systemd() && host.plan().is_none() {
                 tracing::info!("asked systemd to restart {unit}, if it is running");
             }
-            for asset in book.ledger.assets.values_mut() {
+            for asset in ledger_file.ledger.assets.values_mut() {
                 asset.owed_restarts.remove(unit);
             }
-            book.dirty = true;
+            ledger_file.dirty = true;
         }
         if let Some(problem) = &self.problem {
             self.schedule.failed(problem.reason, now, jitter());

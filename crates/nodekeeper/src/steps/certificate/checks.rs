@@ -4,62 +4,38 @@ use std::time::Duration;
 
 use nodekeeper_core::identity::Identity;
 use nodekeeper_core::name::NodeName;
-use nodekeeper_core::reason::Cure;
-use nodekeeper_core::{Problem, Reason, Result, text};
+use nodekeeper_core::reason::RetryClass;
+use nodekeeper_core::{Problem, Reason, Result};
 use nodekeeper_crypto::pki::Pair;
-use nodekeeper_net::kube::{Auth, Client, Node};
+use nodekeeper_net::kube::{Auth, Client};
 
-use super::access::Cluster;
-use crate::agent::{Cycle, Errand, Report};
+use crate::node::access::{other_instance, right_to_renew};
+use crate::node::trust::Cluster;
+use crate::runtime::{Context, PeriodicTask, Report};
 
 const INTERVAL: Duration = Duration::from_secs(12 * 3600);
 
-pub const BINDING_REMEDY: &str = "bind the ClusterRole system:certificates.k8s.io:certificatesigningrequests:selfnodeclient to the group system:nodes";
-pub const BOOTSTRAP_BINDING_REMEDY: &str = "bind the ClusterRole system:certificates.k8s.io:certificatesigningrequests:nodeclient to the group system:bootstrappers";
-
-pub async fn right_to_renew(client: &Client) -> Result<()> {
-    // The approver accepts either right.
-    if client.may_renew().await? || client.may_bootstrap().await? {
-        return Ok(());
-    }
-    let message = "the cluster will not approve this node's next certificate: it lacks the selfnodeclient permission";
-    Err(Problem::new(Reason::RenewalNotPermitted, message, BINDING_REMEDY))
-}
-
-/// Only the last segment of a provider ID counts, as it does for the cloud provider.
-pub fn other_instance(node: &Node, name: &NodeName, identity: &Identity) -> Option<Problem> {
-    let id = node.provider_id.as_deref()?;
-    let instance = id.rsplit('/').next().filter(|last| last.starts_with("i-"))?;
-    (instance != identity.instance_id.as_str()).then(|| {
-        Problem::new(
-            Reason::ProviderIdMismatch,
-            format!("the Node {name} has provider ID {}, but this is {}", text::quoted(id), identity.provider_id()),
-            format!("an earlier instance left it behind: `kubectl delete node {name}`, then restart kubelet"),
-        )
-    })
-}
-
 #[derive(Default)]
 pub struct Checks {
-    errand: Errand<()>,
+    task: PeriodicTask<()>,
     finding: Option<Problem>,
 }
 
 impl Checks {
     /// Returns what makes the step degraded. A server that cannot be asked is only a warning,
     /// since nothing is needed from it yet.
-    pub fn tend(
+    pub fn start_if_due(
         &mut self,
-        cx: &Cycle,
+        cx: &Context,
         cluster: &Cluster,
         pair: &Pair,
         node: (&NodeName, &Identity),
         report: &mut Report,
     ) -> Option<Problem> {
-        if let Some(answer) = self.errand.collect(INTERVAL) {
+        if let Some(answer) = self.task.collect(INTERVAL) {
             self.finding = answer.err().filter(|problem| problem.reason != Reason::NotJoined);
         }
-        self.errand.tend(cx, || {
+        self.task.start_if_due(cx, || {
             let client = Client::new(
                 cluster.server.clone(),
                 Auth::Certificate(pair.to_pem()),
@@ -68,10 +44,12 @@ impl Checks {
             let (name, identity) = (node.0.clone(), node.1.clone());
             async move { check(client?, &name, &identity).await }
         });
-        report.working |= self.errand.is_out();
-        report.again = report.again.min(self.errand.wait());
+        report.working |= self.task.is_out();
+        report.again = report.again.min(self.task.wait());
         let finding = self.finding.clone()?;
-        if finding.reason.cure() == Cure::Operator && finding.reason != Reason::ApiForbidden {
+        if finding.reason.retry_class() == RetryClass::Operator
+            && finding.reason != Reason::ApiForbidden
+        {
             return Some(finding);
         }
         report.warnings.push(finding.about("cannot check the right to renew"));

@@ -2,14 +2,14 @@
 
 use std::time::Duration;
 
-use nodekeeper_core::renewal::Credential;
+use nodekeeper_core::cert::renewal::IssuerKind;
 use nodekeeper_core::{Problem, Reason, Time};
 
-use super::checks::{BINDING_REMEDY, BOOTSTRAP_BINDING_REMEDY};
-use super::memory::Pending;
+use super::state::Pending;
+use crate::node::access::{BINDING_REMEDY, BOOTSTRAP_BINDING_REMEDY};
 
 /// A working cluster approves and signs within a second or two.
-const PATIENCE: Duration = Duration::from_secs(30);
+const APPROVAL_TIMEOUT: Duration = Duration::from_secs(30);
 
 /// How the attempt to get a certificate stands.
 #[derive(Clone)]
@@ -21,14 +21,15 @@ pub enum Progress {
 
 /// For a CSR that has no answer yet.
 pub fn open(pending: &Pending, is_approved: bool, now: Time) -> Progress {
-    let (name, is_young) = (&pending.name, (now - pending.created).unsigned_abs() < PATIENCE);
+    let (name, is_young) =
+        (&pending.name, (now - pending.created).unsigned_abs() < APPROVAL_TIMEOUT);
     let (reason, state) = match (is_approved, is_young) {
         (true, _) => (Reason::CsrUnsigned, "is approved, but not signed"),
         (false, true) => (Reason::CsrPending, "is waiting to be approved"),
         (false, false) => (Reason::CsrNotApproved, "has not been approved"),
     };
     let binding = match pending.requester {
-        Credential::Certificate => BINDING_REMEDY,
+        IssuerKind::Certificate => BINDING_REMEDY,
         _ => BOOTSTRAP_BINDING_REMEDY,
     };
     let more = match is_approved {

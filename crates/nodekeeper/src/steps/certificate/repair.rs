@@ -1,49 +1,49 @@
 //! Makes the best of the certificates that are on disk already. It needs no network.
 
-use nodekeeper_core::renewal::{Dates, STOPGAP_LIFE};
+use nodekeeper_core::cert::renewal::{Dates, STOPGAP_LIFE};
 use nodekeeper_core::{Problem, Reason, Result, text};
 use nodekeeper_crypto::pki::Pair;
 
-use super::Scene;
+use super::Observed;
 use super::install::point_at_store;
-use super::memory::Memory;
-use crate::agent::logging;
-use crate::host::credentials::{dates, filled, node_of};
+use super::state::StateFile;
+use crate::node::credentials::{dates, filled, node_of};
+use crate::runtime::log;
 
-pub fn all(scene: &mut Scene, memory: &mut Memory) -> Result<()> {
-    drop_misdated_stopgaps(scene, memory)?;
-    store(scene, memory)?;
-    kubeconfig(scene, memory)?;
-    if scene.credentials.kubeconfig().is_none() && scene.valid().is_some() {
-        point_at_store(scene)?;
+pub fn all(observed: &mut Observed, state: &mut StateFile) -> Result<()> {
+    drop_misdated_stopgaps(observed, state)?;
+    store(observed, state)?;
+    kubeconfig(observed, state)?;
+    if observed.credentials.kubeconfig().is_none() && observed.valid().is_some() {
+        point_at_store(observed)?;
     }
     Ok(())
 }
 
 /// What the CA key signed while the clock ran ahead starts in the future once the clock is right.
 /// Nobody accepts it, yet it has not expired, so it would stand in the way of every cure.
-fn drop_misdated_stopgaps(scene: &mut Scene, memory: &mut Memory) -> Result<()> {
-    let (host, now, store) = (scene.cx.host, scene.cx.now, &scene.credentials.store);
+fn drop_misdated_stopgaps(observed: &mut Observed, state: &mut StateFile) -> Result<()> {
+    let (host, now, store) = (observed.cx.host, observed.cx.now, &observed.credentials.store);
     let is_misdated = |dates: &Dates| now < dates.not_before && dates.life() <= STOPGAP_LIFE;
-    let current = filled(&scene.credentials.current).map(dates).filter(is_misdated);
-    if current.is_none_or(|current| memory.stopgap != Some(current.fingerprint)) {
+    let current = filled(&observed.credentials.current).map(dates).filter(is_misdated);
+    if current.is_none_or(|current| state.stopgap != Some(current.fingerprint)) {
         return Ok(());
     }
-    if let Some(held) = &mut memory.held {
-        held.certificate.take_if(|dates| is_misdated(dates));
+    if let Some(loaded) = &mut state.loaded {
+        loaded.certificate.take_if(|dates| is_misdated(dates));
     }
     // A clock that was ahead for hours has left several.
     for (file, _) in store.pairs(host).iter().filter(|(_, pair)| is_misdated(&dates(pair))) {
         host.remove(file)?;
     }
     host.remove(&store.current_path())?;
-    scene.look_again();
+    observed.look_again();
     Ok(())
 }
 
 /// Gives kubelet's store a current pair that can be loaded, and a valid one if there is any.
-fn store(scene: &mut Scene, memory: &mut Memory) -> Result<()> {
-    let (host, now, credentials) = (scene.cx.host, scene.cx.now, &scene.credentials);
+fn store(observed: &mut Observed, state: &mut StateFile) -> Result<()> {
+    let (host, now, credentials) = (observed.cx.host, observed.cx.now, &observed.credentials);
     let (store, current) = (&credentials.store, &credentials.current);
     match current {
         Ok(Some(pair)) if now < pair.not_after() => return Ok(()),
@@ -55,7 +55,8 @@ fn store(scene: &mut Scene, memory: &mut Memory) -> Result<()> {
     let stored = store.pairs(host);
     let stored = stored.iter().map(|(file, pair)| (Some(file), pair));
     let outside = credentials.outside.as_ref().and_then(filled).map(|pair| (None, pair));
-    let own = stored.chain(outside).filter(|(_, pair)| node_of(pair).as_ref() == Some(scene.name));
+    let own =
+        stored.chain(outside).filter(|(_, pair)| node_of(pair).as_ref() == Some(observed.name));
     // Even an expired pair is better than none: kubelet starts with it, and runs its static pods.
     let best = own.max_by_key(|(_, pair)| pair.not_after());
     let best = best.filter(|(_, pair)| now < pair.not_after() || filled(current).is_none());
@@ -68,48 +69,48 @@ fn store(scene: &mut Scene, memory: &mut Memory) -> Result<()> {
         if let Some((_, pair)) = best {
             plan.note(format!("point {} at an earlier client certificate", path.display()));
             // The rest of the dry run goes by what would be there.
-            scene.credentials.current = Ok(Some(pair.clone()));
+            observed.credentials.current = Ok(Some(pair.clone()));
         }
         return Ok(());
     }
     if let Err(problem) = current {
         host.set_aside(&store.current_path(), now)?;
-        logging::warn(&Problem::new(
+        log::warn(&Problem::new(
             Reason::CertificateUnusable,
             format!("moved to /var/lib/nodekeeper/set-aside: {}", problem.message),
             "none is needed if the certificate step recovers",
         ));
     }
     if let Some((file, pair)) = best {
-        memory.installed = Some(pair.leaf().fingerprint());
-        let _ = memory.save(host);
+        state.installed = Some(pair.leaf().fingerprint());
+        let _ = state.save(host);
         file.map_or_else(|| store.install(host, pair, now), |file| store.make_current(host, file))?;
         tracing::warn!(
             "fell back on an earlier client certificate, which ends at {}",
             text::timestamp(pair.not_after())
         );
     }
-    scene.look_again();
+    observed.look_again();
     Ok(())
 }
 
 /// Moves a kubeconfig off its own certificate once that is due and the store has a better one.
 /// No sooner, because `kubeadm init` edits the file too.
-fn kubeconfig(scene: &mut Scene, memory: &Memory) -> Result<()> {
-    let now = scene.cx.now;
-    let Some(stored) = filled(&scene.credentials.current).filter(|pair| scene.is_valid(pair))
+fn kubeconfig(observed: &mut Observed, state: &StateFile) -> Result<()> {
+    let now = observed.cx.now;
+    let Some(stored) = filled(&observed.credentials.current).filter(|pair| observed.is_valid(pair))
     else {
         return Ok(());
     };
-    let is_ours = memory.installed == Some(stored.leaf().fingerprint());
+    let is_ours = state.installed == Some(stored.leaf().fingerprint());
     let is_outdone = |own: &Pair| {
-        let is_due = scene.policy.is_due(&dates(own), now);
+        let is_due = observed.policy.is_due(&dates(own), now);
         let is_newer =
             stored.leaf().not_before() >= own.leaf().not_before() && stored.leaf() != own.leaf();
         (is_due && stored.not_after() > own.not_after()) || (is_ours && is_newer)
     };
-    match &scene.credentials.outside {
-        Some(own) if filled(own).is_none_or(is_outdone) => point_at_store(scene),
+    match &observed.credentials.outside {
+        Some(own) if filled(own).is_none_or(is_outdone) => point_at_store(observed),
         _ => Ok(()),
     }
 }

@@ -3,17 +3,19 @@
 use std::time::{Duration, Instant};
 
 use nodekeeper_core::backoff::{self, Schedule};
-use nodekeeper_core::renewal::{BACKDATE, Credential, Hold, STOPGAP_LIFE};
+use nodekeeper_core::cert::renewal::{BACKDATE, Cooldown, IssuerKind, STOPGAP_LIFE};
 use nodekeeper_core::{Problem, Reason, Result, text};
 use nodekeeper_crypto::pki::{self, Pair, PrivateKey};
 use nodekeeper_net::kube::{Auth, Client, CsrStatus};
 
-use super::access::{self, Cluster, describe};
-use super::memory::{Memory, Pending};
 use super::progress::{self, Progress};
-use super::{Scene, install, verify};
-use crate::agent::jitter;
-use crate::host::credentials::dates;
+use super::state::{Pending, StateFile};
+use super::{Observed, install, verify};
+use crate::node::credentials::dates;
+use crate::node::recovery;
+use crate::node::recovery::describe;
+use crate::node::trust::{self, Cluster};
+use crate::runtime::jitter;
 
 /// One spell of trying. A new one is due at once.
 #[derive(Default)]
@@ -21,9 +23,9 @@ pub struct Attempt {
     schedule: Schedule,
     polls: u32,
     /// The credentials that were refused, and why.
-    spent: Vec<(Credential, Problem)>,
+    spent: Vec<(IssuerKind, Problem)>,
     /// Kept between polls, to spare the API server a handshake and KMS a call.
-    session: Option<(Credential, Client)>,
+    session: Option<(IssuerKind, Client)>,
     pub progress: Option<Progress>,
 }
 
@@ -33,28 +35,32 @@ impl Attempt {
     }
 
     /// The credential to try next.
-    pub fn credential(&self, scene: &Scene) -> Option<Credential> {
-        let order = Credential::in_order(scene.valid().is_some(), &scene.recovery);
+    pub fn credential(&self, observed: &Observed) -> Option<IssuerKind> {
+        let order = IssuerKind::in_order(observed.valid().is_some(), &observed.recovery);
         order.into_iter().find(|credential| self.spent.iter().all(|(spent, _)| spent != credential))
     }
 
     /// Takes the next step if one is due, and says whether the cluster issued a certificate.
-    pub fn advance(&mut self, scene: &mut Scene, memory: &mut Memory) -> bool {
+    pub fn advance(&mut self, observed: &mut Observed, state: &mut StateFile) -> bool {
         while self.wait().is_zero() {
-            let Some(credential) = self.credential(scene) else {
+            let Some(credential) = self.credential(observed) else {
                 // The first refusal is the cause; the later credentials were only stand-ins.
                 let first = self.spent.first().map(|(_, problem)| problem.clone());
-                self.fail(first.unwrap_or_else(|| scene.unrecoverable()));
+                self.fail(first.unwrap_or_else(|| observed.unrecoverable()));
                 break;
             };
-            match self.try_with(credential, scene, memory) {
-                Ok(outcome) => return self.note(outcome, scene, memory),
-                Err(Setback::Credential(problem)) if Credential::is_spent_by(problem.reason) => {
+            match self.try_with(credential, observed, state) {
+                Ok(outcome) => return self.note(outcome, observed, state),
+                Err(AttemptError::Credential(problem))
+                    if IssuerKind::is_spent_by(problem.reason) =>
+                {
                     let problem = problem.about(format_args!("with {}", describe(credential)));
                     self.spent.push((credential, problem));
                     self.session = None;
                 }
-                Err(Setback::Credential(problem) | Setback::Other(problem)) => self.fail(problem),
+                Err(AttemptError::Credential(problem) | AttemptError::Other(problem)) => {
+                    self.fail(problem)
+                }
             }
         }
         false
@@ -67,7 +73,7 @@ impl Attempt {
         self.progress = Some(Progress::Stuck(problem));
     }
 
-    fn note(&mut self, outcome: Outcome, scene: &Scene, memory: &mut Memory) -> bool {
+    fn note(&mut self, outcome: Outcome, observed: &Observed, state: &mut StateFile) -> bool {
         match outcome {
             Outcome::Stopgap => false,
             Outcome::Open(progress) => {
@@ -79,14 +85,19 @@ impl Attempt {
                 false
             }
             Outcome::Refused(why) => {
-                let (before, current) = (memory.hold.as_ref(), scene.pair().map(dates));
-                memory.hold =
-                    Some(Hold::refused(before, why, current.as_ref(), scene.cx.now, jitter()));
-                (memory.pending, *self) = (None, Self::default());
+                let (before, current) = (state.cooldown.as_ref(), observed.pair().map(dates));
+                state.cooldown = Some(Cooldown::refused(
+                    before,
+                    why,
+                    current.as_ref(),
+                    observed.cx.now,
+                    jitter(),
+                ));
+                (state.pending, *self) = (None, Self::default());
                 false
             }
             Outcome::Issued => {
-                (memory.pending, *self) = (None, Self::default());
+                (state.pending, *self) = (None, Self::default());
                 true
             }
         }
@@ -94,40 +105,45 @@ impl Attempt {
 
     fn try_with(
         &mut self,
-        credential: Credential,
-        scene: &mut Scene,
-        memory: &mut Memory,
-    ) -> Result<Outcome, Setback> {
-        let (cx, cluster) = (scene.cx, scene.cluster.clone()?);
-        install::may_point_at_store(scene)?;
-        if credential == Credential::CaKey {
-            let pair = stopgap(scene, &cluster).map_err(Setback::Credential)?;
-            memory.stopgap = Some(pair.leaf().fingerprint());
-            install::pair(scene, memory, &pair, false)?;
+        credential: IssuerKind,
+        observed: &mut Observed,
+        state: &mut StateFile,
+    ) -> Result<Outcome, AttemptError> {
+        let (cx, cluster) = (observed.cx, observed.cluster.clone()?);
+        install::may_point_at_store(observed)?;
+        if credential == IssuerKind::CaKey {
+            let pair = stopgap(observed, &cluster).map_err(AttemptError::Credential)?;
+            state.stopgap = Some(pair.leaf().fingerprint());
+            install::pair(observed, state, &pair, false)?;
             tracing::warn!(
                 "no valid client certificate was left, so one was signed with the CA key, for one hour"
             );
             return Ok(Outcome::Stopgap);
         }
-        let client = self.client(credential, scene, &cluster).map_err(Setback::Credential)?;
-        let Some(pending) = memory.pending.clone() else {
-            return self.send(&client, credential, scene, memory);
+        let client =
+            self.client(credential, observed, &cluster).map_err(AttemptError::Credential)?;
+        let Some(pending) = state.pending.clone() else {
+            return self.send(&client, credential, observed, state);
         };
-        Ok(match cx.block_on(client.get_csr(&pending.name)).map_err(Setback::Credential)? {
-            None => self.send(&client, credential, scene, memory)?,
+        Ok(match cx.block_on(client.get_csr(&pending.name)).map_err(AttemptError::Credential)? {
+            None => self.send(&client, credential, observed, state)?,
             // Approval goes by who asked, so a CSR that an earlier credential left pending stays so.
             Some(CsrStatus::Pending) if pending.requester < credential => {
-                memory.pending = None;
-                self.send(&client, credential, scene, memory)?
+                state.pending = None;
+                self.send(&client, credential, observed, state)?
             }
             Some(CsrStatus::Pending) => Outcome::Open(progress::open(&pending, false, cx.now)),
             Some(CsrStatus::Approved) => Outcome::Open(progress::open(&pending, true, cx.now)),
             Some(CsrStatus::Denied(why)) => Outcome::Refused(progress::denied(&pending, &why)),
             Some(CsrStatus::Failed(why)) => Outcome::Refused(progress::failed(&pending, &why)),
-            Some(CsrStatus::Issued(pem)) => match verify::issued(scene, &cluster, &pending, &pem) {
-                Err(why) if why.reason == Reason::IssuedCertificateInvalid => Outcome::Refused(why),
-                pair => self.take(&pair?, credential, &cluster, scene, memory)?,
-            },
+            Some(CsrStatus::Issued(pem)) => {
+                match verify::issued(observed, &cluster, &pending, &pem) {
+                    Err(why) if why.reason == Reason::IssuedCertificateInvalid => {
+                        Outcome::Refused(why)
+                    }
+                    pair => self.take(&pair?, credential, &cluster, observed, state)?,
+                }
+            }
         })
     }
 
@@ -135,41 +151,41 @@ impl Attempt {
     fn send(
         &mut self,
         client: &Client,
-        credential: Credential,
-        scene: &Scene,
-        memory: &mut Memory,
-    ) -> Result<Outcome, Setback> {
-        let (cx, replaces) = (scene.cx, scene.pair().map(|pair| pair.leaf().fingerprint()));
-        let new = || Pending::new(scene.name, credential, replaces, cx.now);
-        let pending = memory.pending.get_or_insert_with(new);
+        credential: IssuerKind,
+        observed: &Observed,
+        state: &mut StateFile,
+    ) -> Result<Outcome, AttemptError> {
+        let (cx, replaces) = (observed.cx, observed.pair().map(|pair| pair.leaf().fingerprint()));
+        let new = || Pending::new(observed.name, credential, replaces, cx.now);
+        let pending = state.pending.get_or_insert_with(new);
         (pending.requester, pending.created, self.polls) = (credential, cx.now, 0);
         let pending = pending.clone();
         // The key is on disk before anyone can sign for it.
-        memory.save(cx.host)?;
-        let csr = pki::node_csr(&pending.key, scene.name.as_str())?;
+        state.save(cx.host)?;
+        let csr = pki::node_csr(&pending.key, observed.name.as_str())?;
         let life = cx.config.certificate.expiration.as_deref().copied();
         match cx.block_on(client.create_csr(&pending.name, &csr, life)) {
             Ok(()) => Ok(Outcome::Open(progress::open(&pending, false, cx.now))),
             Err(why) if why.reason == Reason::CsrFailed => Ok(Outcome::Refused(why)),
-            Err(problem) => Err(Setback::Credential(problem)),
+            Err(problem) => Err(AttemptError::Credential(problem)),
         }
     }
 
     fn take(
         &self,
         pair: &Pair,
-        credential: Credential,
+        credential: IssuerKind,
         cluster: &Cluster,
-        scene: &mut Scene,
-        memory: &mut Memory,
+        observed: &mut Observed,
+        state: &mut StateFile,
     ) -> Result<Outcome> {
-        let (now, old) = (scene.cx.now, scene.pair().map(dates));
+        let (now, old) = (observed.cx.now, observed.pair().map(dates));
         let ca_end = cluster.ca_end(Some(pair), now);
-        memory.hold = scene.policy.after_issue(old.as_ref(), &dates(pair), ca_end, now);
-        let is_rejected = |(spent, why): &(Credential, Problem)| {
-            (*spent, why.reason) == (Credential::Certificate, Reason::ApiUnauthorized)
+        state.cooldown = observed.policy.after_issue(old.as_ref(), &dates(pair), ca_end, now);
+        let is_rejected = |(spent, why): &(IssuerKind, Problem)| {
+            (*spent, why.reason) == (IssuerKind::Certificate, Reason::ApiUnauthorized)
         };
-        install::pair(scene, memory, pair, self.spent.iter().any(is_rejected))?;
+        install::pair(observed, state, pair, self.spent.iter().any(is_rejected))?;
         let (means, end) = (describe(credential), text::timestamp(pair.not_after()));
         tracing::info!("obtained a client certificate with {means}; it is valid until {end}");
         Ok(Outcome::Issued)
@@ -177,18 +193,18 @@ impl Attempt {
 
     fn client(
         &mut self,
-        credential: Credential,
-        scene: &Scene,
+        credential: IssuerKind,
+        observed: &Observed,
         cluster: &Cluster,
     ) -> Result<Client> {
         if let Some((_, client)) = self.session.as_ref().filter(|(used, _)| *used == credential) {
             return Ok(client.clone());
         }
-        let cx = scene.cx;
-        let auth = match (credential, scene.valid()) {
-            (Credential::Certificate, Some(pair)) => Auth::Certificate(pair.to_pem()),
-            (Credential::BootstrapKubeconfig, _) => access::bootstrap_auth(cx.host, &cx.config)?,
-            _ => cx.block_on(access::token_auth(cx.host, &cx.config, cx.facts.aws.as_ref()))?,
+        let cx = observed.cx;
+        let auth = match (credential, observed.valid()) {
+            (IssuerKind::Certificate, Some(pair)) => Auth::Certificate(pair.to_pem()),
+            (IssuerKind::BootstrapKubeconfig, _) => recovery::bootstrap_auth(cx.host, &cx.config)?,
+            _ => cx.block_on(recovery::token_auth(cx.host, &cx.config, cx.facts.aws.as_ref()))?,
         };
         let client = Client::new(cluster.server.clone(), auth, cx.counters.clone())?;
         Ok(self.session.insert((credential, client)).1.clone())
@@ -205,27 +221,29 @@ enum Outcome {
     Issued,
 }
 
-enum Setback {
+enum AttemptError {
     /// It may be the credential's fault.
     Credential(Problem),
     Other(Problem),
 }
 
-impl From<Problem> for Setback {
+impl From<Problem> for AttemptError {
     fn from(problem: Problem) -> Self {
         Self::Other(problem)
     }
 }
 
-fn stopgap(scene: &Scene, cluster: &Cluster) -> Result<Pair> {
-    let (cx, key) = (scene.cx, PrivateKey::generate());
-    let ca = cluster
-        .signer(cx.host, cx.config.certificate.ca_key.as_ref().ok_or_else(access::no_recovery)?)?;
+fn stopgap(observed: &Observed, cluster: &Cluster) -> Result<Pair> {
+    let (cx, key) = (observed.cx, PrivateKey::generate());
+    let ca = cluster.signer(
+        cx.host,
+        cx.config.certificate.ca_key.as_ref().ok_or_else(recovery::no_recovery)?,
+    )?;
     if let Some(problem) =
-        access::ca_trouble(ca.not_after(), cx.now).filter(|_| cx.now >= ca.not_after())
+        trust::ca_trouble(ca.not_after(), cx.now).filter(|_| cx.now >= ca.not_after())
     {
         return Err(problem);
     }
     let end = (cx.now + STOPGAP_LIFE).min(ca.not_after());
-    Pair::new(vec![pki::sign_node(&ca, &key, scene.name.as_str(), cx.now - BACKDATE, end)?], key)
+    Pair::new(vec![pki::sign_node(&ca, &key, observed.name.as_str(), cx.now - BACKDATE, end)?], key)
 }

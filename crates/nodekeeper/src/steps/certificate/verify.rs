@@ -1,14 +1,14 @@
 //! Checks what the signer sent back, before it replaces anything.
 
-use nodekeeper_core::renewal::Credential;
+use nodekeeper_core::cert::renewal::IssuerKind;
 use nodekeeper_core::{Problem, Reason, Result, Time, text};
 use nodekeeper_crypto::pki::{self, Pair};
 use nodekeeper_net::kube::{Auth, Client};
 
-use super::Scene;
-use super::access::Cluster;
-use super::memory::Pending;
-use crate::host::credentials::node_of;
+use super::Observed;
+use super::state::Pending;
+use crate::node::credentials::node_of;
+use crate::node::trust::Cluster;
 
 fn invalid(pending: &Pending, why: &str) -> Problem {
     let message =
@@ -20,26 +20,31 @@ fn invalid(pending: &Pending, why: &str) -> Problem {
     )
 }
 
-pub fn issued(scene: &Scene, cluster: &Cluster, pending: &Pending, pem: &[u8]) -> Result<Pair> {
-    let pair = by_itself(pem, pending, scene.cx.now)?;
+pub fn issued(
+    observed: &Observed,
+    cluster: &Cluster,
+    pending: &Pending,
+    pem: &[u8],
+) -> Result<Pair> {
+    let pair = by_itself(pem, pending, observed.cx.now)?;
     let is_rooted = |pair: &Pair| pki::issuer_in(pair.chain(), &cluster.roots).is_some();
     if is_rooted(&pair) {
         return Ok(pair);
     }
     let unknown = || invalid(pending, "it is not signed by the cluster's CA");
-    if scene.pair().is_some_and(is_rooted) {
+    if observed.pair().is_some_and(is_rooted) {
         return Err(unknown());
     }
     // This cluster may sign clients with a CA that nodes are not given. Only the server can tell.
     let client = Client::new(
         cluster.server.clone(),
         Auth::Certificate(pair.to_pem()),
-        scene.cx.counters.clone(),
+        observed.cx.counters.clone(),
     )?;
-    match scene.cx.block_on(client.may_renew()) {
+    match observed.cx.block_on(client.may_renew()) {
         Ok(_) => Ok(pair),
         Err(problem)
-            if Credential::is_spent_by(problem.reason) || problem.reason == Reason::TlsFailed =>
+            if IssuerKind::is_spent_by(problem.reason) || problem.reason == Reason::TlsFailed =>
         {
             Err(unknown())
         }

@@ -1,0 +1,4 @@
+//! The life of a certificate.
+
+pub mod renewal;
+pub mod restart;

@@ -1,0 +1,183 @@
+//! `[node] name`: the policies that derive a node's name from its instance.
+
+use serde::{Deserialize, Serialize};
+
+use super::nearest;
+use crate::identity::Identity;
+use crate::name::NodeName;
+use crate::{Problem, Reason, Result, text};
+
+/// Kubelet copies the name into a label, and a label holds no more.
+const MAX_NEW_NAME: usize = 63;
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(try_from = "toml::Value", rename_all = "kebab-case")]
+pub enum NamePolicy {
+    PrivateDns,
+    InstanceId,
+    ImdsHostname,
+    OsHostname,
+    Template(String),
+}
+
+const POLICIES: [(&str, NamePolicy); 4] = [
+    ("private-dns", NamePolicy::PrivateDns),
+    ("instance-id", NamePolicy::InstanceId),
+    ("imds-hostname", NamePolicy::ImdsHostname),
+    ("os-hostname", NamePolicy::OsHostname),
+];
+
+const PLACEHOLDERS: [&str; 4] = ["{instance_id}", "{ip}", "{region}", "{zone}"];
+
+impl TryFrom<toml::Value> for NamePolicy {
+    type Error = String;
+
+    fn try_from(value: toml::Value) -> Result<Self, String> {
+        if let Some(table) = value.as_table() {
+            if let Some(key) = table.keys().find(|key| *key != "template") {
+                return Err(format!("unknown field `{key}`, expected `template`"));
+            }
+            let template = table.get("template").and_then(toml::Value::as_str);
+            return Self::template(template.unwrap_or_default().trim());
+        }
+        let word = value.as_str().unwrap_or_default().trim().to_ascii_lowercase();
+        let names = POLICIES.map(|(name, _)| name);
+        let found = POLICIES.into_iter().find(|(name, _)| *name == word);
+        found.map(|(_, policy)| policy).ok_or_else(|| {
+            let guess = nearest(&word, names).unwrap_or_default();
+            let all = names.join(", ");
+            format!("did you mean \"{guess}\"? Use one of {all}, or {{ template = \"...\" }}")
+        })
+    }
+}
+
+impl NamePolicy {
+    fn template(template: &str) -> Result<Self, String> {
+        let template = template.to_ascii_lowercase();
+        let sample = PLACEHOLDERS.iter().fold(template.clone(), |text, p| text.replace(p, "x"));
+        if sample.contains(['{', '}']) {
+            return Err(format!("the template may use only {}", PLACEHOLDERS.join(", ")));
+        }
+        sample.parse::<NodeName>()?;
+        Ok(Self::Template(template))
+    }
+
+    /// The name that this policy gives a new node. It is refused rather than cut.
+    pub fn name(&self, identity: &Identity, os_hostname: &str) -> Result<NodeName> {
+        let remedy =
+            "set [node] name to a policy that suits this instance, such as \"instance-id\"";
+        let invalid = |why: String| Problem::new(Reason::NameInvalid, why, remedy);
+        let dashed = identity.ipv4.map(|address| address.to_string().replace('.', "-"));
+        let id = identity.instance_id.as_str();
+        let text = match self {
+            Self::InstanceId => id.to_owned(),
+            Self::OsHostname => os_hostname.to_owned(),
+            Self::ImdsHostname => identity
+                .imds_hostname
+                .clone()
+                .ok_or_else(|| invalid("IMDS gives this instance no host name".into()))?,
+            Self::PrivateDns => {
+                let by_resource =
+                    identity.imds_hostname.as_ref().is_some_and(|h| h.starts_with(id));
+                let label =
+                    dashed.filter(|_| !by_resource).map_or(id.into(), |ip| format!("ip-{ip}"));
+                match identity.region.as_str() {
+                    "us-east-1" => format!("{label}.ec2.internal"),
+                    region => format!("{label}.{region}.compute.internal"),
+                }
+            }
+            Self::Template(template) if dashed.is_none() && template.contains("{ip}") => {
+                return Err(invalid("the template uses {ip}, but there is no IPv4 address".into()));
+            }
+            Self::Template(template) => template
+                .replace("{instance_id}", id)
+                .replace("{ip}", &dashed.unwrap_or_default())
+                .replace("{region}", identity.region.as_str())
+                .replace("{zone}", identity.zone.as_str()),
+        };
+        let name: NodeName = text
+            .parse()
+            .map_err(|why| invalid(format!("cannot use {}: {why}", text::quoted(&text))))?;
+        if name.first_label().starts_with("localhost") {
+            return Err(invalid(format!("cannot use {name}: every machine has that name")));
+        }
+        if *self == Self::OsHostname && name.is_ec2_name_of(identity) == Some(false) {
+            let message = format!("the hostname {name} is another instance's, left in the image");
+            let remedy =
+                "set this instance's own, say with `preserve_hostname: false` in user-data";
+            return Err(Problem::new(Reason::NameInvalid, message, remedy));
+        }
+        if name.as_str().len() > MAX_NEW_NAME {
+            let length = name.as_str().len();
+            let message =
+                format!("{name} has {length} characters; a node name holds {MAX_NEW_NAME}");
+            let remedy = "use a shorter policy, such as [node] name = \"instance-id\"";
+            return Err(Problem::new(Reason::NameTooLong, message, remedy));
+        }
+        Ok(name)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use proptest::prelude::*;
+
+    use super::*;
+    use crate::identity::sample;
+
+    fn named(policy: NamePolicy, change: impl FnOnce(&mut Identity)) -> Result<String> {
+        let mut identity = sample();
+        change(&mut identity);
+        policy.name(&identity, "Box.Example").map(|name| name.to_string())
+    }
+
+    #[test]
+    fn private_dns_comes_from_the_address_and_region_never_the_dhcp_domain() {
+        let name = |change: fn(&mut Identity)| named(NamePolicy::PrivateDns, change).unwrap();
+        assert_eq!(name(|_| ()), "ip-10-0-0-5.eu-west-1.compute.internal");
+        assert_eq!(name(|i| i.region = "us-east-1".parse().unwrap()), "ip-10-0-0-5.ec2.internal");
+        let by_resource = "i-0123456789abcdef0.eu-west-1.compute.internal";
+        assert_eq!(name(|i| i.ipv4 = None), by_resource);
+        assert_eq!(
+            name(|i| i.imds_hostname = Some("i-0123456789abcdef0.corp".into())),
+            by_resource
+        );
+    }
+
+    #[test]
+    fn the_other_policies_give_lower_case_names() {
+        assert_eq!(named(NamePolicy::OsHostname, |_| ()).unwrap(), "box.example");
+        assert_eq!(named(NamePolicy::ImdsHostname, |_| ()).unwrap(), "ip-10-0-0-5.corp.example");
+        let template = NamePolicy::template("W-{ip}.{zone}").unwrap();
+        assert_eq!(named(template, |_| ()).unwrap(), "w-10-0-0-5.eu-west-1a");
+    }
+
+    #[test]
+    fn a_name_of_64_characters_is_refused_and_one_of_63_is_not() {
+        let of = |length| named(NamePolicy::Template("a".repeat(length)), |_| ());
+        assert!(of(63).is_ok());
+        assert_eq!(of(64).unwrap_err().reason, Reason::NameTooLong);
+    }
+
+    #[test]
+    fn ec2_names_tell_whose_they_are() {
+        let whose = |name: &str| name.parse::<NodeName>().unwrap().is_ec2_name_of(&sample());
+        assert_eq!(whose("ip-10-0-0-5"), Some(true));
+        assert_eq!(whose("ip-10-0-0-6.ec2.internal"), Some(false));
+        assert_eq!(whose("i-0fffffffffffffff0.ec2.internal"), Some(false));
+        assert_eq!(whose("ip-gateway"), None);
+    }
+
+    proptest! {
+        #![proptest_config(crate::seeded())]
+
+        #[test]
+        fn a_name_is_whole_and_harmless_or_refused(hostname in "[a-cA-C0-2.-]{0,70}[ \n#$_]?") {
+            if let Ok(name) = NamePolicy::OsHostname.name(&sample(), &hostname) {
+                prop_assert_eq!(name.as_str(), &hostname.trim().trim_end_matches('.').to_lowercase());
+                prop_assert!(name.as_str().len() <= MAX_NEW_NAME);
+                prop_assert!(!name.as_str().contains([' ', '\n', '#', '$', '_']) && !name.as_str().contains(".."));
+            }
+        }
+    }
+}

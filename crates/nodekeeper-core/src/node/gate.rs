@@ -1,0 +1,113 @@
+//! Whether kubelet may start. It is decided from the disk alone, so that it needs no daemon,
+//! network or valid configuration.
+
+use std::path::PathBuf;
+
+use serde::{Deserialize, Serialize};
+
+use crate::node::kubelet::NodeFlags;
+use crate::{Problem, Reason};
+
+/// What the agent leaves behind for the gate.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct GateRecord {
+    pub flags: NodeFlags,
+    pub product_uuid: Option<String>,
+    pub kubeconfig: PathBuf,
+    pub cert_dir: PathBuf,
+    pub assets_written: bool,
+}
+
+#[derive(Clone, Copy, Default)]
+pub struct GateInput<'a> {
+    pub record: Option<&'a GateRecord>,
+    /// The record was written since the last boot.
+    pub is_fresh: bool,
+    pub product_uuid: Option<&'a str>,
+    /// The agent has found another instance's credentials, and has yet to set them aside.
+    pub foreign_credentials: bool,
+    pub joined: bool,
+    /// Kubelet's certificate bears the name that kubelet would use.
+    pub name_is_certified: bool,
+}
+
+#[derive(Debug, PartialEq, Eq)]
+pub enum Verdict {
+    Go,
+    /// The node looks joined, and so would a copy of its disk. An agent that is just starting
+    /// can tell which it is; with no such agent, kubelet goes.
+    Unproven,
+    /// The same, but even the name is in doubt, so kubelet waits for as long as the agent starts.
+    Doubtful(Problem),
+    Block(Problem),
+}
+
+pub fn judge(input: &GateInput) -> Verdict {
+    let problem = |reason, message: &str| {
+        let remedy = "see `nodekeeper status`, or `nodekeeper doctor` if the agent is not running";
+        Problem::new(reason, message, remedy)
+    };
+    let recorded = input.record.and_then(|record| record.product_uuid.as_deref());
+    let same_machine = recorded.zip(input.product_uuid).map(|(recorded, own)| recorded == own);
+    if input.foreign_credentials || same_machine == Some(false) {
+        let message = "this disk was set up for another instance, and is not yet fit for this one";
+        return Verdict::Block(problem(Reason::ForeignCredentials, message));
+    }
+    let unnamed = || problem(Reason::HostnameNotSet, "the node's name is not set yet");
+    match input.record.filter(|_| input.is_fresh || same_machine == Some(true)) {
+        Some(record) if input.joined || record.assets_written => Verdict::Go,
+        Some(_) => Verdict::Block(problem(Reason::Fetching, "an asset has not been written yet")),
+        None if input.joined && input.name_is_certified => Verdict::Unproven,
+        None if input.joined => Verdict::Doubtful(unnamed()),
+        None => Verdict::Block(unnamed()),
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn record(assets_written: bool) -> GateRecord {
+        GateRecord {
+            flags: NodeFlags { name: "a".parse().unwrap(), provider_id: None, node_ip: vec![] },
+            product_uuid: Some("one".into()),
+            kubeconfig: PathBuf::new(),
+            cert_dir: PathBuf::new(),
+            assets_written,
+        }
+    }
+
+    #[test]
+    fn only_a_node_that_has_not_joined_waits_for_its_assets() {
+        let record = record(false);
+        let input =
+            GateInput { record: Some(&record), product_uuid: Some("one"), ..GateInput::default() };
+        assert!(matches!(judge(&input), Verdict::Block(why) if why.reason == Reason::Fetching));
+        assert_eq!(judge(&GateInput { joined: true, ..input }), Verdict::Go);
+    }
+
+    #[test]
+    fn a_copied_disk_is_held_although_it_looks_joined() {
+        let record = record(true);
+        let input = GateInput {
+            record: Some(&record),
+            joined: true,
+            name_is_certified: true,
+            ..GateInput::default()
+        };
+        assert!(matches!(
+            judge(&GateInput { product_uuid: Some("two"), ..input }),
+            Verdict::Block(_)
+        ));
+        assert_eq!(judge(&input), Verdict::Unproven);
+    }
+
+    #[test]
+    fn a_node_that_the_agent_never_saw_is_held_outright_only_if_it_has_not_joined() {
+        assert!(matches!(judge(&GateInput::default()), Verdict::Block(_)));
+        assert!(matches!(
+            judge(&GateInput { joined: true, ..GateInput::default() }),
+            Verdict::Doubtful(_)
+        ));
+    }
+}

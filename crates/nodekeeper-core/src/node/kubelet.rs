@@ -1,0 +1,189 @@
+//! Kubelet's command line: what we add to it, and what an existing one means.
+
+use std::net::IpAddr;
+
+use serde::{Deserialize, Serialize};
+
+use crate::config::IpFamily;
+use crate::identity::Identity;
+use crate::name::NodeName;
+use crate::node::naming::PinnedName;
+use crate::{Problem, Reason, Result, text};
+
+/// What kubelet is told about this node.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct NodeFlags {
+    pub name: NodeName,
+    pub provider_id: Option<String>,
+    pub node_ip: Vec<IpAddr>,
+}
+
+impl NodeFlags {
+    pub fn new(identity: &Identity, pin: &PinnedName, families: &[IpFamily]) -> Result<Self> {
+        let name = pin.name.clone();
+        if pin.joined_first {
+            return Ok(Self { name, provider_id: None, node_ip: Vec::new() });
+        }
+        let address = |family: &IpFamily| {
+            let address = match family {
+                IpFamily::V4 => identity.ipv4.map(IpAddr::from),
+                IpFamily::V6 => identity.ipv6.map(IpAddr::from),
+            };
+            address.ok_or_else(|| {
+                let message =
+                    format!("[kubelet] node_ip asks for {family}, which this instance lacks");
+                Problem::new(
+                    Reason::NodeIpMissing,
+                    message,
+                    "assign an address, or drop that family",
+                )
+            })
+        };
+        let node_ip = families.iter().map(address).collect::<Result<_>>()?;
+        Ok(Self { name, provider_id: Some(identity.provider_id()), node_ip })
+    }
+
+    fn node_ip(&self) -> String {
+        self.node_ip.iter().map(IpAddr::to_string).collect::<Vec<_>>().join(",")
+    }
+
+    pub fn args(&self) -> Vec<String> {
+        let mut args = vec![format!("--hostname-override={}", self.name)];
+        args.extend(self.provider_id.iter().map(|id| format!("--provider-id={id}")));
+        args.extend((!self.node_ip.is_empty()).then(|| format!("--node-ip={}", self.node_ip())));
+        args
+    }
+
+    /// The text of `kubelet.env`.
+    pub fn env_file(&self) -> String {
+        [
+            env_line("NODEKEEPER_NODE_NAME", self.name.as_str()),
+            env_line("NODEKEEPER_PROVIDER_ID", self.provider_id.as_deref().unwrap_or_default()),
+            env_line("NODEKEEPER_NODE_IP", &self.node_ip()),
+            env_line("NODEKEEPER_KUBELET_ARGS", &self.args().join(" ")),
+        ]
+        .concat()
+    }
+}
+
+/// One assignment, which systemd and a shell read alike.
+pub fn env_line(name: &str, value: &str) -> String {
+    if value.chars().all(|c| c.is_ascii_alphanumeric() || "-_.,:/=".contains(c)) {
+        return format!("{name}={value}\n");
+    }
+    let mut quoted = String::new();
+    for c in value.chars() {
+        if "\"\\$`".contains(c) {
+            quoted.push('\\');
+        }
+        quoted.push(if c.is_control() { ' ' } else { c });
+    }
+    format!("{name}=\"{quoted}\"\n")
+}
+
+/// A kubelet command line.
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub struct Args(pub Vec<String>);
+
+impl Args {
+    /// The words of a unit's `$VARIABLE`.
+    pub fn split(text: &str) -> Self {
+        Self(text.split_whitespace().map(str::to_owned).collect())
+    }
+
+    /// Where `--name` stands, how many words it takes, and its value. The last one wins.
+    fn find(&self, name: &str) -> Option<(usize, usize, &str)> {
+        self.0.iter().enumerate().rev().find_map(|(at, word)| {
+            let flag = word.trim_matches(['"', '\'']).strip_prefix("--")?;
+            let next = self.0.get(at + 1).filter(|next| !next.starts_with('-'));
+            let (key, words, value) = match (flag.split_once('='), next) {
+                (Some((key, value)), _) => (key, 1, value),
+                (None, Some(next)) => (flag, 2, next.as_str()),
+                (None, None) => (flag, 1, "true"),
+            };
+            (key.replace('_', "-") == name).then(|| (at, words, value.trim_matches(['"', '\''])))
+        })
+    }
+
+    pub fn value(&self, name: &str) -> Option<&str> {
+        self.find(name).map(|(_, _, value)| value).filter(|value| !value.is_empty())
+    }
+
+    pub fn remove(&mut self, name: &str) {
+        while let Some((at, words, _)) = self.find(name) {
+            self.0.drain(at..at + words);
+        }
+    }
+
+    /// The name that kubelet registers under.
+    pub fn node_name(&self, hostname: &str) -> Option<NodeName> {
+        self.value("hostname-override").unwrap_or(hostname).parse().ok()
+    }
+}
+
+/// The fields of a KubeletConfiguration that matter here.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Deserialize)]
+pub struct Settings {
+    #[serde(rename = "rotateCertificates")]
+    pub rotate: Option<bool>,
+    #[serde(rename = "providerID")]
+    pub provider_id: Option<String>,
+}
+
+impl Settings {
+    /// Lays one more file over these. A file that kubelet itself would refuse changes nothing.
+    pub fn with_file(self, bytes: &[u8]) -> Self {
+        let file =
+            text::decode(bytes).ok().and_then(|text| serde_saphyr::from_str::<Self>(text).ok());
+        let file = file.unwrap_or_default();
+        let provider_id = file.provider_id.filter(|id| !id.is_empty()).or(self.provider_id);
+        Self { rotate: file.rotate.or(self.rotate), provider_id }
+    }
+
+    pub fn with_args(self, args: &Args) -> Self {
+        let rotate = args.value("rotate-certificates").map(|v| !v.starts_with(['f', 'F', '0']));
+        let provider_id = args.value("provider-id").map(str::to_owned).or(self.provider_id);
+        Self { rotate: rotate.or(self.rotate), provider_id }
+    }
+
+    pub fn rotates(&self) -> bool {
+        self.rotate == Some(true)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::identity::sample;
+
+    #[test]
+    fn the_last_flag_wins_in_either_spelling() {
+        let mut args =
+            Args::split("--hostname-override=a --v 2 --hostname_override B --rotate-certificates");
+        assert_eq!(args.node_name("os").unwrap().as_str(), "b");
+        assert!(
+            Settings::default().with_file(b"rotateCertificates: false").with_args(&args).rotates()
+        );
+        args.remove("hostname-override");
+        assert_eq!(args, Args::split("--v 2 --rotate-certificates"));
+        assert_eq!(args.node_name("os").unwrap().as_str(), "os");
+    }
+
+    #[test]
+    fn a_node_that_joined_first_is_told_only_its_name() {
+        let name = "n".parse().unwrap();
+        let mut pin = PinnedName { name, adopted: true, joined_first: false, keep_hostname: false };
+        let args = |pin: &PinnedName| {
+            NodeFlags::new(&sample(), pin, &[IpFamily::V4]).unwrap().args().join(" ")
+        };
+        let all = "--hostname-override=n --provider-id=aws:///eu-west-1a/i-0123456789abcdef0 --node-ip=10.0.0.5";
+        assert_eq!(args(&pin), all);
+        pin.joined_first = true;
+        assert_eq!(args(&pin), "--hostname-override=n");
+    }
+
+    #[test]
+    fn outside_text_stays_one_value_in_an_env_file() {
+        assert_eq!(env_line("A", "x\"\nB=$(y)"), "A=\"x\\\" B=\\$(y)\"\n");
+    }
+}

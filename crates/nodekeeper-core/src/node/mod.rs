@@ -1,0 +1,7 @@
+//! The node as kubelet sees it: its name, flags and kubeconfig, and whether it may start.
+
+pub mod gate;
+pub mod hosts;
+pub mod kubeconfig;
+pub mod kubelet;
+pub mod naming;

@@ -1,0 +1,174 @@
+//! Chooses the node's one name from the policy, the pin and the credentials already on the node.
+
+use serde::{Deserialize, Serialize};
+
+use crate::config::NamePolicy;
+use crate::identity::Identity;
+use crate::name::NodeName;
+use crate::{Problem, Reason, Result};
+
+/// The name of this instance, kept for its whole life.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct PinnedName {
+    pub name: NodeName,
+    /// The name came from the node's credentials, not from the policy.
+    pub adopted: bool,
+    /// The node joined without us, so its provider ID and IP are not ours to set.
+    pub joined_first: bool,
+    /// It was running under another hostname, which its pods may depend on.
+    pub keep_hostname: bool,
+}
+
+pub struct NamingInput<'a> {
+    pub identity: &'a Identity,
+    pub policy: &'a NamePolicy,
+    pub os_hostname: &'a str,
+    pub pin: Option<&'a PinnedName>,
+    /// The pin of another instance, which came with the image.
+    pub baked: Option<&'a PinnedName>,
+    /// The name in the client certificate, expired or not.
+    pub certified: Option<&'a NodeName>,
+    /// The name of a running kubelet that has a kubeconfig.
+    pub running_as: Option<&'a NodeName>,
+}
+
+#[derive(Debug, PartialEq, Eq)]
+pub enum Decision {
+    Use {
+        pin: PinnedName,
+        warning: Option<Problem>,
+    },
+    /// The credentials for this name are another instance's.
+    Foreign(NodeName),
+}
+
+pub fn decide(input: &NamingInput) -> Result<Decision> {
+    let by_policy = input.policy.name(input.identity, input.os_hostname);
+    // A kubelet that authenticates without a certificate is joined all the same.
+    let in_use = input
+        .certified
+        .or(input.running_as.filter(|_| input.pin.is_none() && input.baked.is_none()));
+    let pin = match (input.pin, in_use) {
+        (Some(pin), name) if name.is_none_or(|name| *name == pin.name) => pin.clone(),
+        (_, Some(name))
+            if input.certified.is_some() && is_foreign(name, input, by_policy.as_ref().ok()) =>
+        {
+            return Ok(Decision::Foreign(name.clone()));
+        }
+        (before, Some(name)) => PinnedName {
+            name: name.clone(),
+            adopted: true,
+            joined_first: before.is_none_or(|pin| pin.joined_first),
+            keep_hostname: before.is_none()
+                && input.running_as.is_some()
+                && !input.os_hostname.eq_ignore_ascii_case(name.as_str()),
+        },
+        (_, None) => PinnedName {
+            name: by_policy.clone()?,
+            adopted: false,
+            joined_first: false,
+            keep_hostname: false,
+        },
+    };
+    let warning = match by_policy {
+        Ok(name) if name == pin.name => None,
+        // Once the hostname follows the pin, this policy has nothing more to say.
+        _ if *input.policy == NamePolicy::OsHostname && !pin.adopted => None,
+        other => Some(differs(&pin, other.ok())),
+    };
+    Ok(Decision::Use { pin, warning })
+}
+
+fn is_foreign(name: &NodeName, input: &NamingInput, by_policy: Option<&NodeName>) -> bool {
+    let ec2 = name.is_ec2_name_of(input.identity);
+    // On a baked image, only a name that is plainly this instance's shows a join made here.
+    let joined_here = |baked: &PinnedName| {
+        let ours = ec2 == Some(true)
+            || name.as_str().contains(input.identity.instance_id.as_str())
+            || (by_policy == Some(name) && *input.policy != NamePolicy::OsHostname);
+        ours && baked.name != *name
+    };
+    ec2 == Some(false) || input.baked.is_some_and(|baked| !joined_here(baked))
+}
+
+fn differs(pin: &PinnedName, by_policy: Option<NodeName>) -> Problem {
+    let policy = by_policy.map_or("no valid name".into(), |name| name.to_string());
+    let (reason, why) = match pin.adopted {
+        true => (Reason::NameAdopted, "which kubelet's credentials already use"),
+        false => (Reason::NamePinned, "which this instance was given first"),
+    };
+    Problem::new(
+        reason,
+        format!("keeping the name {}, {why}; [node] name gives {policy}", pin.name),
+        "none is needed; to rename a node, replace the instance",
+    )
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::identity::sample;
+
+    const OWN: &str = "ip-10-0-0-5.eu-west-1.compute.internal";
+
+    fn pin(name: &str) -> PinnedName {
+        PinnedName {
+            name: name.parse().unwrap(),
+            adopted: false,
+            joined_first: false,
+            keep_hostname: false,
+        }
+    }
+
+    /// The decision for a pin, a baked pin, a certificate and a running kubelet; "" is none.
+    fn case(names: [&str; 4]) -> Decision {
+        let [own, baked, certified, running] = names.map(|n| (!n.is_empty()).then(|| pin(n)));
+        decide(&NamingInput {
+            identity: &sample(),
+            policy: &NamePolicy::PrivateDns,
+            os_hostname: "box",
+            pin: own.as_ref(),
+            baked: baked.as_ref(),
+            certified: certified.as_ref().map(|pin| &pin.name),
+            running_as: running.as_ref().map(|pin| &pin.name),
+        })
+        .unwrap()
+    }
+
+    fn used(names: [&str; 4]) -> (PinnedName, Option<Reason>) {
+        match case(names) {
+            Decision::Use { pin, warning } => (pin, warning.map(|warning| warning.reason)),
+            foreign => panic!("{foreign:?}"),
+        }
+    }
+
+    #[test]
+    fn the_pin_outranks_the_policy_and_a_certificate_outranks_both() {
+        assert_eq!(used(["", "", "", ""]), (pin(OWN), None));
+        assert_eq!(used(["old", "", "", ""]), (pin("old"), Some(Reason::NamePinned)));
+        let adopted = PinnedName { adopted: true, ..pin("chosen") };
+        assert_eq!(used([OWN, "", "chosen", "chosen"]), (adopted, Some(Reason::NameAdopted)));
+    }
+
+    #[test]
+    fn a_node_that_joined_first_keeps_its_provider_id_and_its_hostname() {
+        let (found, _) = used(["", "", "chosen", "chosen"]);
+        assert!(found.joined_first && found.keep_hostname);
+        let (found, _) = used(["", "", "", "box"]);
+        assert_eq!(
+            (found.name.as_str(), found.joined_first, found.keep_hostname),
+            ("box", true, false)
+        );
+    }
+
+    #[test]
+    fn credentials_of_another_instance_are_told_by_its_state_or_its_ec2_name() {
+        for names in
+            [["", "", "ip-10-0-0-9", ""], ["", "builder", "builder", ""], ["", OWN, OWN, ""]]
+        {
+            assert!(matches!(case(names), Decision::Foreign(_)), "{names:?}");
+        }
+        assert_eq!(used(["", "builder", "", ""]).0, pin(OWN));
+        assert_eq!(used(["", "builder", OWN, ""]).0.name.as_str(), OWN);
+    }
+}

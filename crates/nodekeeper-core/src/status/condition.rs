@@ -1,0 +1,115 @@
+//! What a step says about itself.
+
+use serde::{Deserialize, Serialize};
+
+use crate::{Problem, Reason};
+
+/// The steps, in the order in which a cause precedes its consequences.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+#[serde(rename_all = "kebab-case")]
+pub enum StepName {
+    Identity,
+    Hostname,
+    CloudConfig,
+    Assets,
+    Kubelet,
+    Certificate,
+}
+
+impl StepName {
+    pub const ALL: [Self; 6] = [
+        Self::Identity,
+        Self::Hostname,
+        Self::CloudConfig,
+        Self::Assets,
+        Self::Kubelet,
+        Self::Certificate,
+    ];
+
+    pub fn as_str(self) -> &'static str {
+        match self {
+            Self::Identity => "identity",
+            Self::Hostname => "hostname",
+            Self::CloudConfig => "cloud-config",
+            Self::Assets => "assets",
+            Self::Kubelet => "kubelet",
+            Self::Certificate => "certificate",
+        }
+    }
+}
+
+impl std::fmt::Display for StepName {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        f.pad(self.as_str())
+    }
+}
+
+/// From best to worst.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+#[serde(rename_all = "kebab-case")]
+pub enum State {
+    Ok,
+    /// Nothing is wrong, but something has yet to happen.
+    Waiting,
+    /// Works now, and will not stay so.
+    Degraded,
+    Failed,
+}
+
+impl State {
+    pub const ALL: [Self; 4] = [Self::Ok, Self::Waiting, Self::Degraded, Self::Failed];
+
+    pub fn as_str(self) -> &'static str {
+        match self {
+            Self::Ok => "ok",
+            Self::Waiting => "waiting",
+            Self::Degraded => "degraded",
+            Self::Failed => "failed",
+        }
+    }
+
+    pub fn is_alarm(self) -> bool {
+        self >= Self::Degraded
+    }
+}
+
+impl std::fmt::Display for State {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        f.pad(self.as_str())
+    }
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Condition {
+    pub state: State,
+    #[serde(flatten)]
+    pub detail: Problem,
+}
+
+impl Condition {
+    pub fn ok(reason: Reason, message: impl AsRef<str>) -> Self {
+        Self { state: State::Ok, detail: Problem::new(reason, message, "") }
+    }
+
+    pub fn waiting(detail: Problem) -> Self {
+        Self { state: State::Waiting, detail }
+    }
+
+    pub fn waiting_for(step: StepName) -> Self {
+        let message = format!("waiting for the {step} step");
+        Self::waiting(Problem::new(Reason::WaitingForStep, message, format!("see the {step} step")))
+    }
+
+    pub fn degraded(detail: Problem) -> Self {
+        Self { state: State::Degraded, detail }
+    }
+
+    pub fn failed(detail: Problem) -> Self {
+        Self { state: State::Failed, detail }
+    }
+
+    /// Degraded while what kubelet needs is in place regardless, else failed.
+    pub fn troubled(detail: Problem, works: bool) -> Self {
+        if works { Self::degraded(detail) } else { Self::failed(detail) }
+    }
+}

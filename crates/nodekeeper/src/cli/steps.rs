@@ -1,0 +1,38 @@
+//! The list of steps, and the agent that runs them.
+
+use nodekeeper_core::Result;
+use nodekeeper_core::config::Config;
+use nodekeeper_core::status::condition::StepName;
+
+use crate::host::Host;
+use crate::report::journal;
+use crate::runtime::{Agent, Facts, Role, SharedState, Step, StepSpec};
+use crate::steps::{self, assets, certificate, cloud_config, hostname, identity, kubelet};
+
+fn spec(name: StepName) -> StepSpec {
+    fn new<S: Step + Default + 'static>() -> Box<dyn Step> {
+        Box::<S>::default()
+    }
+    let (new, role): (fn() -> Box<dyn Step>, _) = match name {
+        StepName::Identity => (new::<identity::Identify>, Role::Identifies),
+        StepName::Hostname => (new::<hostname::Hostname>, Role::Plain),
+        StepName::CloudConfig => (new::<cloud_config::CloudConfig>, Role::Plain),
+        StepName::Assets => (new::<assets::Assets>, Role::Plain),
+        StepName::Kubelet => (new::<kubelet::Kubelet>, Role::Plain),
+        StepName::Certificate => (new::<certificate::Certificate>, Role::Renews),
+    };
+    StepSpec { name, new, role }
+}
+
+/// Becomes the one writer, and clears up after a run that was killed.
+pub fn agent(host: Host, config: Config, names: &[StepName]) -> Result<Agent> {
+    let lock = host.plan().is_none().then(|| host.lock()).transpose()?;
+    if lock.is_some() {
+        steps::recover(&host, &config);
+    }
+    // Without the assets step there is nothing to wait for.
+    let assets_ready = (!names.contains(&StepName::Assets)).then_some(true);
+    let facts = Facts { assets_ready, ..Facts::default() };
+    let specs = names.iter().copied().map(spec).collect();
+    Agent::new(host, lock, SharedState::new(config, specs, facts, journal::tell))
+}

@@ -1,0 +1,40 @@
+//! Which instance this disk last ran on, and how the node reaches AWS.
+
+use nodekeeper_core::Result;
+use nodekeeper_core::config::Config;
+use nodekeeper_core::identity::Identity;
+use nodekeeper_net::aws::Options;
+use serde::{Deserialize, Serialize};
+
+use crate::host::{Host, Record};
+
+#[derive(Serialize, Deserialize)]
+pub struct IdentityRecord {
+    pub identity: Identity,
+    pub product_uuid: Option<String>,
+}
+
+impl Record for IdentityRecord {
+    const FILE: &'static str = "identity.json";
+}
+
+/// The configuration's AWS settings, with the environment's where it has none.
+pub fn options(host: &Host, config: &Config) -> Result<Options> {
+    let (aws, endpoints) = (&config.aws, &config.aws.endpoints);
+    let options = Options {
+        region: aws.region.clone(),
+        ca_bundle: aws.ca_bundle.as_ref().map(|path| host.real(&host.follow(path))),
+        dualstack: aws.dualstack.then_some(true),
+        fips: aws.fips.then_some(true),
+        imds: endpoints.imds.as_deref().cloned(),
+        s3: endpoints.s3.as_deref().cloned(),
+        kms: endpoints.kms.as_deref().cloned(),
+    };
+    options.with_env()
+}
+
+/// The identity of the last run, if this is provably the same machine.
+pub fn stored(host: &Host) -> Option<Identity> {
+    let IdentityRecord { identity, product_uuid } = host.load().ok()??.data;
+    (product_uuid? == host.product_uuid()?).then_some(identity)
+}

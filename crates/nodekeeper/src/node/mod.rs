@@ -1,0 +1,14 @@
+//! What the node holds, read as kubelet reads it: its flags, name, credentials and trust.
+//!
+//! Nothing here writes, so the steps, `doctor` and `prestart` all see the node the same way.
+
+pub mod access;
+pub mod cloud_config;
+pub mod credentials;
+pub mod gate;
+pub mod identity;
+pub mod kubelet;
+pub mod name;
+pub mod recovery;
+pub mod store;
+pub mod trust;

@@ -1,0 +1,63 @@
+//! The credentials that can get this node a certificate when it has none.
+
+use nodekeeper_core::cert::renewal::IssuerKind;
+use nodekeeper_core::config::Config;
+use nodekeeper_core::node::kubeconfig::User;
+use nodekeeper_core::{Problem, Reason, Result};
+use nodekeeper_crypto::pki::Pair;
+use nodekeeper_net::aws::Aws;
+use nodekeeper_net::kube::Auth;
+
+use crate::host::Host;
+use crate::sources;
+
+pub fn describe(credential: IssuerKind) -> &'static str {
+    match credential {
+        IssuerKind::Certificate => "kubelet's certificate",
+        IssuerKind::BootstrapKubeconfig => "the bootstrap kubeconfig",
+        IssuerKind::BootstrapToken => "the bootstrap token",
+        IssuerKind::CaKey => "the CA key",
+    }
+}
+
+/// The recovery credentials that are on hand, in order.
+pub fn on_hand(host: &Host, config: &Config) -> Vec<IssuerKind> {
+    let config = &config.certificate;
+    let on_hand = [
+        host.is_file(&config.bootstrap_kubeconfig).then_some(IssuerKind::BootstrapKubeconfig),
+        config.bootstrap_token.as_ref().map(|_| IssuerKind::BootstrapToken),
+        config.ca_key.as_ref().map(|_| IssuerKind::CaKey),
+    ];
+    on_hand.into_iter().flatten().collect()
+}
+
+pub const RECOVERY_REMEDY: &str = "set [certificate] bootstrap_token, or ca_key on a control-plane node, or supply a bootstrap kubeconfig";
+
+pub fn no_recovery() -> Problem {
+    let message = "if the client certificate expires, say while the instance is stopped, nothing can replace it";
+    Problem::new(Reason::NoRecoveryCredential, message, RECOVERY_REMEDY)
+}
+
+/// What the bootstrap kubeconfig presents.
+pub fn bootstrap_auth(host: &Host, config: &Config) -> Result<Auth> {
+    let path = &config.certificate.bootstrap_kubeconfig;
+    match host.kubeconfig(path)?.map(|kubeconfig| kubeconfig.user) {
+        Some(User::Token(token)) => Ok(Auth::Token(host.blob(&token)?)),
+        Some(User::Certificate { certificate, key }) => {
+            let pair = Pair::from_pem(host.blob(&certificate)?.expose(), host.blob(&key)?.expose());
+            Ok(Auth::Certificate(pair.map_err(|problem| problem.about(path))?.to_pem()))
+        }
+        _ => Err(Problem::new(
+            Reason::RecoveryCredentialInvalid,
+            format!("{path} holds neither a token nor a client certificate"),
+            "give its user one; exec plugins are not run",
+        )),
+    }
+}
+
+/// Fetches the bootstrap token, which is never written down.
+pub async fn token_auth(host: &Host, config: &Config, aws: Option<&Aws>) -> Result<Auth> {
+    let (from, aws) =
+        config.certificate.bootstrap_token.as_ref().zip(aws).ok_or_else(no_recovery)?;
+    Ok(Auth::Token(sources::fetch_one(host, aws, from).await?))
+}

@@ -1,0 +1,100 @@
+//! Where the API server is, and which CAs this node trusts for it.
+
+use std::path::Path;
+
+use nodekeeper_core::cert::renewal::CA_NOTICE;
+use nodekeeper_core::config::Config;
+use nodekeeper_core::node::kubeconfig::{Blob, Kubeconfig};
+use nodekeeper_core::{Problem, Reason, Result, Time, text};
+use nodekeeper_crypto::pki::{self, Certificate, Pair, PrivateKey};
+use nodekeeper_net::kube::Server;
+
+use super::credentials::MAX_PEM_BYTES;
+use crate::host::Host;
+
+const KUBEADM_CA: &str = "/etc/kubernetes/pki/ca.crt";
+
+#[derive(Clone, PartialEq)]
+pub struct Cluster {
+    pub server: Server,
+    pub roots: Vec<Certificate>,
+}
+
+impl Cluster {
+    /// From `[cluster]`, else kubelet's kubeconfig, else the bootstrap kubeconfig.
+    pub fn find(host: &Host, config: &Config, kubeconfig: Option<&Kubeconfig>) -> Result<Self> {
+        let is_first_join = kubeconfig.is_none();
+        let bootstrap =
+            is_first_join.then(|| host.kubeconfig(&config.certificate.bootstrap_kubeconfig));
+        let bootstrap = bootstrap.transpose()?.flatten();
+        let kubeconfig = kubeconfig.or(bootstrap.as_ref());
+        let url =
+            config.cluster.server.as_deref().or(kubeconfig.map(|kubeconfig| &kubeconfig.server));
+        let url = url.ok_or_else(|| {
+            let message = "[cluster] join is set, but nothing says where the API server is";
+            Problem::new(
+                Reason::ConfigInvalid,
+                message,
+                "set [cluster] server and ca, or supply a bootstrap kubeconfig",
+            )
+        })?;
+        let ca = (config.cluster.ca.as_ref().map(|path| Blob::File(path.to_path_buf())))
+            .or(kubeconfig.and_then(|kubeconfig| kubeconfig.ca.clone()))
+            .or(is_first_join.then(|| Blob::File(KUBEADM_CA.into())));
+        let read = |ca: &Blob| pki::certificates(host.blob(ca)?.expose());
+        let roots = ca
+            .as_ref()
+            .map(read)
+            .transpose()
+            .map_err(|problem| problem.about("the cluster's CA"))?;
+        let roots = roots.unwrap_or_default();
+        let server = Server {
+            url: url.clone(),
+            ca_pem: roots.iter().flat_map(|root| root.to_pem().into_bytes()).collect(),
+            tls_server_name: kubeconfig.and_then(|kubeconfig| kubeconfig.tls_server_name.clone()),
+            proxy_url: kubeconfig.and_then(|kubeconfig| kubeconfig.proxy_url.clone()),
+        };
+        Ok(Self { server, roots })
+    }
+
+    /// The end of the CA that signed `pair`, or failing that of the longest-lived one. The CA of an
+    /// expired pair no longer matters: it may have been replaced since.
+    pub fn ca_end(&self, pair: Option<&Pair>, now: Time) -> Option<Time> {
+        let pair = pair.filter(|pair| now < pair.not_after());
+        let issuer = pair.and_then(|pair| pki::issuer_in(pair.chain(), &self.roots));
+        issuer.map(Certificate::not_after).or(self.roots.iter().map(Certificate::not_after).max())
+    }
+
+    /// The CA key with its certificate, which is one of the roots or lies beside the key.
+    pub fn signer(&self, host: &Host, path: &Path) -> Result<Pair> {
+        let read = || {
+            let key = PrivateKey::from_pem(host.read_required(path, MAX_PEM_BYTES)?.expose())?;
+            let beside = host.read(&path.with_extension("crt"), MAX_PEM_BYTES).ok().flatten();
+            let beside =
+                beside.and_then(|pem| pki::certificates(pem.expose()).ok()).unwrap_or_default();
+            let own = self.roots.iter().chain(&beside).filter(|root| key.matches(root));
+            let own = own.max_by_key(|root| root.not_after()).ok_or_else(|| {
+                Problem::new(Reason::KeyMismatch, "it is not the key of the cluster's CA", "")
+            })?;
+            Pair::new(vec![own.clone()], key)
+        };
+        read().map_err(|problem: Problem| {
+            let message = format!("[certificate] ca_key {}: {}", path.display(), problem.message);
+            Problem::new(
+                Reason::RecoveryCredentialInvalid,
+                message,
+                "name the CA's unencrypted private key",
+            )
+        })
+    }
+}
+
+pub fn ca_trouble(end: Time, now: Time) -> Option<Problem> {
+    let (reason, verb) =
+        if now >= end { (Reason::CaExpired, "expired") } else { (Reason::CaExpiring, "expires") };
+    let message = format!(
+        "the cluster's CA {verb} at {}, and every node's certificate with it",
+        text::timestamp(end)
+    );
+    (now + CA_NOTICE >= end).then(|| Problem::new(reason, message, "rotate the cluster's CA"))
+}

@@ -1,0 +1,180 @@
+//! The Prometheus metrics. Their names and labels are interface.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::fmt;
+
+use nodekeeper_core::Time;
+use nodekeeper_core::status::condition::{State, StepName};
+use prometheus_client::collector::Collector;
+use prometheus_client::encoding::DescriptorEncoder;
+use prometheus_client::encoding::text::encode_registry;
+use prometheus_client::metrics::MetricType;
+use prometheus_client::registry::Registry;
+
+use crate::runtime::SharedState;
+
+pub(super) const CONTENT_TYPE: &str = "text/plain; version=0.0.4; charset=utf-8";
+
+type Labels = Vec<(&'static str, String)>;
+type Samples = Vec<(Labels, f64)>;
+
+/// Every metric at one moment: its name, its help and its samples.
+#[derive(Debug, Default)]
+struct Snapshot(Vec<(&'static str, &'static str, Samples)>);
+
+impl Snapshot {
+    fn family(
+        &mut self,
+        name: &'static str,
+        help: &'static str,
+        samples: impl IntoIterator<Item = (Labels, f64)>,
+    ) {
+        self.0.push((name, help, samples.into_iter().collect()));
+    }
+
+    fn single(&mut self, name: &'static str, help: &'static str, value: Option<f64>) {
+        self.family(name, help, value.map(|value| (Labels::new(), value)));
+    }
+}
+
+impl Collector for Snapshot {
+    fn encode(&self, mut encoder: DescriptorEncoder) -> fmt::Result {
+        for (name, help, samples) in self.0.iter().filter(|(.., samples)| !samples.is_empty()) {
+            // Samples are all written as gauges, under the full name: that is Prometheus's own
+            // text format, which every scraper reads.
+            let kind =
+                if name.ends_with("_total") { MetricType::Counter } else { MetricType::Gauge };
+            let name = format!("nodekeeper_{name}");
+            let mut metric = encoder.encode_descriptor(&name, help, None, kind)?;
+            for (labels, value) in samples {
+                match (labels.is_empty(), value.fract() == 0.0) {
+                    (true, true) => metric.encode_gauge(&(*value as i64))?,
+                    (true, false) => metric.encode_gauge(value)?,
+                    (false, _) => metric.encode_family(labels)?.encode_gauge(&(*value as i64))?,
+                }
+            }
+        }
+        Ok(())
+    }
+}
+
+fn labels<const N: usize>(pairs: [(&'static str, &str); N]) -> Labels {
+    pairs.map(|(name, value)| (name, value.to_owned())).into()
+}
+
+fn unix(moment: Time) -> f64 {
+    moment.unix_timestamp() as f64
+}
+
+pub(super) fn text(shared: &SharedState) -> String {
+    let mut all = Snapshot::default();
+    conditions(&mut all, shared);
+    certificates(&mut all, shared);
+    requests(&mut all, shared);
+    let (mut registry, mut text) = (Registry::default(), String::new());
+    registry.register_collector(Box::new(all));
+    let _ = encode_registry(&mut text, &registry);
+    text
+}
+
+fn conditions(all: &mut Snapshot, shared: &SharedState) {
+    let status = shared.status();
+    all.family(
+        "build_info",
+        "The agent's version.",
+        [(labels([("version", &status.version)]), 1.0)],
+    );
+    let node = status.node_name.as_ref().zip(status.instance_id.as_ref());
+    let node = node.map(|(name, id)| {
+        (labels([("node_name", name.as_str()), ("instance_id", id.as_str())]), 1.0)
+    });
+    all.family("node_info", "The node's name and instance.", node);
+    all.single("ready", "Whether kubelet has what it needs.", Some(status.ready.into()));
+    all.single(
+        "healthy",
+        "Whether the node is ready and no step is degraded or failed.",
+        Some(status.healthy.into()),
+    );
+    let ready_after = shared.ready_after().map(|took| took.as_secs_f64());
+    all.single(
+        "time_to_ready_seconds",
+        "From the agent's start until the node was first ready.",
+        ready_after,
+    );
+
+    let states = status.steps.iter().flat_map(|(step, now)| {
+        State::ALL.map(|state| {
+            (
+                labels([("step", step.as_str()), ("state", state.as_str())]),
+                (now.condition.state == state).into(),
+            )
+        })
+    });
+    all.family("step_state", "1 for the state that each step is in.", states);
+    let reasons = status.steps.iter().map(|(step, now)| {
+        (labels([("step", step.as_str()), ("reason", now.condition.detail.reason.as_str())]), 1.0)
+    });
+    all.family("step_reason", "The reason that each step gives.", reasons);
+    let warnings: BTreeSet<_> =
+        status.warnings.iter().map(|warning| warning.reason.as_str()).collect();
+    all.family(
+        "warning",
+        "Each warning that stands.",
+        warnings.into_iter().map(|reason| (labels([("reason", reason)]), 1.0)),
+    );
+}
+
+fn certificates(all: &mut Snapshot, shared: &SharedState) {
+    let gauges = shared.gauges(StepName::Certificate);
+    let client = gauges.client.as_ref();
+    let ends = [
+        ("client", client.map(|c| c.not_after)),
+        ("serving", gauges.serving_expiry),
+        ("ca", gauges.ca_expiry),
+    ];
+    let ends = ends
+        .into_iter()
+        .filter_map(|(kind, end)| Some((labels([("certificate", kind)]), unix(end?))));
+    all.family(
+        "certificate_expiry_timestamp_seconds",
+        "When kubelet's certificates and the cluster's CA expire.",
+        ends,
+    );
+    let renewal = client.map(|client| unix(client.renew_at));
+    all.single(
+        "certificate_renewal_timestamp_seconds",
+        "When the client certificate is due for renewal.",
+        renewal,
+    );
+    all.single(
+        "certificate_renewals_total",
+        "Certificates obtained by CSR.",
+        Some(gauges.renewals as f64),
+    );
+    let age =
+        gauges.csr_created.map_or(0, |created| (Time::now_utc() - created).whole_seconds().max(0));
+    all.single("csr_pending_seconds", "The age of the outstanding CSR, or 0.", Some(age as f64));
+
+    let assets = shared.gauges(StepName::Assets).asset_expiry.into_iter();
+    let assets = assets.map(|(asset, path, end)| {
+        (labels([("asset", &asset), ("path", &path.to_string_lossy())]), unix(end))
+    });
+    all.family(
+        "asset_expiry_timestamp_seconds",
+        "When the first certificate in an asset's file expires.",
+        assets,
+    );
+}
+
+fn requests(all: &mut Snapshot, shared: &SharedState) {
+    let (mut totals, mut errors) = (BTreeMap::new(), Vec::new());
+    for (service, reason, count) in shared.counters.snapshot() {
+        *totals.entry(service.as_str()).or_insert(0.0) += count as f64;
+        errors.extend(reason.map(|reason| {
+            (labels([("service", service.as_str()), ("reason", reason.as_str())]), count as f64)
+        }));
+    }
+    let totals = totals.into_iter().map(|(service, count)| (labels([("service", service)]), count));
+    all.family("requests_total", "Requests made, by service.", totals);
+    all.family("request_errors_total", "Requests that failed, by service and reason.", errors);
+}
