@@ -2,3 +2,7 @@
 
 pub mod lab;
 pub mod quick;
+mod status;
+mod wait;
+
+pub use status::Reporter;

@@ -7,7 +7,7 @@ use std::time::{Duration, Instant};
 
 use nodekeeper_sim::{Ca, Fault, Kms, Listen, Pair, S3, Validity};
 use nodekeeper_tests::lab::program;
-use nodekeeper_tests::quick::{Node, PATIENCE, Process};
+use nodekeeper_tests::quick::{Node, Process, WAIT_TIMEOUT};
 
 use crate::measure::{Samples, Table, megabytes};
 
@@ -107,7 +107,7 @@ impl Blank {
     pub fn boot(&self) -> (Duration, Process) {
         let dir = tempfile::tempdir().expect("a directory");
         let socket = UnixDatagram::bind(dir.path().join("notify")).expect("a socket");
-        socket.set_read_timeout(Some(PATIENCE)).expect("a time limit");
+        socket.set_read_timeout(Some(WAIT_TIMEOUT)).expect("a time limit");
         let (started, mut message) = (Instant::now(), [0; 4096]);
         let daemon = Process::start(self.daemon().env("NOTIFY_SOCKET", dir.path().join("notify")));
         loop {

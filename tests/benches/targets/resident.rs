@@ -4,6 +4,7 @@ use std::thread;
 use std::time::{Duration, Instant};
 
 use nodekeeper_sim::{Fault, Validity};
+use nodekeeper_tests::Reporter;
 use nodekeeper_tests::quick::{Daemon, Node, binary, request};
 
 use crate::boot::Blank;

@@ -5,6 +5,7 @@ use std::process::{Command, ExitCode};
 use std::time::Instant;
 
 use nodekeeper_sim::{BOOTSTRAP_TOKEN, CertInfo, Denial, Validity};
+use nodekeeper_tests::Reporter;
 use nodekeeper_tests::quick::{BINARY_VARIABLE, BUCKET, CERT_DIR, CONFIG, Daemon, NAME, Node};
 use time::Duration;
 

@@ -6,7 +6,8 @@ use std::process::Command;
 
 use tempfile::TempDir;
 
-use super::command::{Server, eventually, run};
+use super::command::{Server, run};
+use super::eventually;
 use super::tools::Need;
 
 const REGION: &str = "eu-west-1";

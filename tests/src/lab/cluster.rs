@@ -8,7 +8,8 @@ use nodekeeper_sim::Ca;
 use serde_json::Value;
 use tempfile::TempDir;
 
-use super::command::{Server, eventually, run, try_run};
+use super::command::{Server, run, try_run};
+use super::eventually;
 use super::tools::{kubernetes_dir, kubernetes_version};
 
 pub const API_SERVER: &str = "https://10.0.0.1:6443";

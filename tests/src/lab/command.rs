@@ -1,13 +1,9 @@
 //! Runs other programs: to completion, or as a server that ends with the test.
 
-use std::fmt::Display;
 use std::fs;
 use std::process::{Child, Command, Stdio};
-use std::time::{Duration, Instant};
 
 use tempfile::NamedTempFile;
-
-const PATIENCE: Duration = Duration::from_secs(150);
 
 /// Standard output, trimmed; or, if the command fails, all that it said.
 pub fn try_run(command: &mut Command) -> Result<String, String> {
@@ -26,23 +22,6 @@ pub fn run(command: &mut Command) -> String {
     match try_run(command) {
         Ok(stdout) => stdout,
         Err(failure) => panic!("{failure}"),
-    }
-}
-
-/// Asks until the answer is `Ok`. Real software is slow on a loaded machine, so the deadline is far.
-#[track_caller]
-pub fn eventually<T, E: Display>(what: &str, mut probe: impl FnMut() -> Result<T, E>) -> T {
-    let start = Instant::now();
-    loop {
-        match probe() {
-            Ok(value) => return value,
-            Err(seen) => {
-                assert!(start.elapsed() < PATIENCE, "gave up waiting until {what}: {seen}")
-            }
-        }
-        // Most probes start a program, and kubectl is a heavy one.
-        let pause = start.elapsed() / 4;
-        std::thread::sleep(pause.clamp(Duration::from_millis(200), Duration::from_millis(1500)));
     }
 }
 

@@ -7,15 +7,16 @@ mod command;
 mod isolation;
 mod node;
 mod package;
-mod status;
 mod tools;
 
 pub use aws::Moto;
 pub use cluster::{
     API_SERVER, BOOTSTRAP_TOKEN, BOOTSTRAP_USER, Cluster, Controllers, KUBELET_CONFIG,
 };
-pub use command::{Server, eventually, run, try_run};
+pub use command::{Server, run, try_run};
 pub use isolation::{assert_inside, is_inside, isolated};
 pub use node::Node;
 pub use package::{Release, packager};
 pub use tools::{Need, cache, program, require, skip};
+
+pub use crate::wait::eventually;

@@ -9,10 +9,12 @@ use nix::unistd::Pid;
 use tempfile::TempDir;
 
 use super::cgroup::Cgroup;
-use super::command::{Server, eventually, run, try_run};
+use super::command::{Server, run, try_run};
+use super::eventually;
 use super::isolation::{assert_inside, overlay};
 use super::package::Release;
 use super::tools::{Need, kubernetes_dir, node_root};
+use crate::status::{Reporter, Status};
 
 /// A disk, and the container that may be running on it. It shares the test's network.
 pub struct Node {
@@ -163,6 +165,14 @@ impl Node {
             journal --lines 50 --unit nodekeeper --unit nodekeeper-hold
             systemctl list-jobs; nodekeeper status 2>&1 || true";
         eprintln!("--- the node\n{}", self.try_sh(script).unwrap_or_else(|failure| failure));
+    }
+}
+
+impl Reporter for Node {
+    fn try_status(&self) -> Result<Status, String> {
+        let text = self.try_sh("nodekeeper status --json 2>&1 || true")?;
+        let status = serde_json::from_str(&text).map(Status).ok();
+        status.filter(|status| !status.steps().is_empty()).ok_or(text)
     }
 }
 

@@ -3,7 +3,8 @@
 use std::net::SocketAddr;
 use std::process::Command;
 
-use super::{Condition, Output, Process, Response, Signal, Status, eventually, request};
+use super::{Output, Process, Response, Signal, Status, eventually, request};
+use crate::Reporter;
 
 /// Dereferences to its [`Process`], for the log and for signals.
 pub struct Daemon {
@@ -42,53 +43,6 @@ impl Daemon {
         line.rsplit(' ').next()?.parse().ok()
     }
 
-    /// Waits for any condition, on the status or not. A failure shows the status and the log.
-    #[track_caller]
-    pub fn wait_until(&self, what: &str, mut holds: impl FnMut(&Status) -> bool) -> Status {
-        eventually(what, || {
-            let status = self.status();
-            if holds(&status) { Ok(status) } else { Err(status) }
-        })
-    }
-
-    #[track_caller]
-    pub fn wait_for(&self, step: &str, state: &str, reason: &str) -> Condition {
-        let status = self.wait_until(&format!("{step} to be {state} with {reason}"), |status| {
-            let now = status.step(step);
-            now.state == state && now.reason == reason
-        });
-        status.step(step)
-    }
-
-    /// In whatever state.
-    #[track_caller]
-    pub fn wait_for_reason(&self, step: &str, reason: &str) -> Condition {
-        let what = format!("{step} to give the reason {reason}");
-        self.wait_until(&what, |status| status.step(step).reason == reason).step(step)
-    }
-
-    #[track_caller]
-    pub fn wait_for_warning(&self, reason: &str) -> Condition {
-        eventually(&format!("the warning {reason}"), || {
-            let status = self.status();
-            status.warning(reason).ok_or(status)
-        })
-    }
-
-    #[track_caller]
-    pub fn wait_ready(&self) -> Status {
-        self.wait_until("readiness", Status::is_ready)
-    }
-
-    /// Ready, with every step ok or waiting for the node to join.
-    #[track_caller]
-    pub fn wait_healthy(&self) -> Status {
-        self.wait_until("every step to be ok", |status| {
-            let fine = |step: &Condition| step.state == "ok" || step.reason == "not-joined";
-            status.is_ready() && status.steps().iter().all(|(_, step)| fine(step))
-        })
-    }
-
     /// SIGHUP, which also makes every step try again at once.
     pub fn reload(&self) {
         self.signal(Signal::SIGHUP);
@@ -105,6 +59,12 @@ impl Daemon {
     pub fn kill(self) -> Output {
         self.signal(Signal::SIGKILL);
         self.process.finish()
+    }
+}
+
+impl Reporter for Daemon {
+    fn try_status(&self) -> Result<Status, String> {
+        Ok(self.status())
     }
 }
 

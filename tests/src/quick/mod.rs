@@ -2,6 +2,7 @@
 //!
 //! ```no_run
 //! use nodekeeper_sim::Validity;
+//! use nodekeeper_tests::Reporter;
 //! use nodekeeper_tests::quick::Node;
 //!
 //! let node = Node::new();
@@ -21,9 +22,7 @@ mod http;
 mod live;
 mod node;
 mod process;
-mod status;
 mod tree;
-mod wait;
 
 pub use credentials::{BOOTSTRAP_KUBECONFIG, CERT_DIR, CURRENT_PAIR, KUBECONFIG};
 pub use daemon::Daemon;
@@ -31,6 +30,7 @@ pub use http::{Response, request};
 pub use nix::sys::signal::Signal;
 pub use node::{BUCKET, CONFIG, NAME, Node};
 pub use process::{BINARY_VARIABLE, Output, Process, binary};
-pub use status::{Condition, Status};
 pub use tree::{Snapshot, Tree};
-pub use wait::{PATIENCE, eventually, holds_for};
+
+pub use crate::status::{Condition, Status};
+pub use crate::wait::{WAIT_TIMEOUT, eventually, holds_for};

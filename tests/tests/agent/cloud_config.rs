@@ -1,5 +1,6 @@
 //! The cloud provider's file: always there, and ours only when there is something to say.
 
+use nodekeeper_tests::Reporter;
 use nodekeeper_tests::quick::{CONFIG, Node};
 
 use crate::{CLOUD_CONFIG, STATE_DIR};

@@ -3,6 +3,7 @@
 use std::time::Duration;
 
 use nodekeeper_sim::{Denial, Fault, Signer, Validity};
+use nodekeeper_tests::Reporter;
 use nodekeeper_tests::quick::{BUCKET, NAME, Node, Status, eventually, holds_for};
 
 use crate::{CLOUD_CONFIG, SECRET, SECRET_FILE, STATE_DIR, assert_named, with_secret};

@@ -1,5 +1,6 @@
 //! Where configuration comes from, how its errors read, and reloading it.
 
+use nodekeeper_tests::Reporter;
 use nodekeeper_tests::quick::{CONFIG, NAME, Node};
 
 use crate::{CLOUD_CONFIG, assert_named};

@@ -4,6 +4,7 @@ use std::os::unix::net::UnixDatagram;
 use std::time::Duration;
 
 use nodekeeper_sim::Fault;
+use nodekeeper_tests::Reporter;
 use nodekeeper_tests::quick::{Daemon, NAME, Node, Signal, eventually, holds_for};
 
 use crate::{CLOUD_CONFIG, with_secret};

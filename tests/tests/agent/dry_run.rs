@@ -1,6 +1,7 @@
 //! `apply --dry-run`: a diff, no secret, no write.
 
 use nodekeeper_sim::{Login, Validity};
+use nodekeeper_tests::Reporter;
 use nodekeeper_tests::quick::{CURRENT_PAIR, KUBECONFIG, NAME, Node, Output};
 
 use crate::{CLOUD_CONFIG, SECRET, SECRET_FILE, with_secret};

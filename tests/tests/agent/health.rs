@@ -5,6 +5,7 @@ use std::net::TcpListener;
 use nodekeeper_sim::{
     BOOTSTRAP_TOKEN, Denial, Fault, ReservedPort, SECRET_ACCESS_KEY, SESSION_TOKEN, Validity,
 };
+use nodekeeper_tests::Reporter;
 use nodekeeper_tests::quick::{BUCKET, CONFIG, Daemon, NAME, Node, Status, eventually, request};
 use time::OffsetDateTime;
 use time::format_description::well_known::Rfc3339;

@@ -3,6 +3,7 @@
 use std::os::unix::fs::{MetadataExt, chown};
 
 use nodekeeper_sim::Instance;
+use nodekeeper_tests::Reporter;
 use nodekeeper_tests::quick::{NAME, Node};
 
 use crate::STATE_DIR;

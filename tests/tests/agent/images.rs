@@ -1,6 +1,7 @@
 //! Disks that move between instances: baked credentials, and `prepare-image`.
 
 use nodekeeper_sim::{Instance, Validity};
+use nodekeeper_tests::Reporter;
 use nodekeeper_tests::quick::{CERT_DIR, CONFIG, CURRENT_PAIR, KUBECONFIG, NAME, Node};
 
 use crate::{

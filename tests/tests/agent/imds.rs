@@ -3,6 +3,7 @@
 use std::time::{Duration, Instant};
 
 use nodekeeper_sim::{Fault, Imds, Instance, Listen, Proxy, Request};
+use nodekeeper_tests::Reporter;
 use nodekeeper_tests::lab;
 use nodekeeper_tests::quick::{NAME, Node, Process, eventually};
 

@@ -1,6 +1,7 @@
 //! The node's one name: the policies, the pin, adoption, and what kubelet is told.
 
 use nodekeeper_sim::{Instance, Validity};
+use nodekeeper_tests::Reporter;
 use nodekeeper_tests::quick::{NAME, Node};
 
 use crate::{ENV_FILE, STATE_DIR, assert_named, kubelet_env};

@@ -2,6 +2,7 @@
 //! finishes by itself once the service is back.
 
 use nodekeeper_sim::{Fault, Server, Validity};
+use nodekeeper_tests::Reporter;
 use nodekeeper_tests::quick::{BUCKET, CERT_DIR, Node};
 
 use crate::{SECRET, SECRET_FILE, with_secret};

@@ -1,6 +1,7 @@
 //! What KMS is told: the encryption context, the pinned key and its region.
 
 use nodekeeper_sim::KeyState;
+use nodekeeper_tests::Reporter;
 use nodekeeper_tests::quick::{BUCKET, Node};
 
 use crate::{FILE, file, refused};

@@ -3,6 +3,7 @@
 use std::time::Duration;
 
 use nodekeeper_sim::Fault;
+use nodekeeper_tests::Reporter;
 use nodekeeper_tests::quick::{BUCKET, Node, holds_for};
 
 use crate::{DIR, FILE, file, gzip, refused, set, wait_for_file};

@@ -6,6 +6,7 @@ use std::time::{Duration, Instant};
 
 use nix::unistd::{gethostname, sethostname};
 use nodekeeper_sim::Fault;
+use nodekeeper_tests::Reporter;
 use nodekeeper_tests::lab::isolated;
 use nodekeeper_tests::quick::{BUCKET, Daemon, NAME, Node, holds_for};
 

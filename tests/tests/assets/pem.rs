@@ -3,6 +3,7 @@
 use std::process::Command;
 
 use nodekeeper_sim::{Pair, Validity};
+use nodekeeper_tests::Reporter;
 use nodekeeper_tests::lab::{Need, require, run};
 use nodekeeper_tests::quick::{BUCKET, Node};
 use time::Duration;

@@ -1,6 +1,7 @@
 //! Looking at sources again: at start, on SIGHUP and on the interval, for as little as possible.
 
 use nodekeeper_sim::{Fault, Listen, S3};
+use nodekeeper_tests::Reporter;
 use nodekeeper_tests::quick::{BUCKET, Node};
 
 use crate::{FILE, file, in_dir, set, wait_for_file};

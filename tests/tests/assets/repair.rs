@@ -4,6 +4,7 @@ use std::fs;
 use std::os::unix::fs::MetadataExt;
 use std::time::{Duration, Instant};
 
+use nodekeeper_tests::Reporter;
 use nodekeeper_tests::quick::{BUCKET, Node, holds_for};
 
 use crate::{FILE, file, wait_for_file};

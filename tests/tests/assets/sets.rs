@@ -3,6 +3,7 @@
 use std::fs;
 
 use nodekeeper_sim::Validity;
+use nodekeeper_tests::Reporter;
 use nodekeeper_tests::quick::{BUCKET, NAME, Node};
 
 use crate::{DIR, file, in_dir, refused, set, wait_for_file};

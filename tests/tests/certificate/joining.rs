@@ -3,6 +3,7 @@
 use std::time::Duration;
 
 use nodekeeper_sim::{BOOTSTRAP_TOKEN, Fault, Instance, Login, Signer, Validity};
+use nodekeeper_tests::Reporter;
 use nodekeeper_tests::quick::{CERT_DIR, CURRENT_PAIR, KUBECONFIG, Node, holds_for};
 
 use crate::{

@@ -1,6 +1,7 @@
 //! Kubeconfigs that do not simply point at the store.
 
 use nodekeeper_sim::{BOOTSTRAP_TOKEN, CertInfo, Login, Signer, Validity};
+use nodekeeper_tests::Reporter;
 use nodekeeper_tests::quick::{CERT_DIR, CURRENT_PAIR, KUBECONFIG, NAME, Node};
 
 use crate::{AS_BOOTSTRAPPER, AS_NODE, STEP, assert_renewed, joined, requesters, token_in_s3};

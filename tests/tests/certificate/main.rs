@@ -13,6 +13,7 @@ mod warnings;
 use std::time::Duration;
 
 use nodekeeper_sim::{BOOTSTRAP_TOKEN, CertInfo, Csr, Login, Time, Validity};
+use nodekeeper_tests::Reporter;
 use nodekeeper_tests::quick::{BOOTSTRAP_KUBECONFIG, Daemon, NAME, Node, eventually, holds_for};
 
 const STEP: &str = "certificate";

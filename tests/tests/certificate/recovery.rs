@@ -1,6 +1,7 @@
 //! The credentials that obtain a certificate, and the order in which they are tried.
 
 use nodekeeper_sim::{BOOTSTRAP_TOKEN, Binding, Ca, Fault, Login, Signer, Time, Validity};
+use nodekeeper_tests::Reporter;
 use nodekeeper_tests::quick::{BOOTSTRAP_KUBECONFIG, CERT_DIR, NAME, Node, eventually};
 use time::Duration;
 

@@ -1,6 +1,7 @@
 //! When a renewal happens, and when it does not.
 
 use nodekeeper_sim::{Ca, Instance, Signer, Time, Validity};
+use nodekeeper_tests::Reporter;
 use nodekeeper_tests::quick::{CERT_DIR, KUBECONFIG, Node, Signal};
 use time::Duration;
 use time::format_description::well_known::Rfc3339;

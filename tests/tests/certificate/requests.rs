@@ -1,6 +1,7 @@
 //! The one outstanding CSR: what can become of it, and what is done with the answer.
 
 use nodekeeper_sim::{Binding, Fault, Flaw, Signer, Validity};
+use nodekeeper_tests::Reporter;
 use nodekeeper_tests::quick::{CERT_DIR, NAME, eventually};
 
 use crate::{

@@ -3,6 +3,7 @@
 use std::time::Duration;
 
 use nodekeeper_sim::{BOOTSTRAP_TOKEN, Fault, Login, Validity};
+use nodekeeper_tests::Reporter;
 use nodekeeper_tests::lab::isolated;
 use nodekeeper_tests::quick::{
     BOOTSTRAP_KUBECONFIG, CERT_DIR, CURRENT_PAIR, KUBECONFIG, NAME, Node, Process, holds_for,

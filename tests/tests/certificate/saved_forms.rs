@@ -2,6 +2,7 @@
 
 use base64::prelude::*;
 use nodekeeper_sim::{BOOTSTRAP_TOKEN, Ca, Login, Validity};
+use nodekeeper_tests::Reporter;
 use nodekeeper_tests::quick::{BOOTSTRAP_KUBECONFIG, BUCKET, CURRENT_PAIR, KUBECONFIG, NAME, Node};
 use serde_json::json;
 

@@ -1,6 +1,7 @@
 //! Kubelet's store: its layout, its size, and its repair.
 
 use nodekeeper_sim::Validity;
+use nodekeeper_tests::Reporter;
 use nodekeeper_tests::quick::{CERT_DIR, CURRENT_PAIR, KUBECONFIG, NAME, Node};
 use time::Duration;
 

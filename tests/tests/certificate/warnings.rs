@@ -1,6 +1,7 @@
 //! Trouble that is reported long before it matters.
 
 use nodekeeper_sim::{BOOTSTRAP_TOKEN, Binding, Ca, Instance, Validity};
+use nodekeeper_tests::Reporter;
 use nodekeeper_tests::quick::Node;
 use time::Duration;
 

@@ -4,6 +4,7 @@ use std::net::{Shutdown, TcpListener, TcpStream};
 use std::{io, thread};
 
 use nodekeeper_sim::{Fault, Listen, S3, Validity};
+use nodekeeper_tests::Reporter;
 use nodekeeper_tests::lab::{API_SERVER, Controllers, Moto};
 use nodekeeper_tests::quick::{CURRENT_PAIR, Daemon, KUBECONFIG, NAME};
 

@@ -3,6 +3,7 @@
 use std::fs;
 
 use nodekeeper_sim::{Login, Validity};
+use nodekeeper_tests::Reporter;
 use nodekeeper_tests::lab::{BOOTSTRAP_TOKEN, BOOTSTRAP_USER, Controllers, Moto, eventually};
 use nodekeeper_tests::quick::{BOOTSTRAP_KUBECONFIG, CERT_DIR, CURRENT_PAIR};
 

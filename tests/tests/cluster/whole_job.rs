@@ -6,6 +6,7 @@ use std::process::Command;
 
 use base64::prelude::*;
 use nodekeeper_sim::Validity;
+use nodekeeper_tests::Reporter;
 use nodekeeper_tests::lab::{Moto, run};
 use nodekeeper_tests::quick::{CURRENT_PAIR, NAME};
 

@@ -2,6 +2,7 @@
 
 use std::process::Command;
 
+use nodekeeper_tests::Reporter;
 use nodekeeper_tests::lab;
 use serde_json::Value;
 

@@ -3,6 +3,7 @@
 use std::time::{Duration, Instant};
 
 use nodekeeper_sim::{Denial, Fault, Login, Signer, Validity};
+use nodekeeper_tests::Reporter;
 use nodekeeper_tests::quick::{BOOTSTRAP_KUBECONFIG, BUCKET, Signal};
 
 use crate::{CLOUD_CONFIG, Patient, assert_first_cause, checks};

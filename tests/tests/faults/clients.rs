@@ -4,7 +4,8 @@ use std::io::{ErrorKind, Read, Write};
 use std::net::TcpStream;
 
 use nodekeeper_sim::Validity;
-use nodekeeper_tests::quick::{Daemon, Node, PATIENCE, eventually, request};
+use nodekeeper_tests::Reporter;
+use nodekeeper_tests::quick::{Daemon, Node, WAIT_TIMEOUT, eventually, request};
 
 use crate::{size, usage};
 
@@ -79,7 +80,7 @@ fn a_request_head_over_16_kib_is_refused() {
     let (node, _agent) = healthy();
     for (bytes, code) in [(15 << 10, "200"), (40 << 10, "431")] {
         let mut stream = TcpStream::connect(node.health()).unwrap();
-        stream.set_read_timeout(Some(PATIENCE)).unwrap();
+        stream.set_read_timeout(Some(WAIT_TIMEOUT)).unwrap();
         let head = format!("GET /healthz HTTP/1.1\r\nX: {}\r\n\r\n", "a".repeat(bytes));
         stream.write_all(head.as_bytes()).unwrap();
         let mut start = [0; 12];

@@ -4,6 +4,7 @@
 use std::process::Command;
 
 use nodekeeper_sim::{BOOTSTRAP_TOKEN, CertInfo, Login, Signer, Time, Validity};
+use nodekeeper_tests::Reporter;
 use nodekeeper_tests::lab::{Need, program, require, run};
 use nodekeeper_tests::quick::{
     BOOTSTRAP_KUBECONFIG, CURRENT_PAIR, Daemon, KUBECONFIG, Node, eventually, holds_for,

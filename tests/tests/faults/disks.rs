@@ -3,6 +3,7 @@
 use std::fs::{self, File};
 use std::process::Command;
 
+use nodekeeper_tests::Reporter;
 use nodekeeper_tests::lab::{self, run};
 use nodekeeper_tests::quick::{Node, Tree, eventually};
 

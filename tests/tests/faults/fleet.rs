@@ -9,6 +9,7 @@ use std::process::Command;
 use std::time::{Duration, Instant};
 
 use nodekeeper_sim::{CertInfo, Instance, Kubeconfig, Login, Validity};
+use nodekeeper_tests::Reporter;
 use nodekeeper_tests::lab::{self, API_SERVER, Cluster, Controllers, Need, eventually};
 use nodekeeper_tests::quick::{CURRENT_PAIR, Daemon, KUBECONFIG, Node, binary};
 use serde_json::json;

@@ -2,6 +2,7 @@
 
 use std::process::Command;
 
+use nodekeeper_tests::Reporter;
 use nodekeeper_tests::lab::{Need, require, skip, try_run};
 use nodekeeper_tests::quick::{Daemon, Node, eventually};
 

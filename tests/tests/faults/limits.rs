@@ -5,6 +5,7 @@ use std::io::Write;
 use std::process::Command;
 
 use nodekeeper_sim::{Fault, Server, Validity};
+use nodekeeper_tests::Reporter;
 use nodekeeper_tests::lab::{Need, require};
 use nodekeeper_tests::quick::{BUCKET, CONFIG, CURRENT_PAIR, Daemon, KUBECONFIG, Node, Process};
 

@@ -1,6 +1,7 @@
 //! Years of renewals and reloads in one process.
 
 use nodekeeper_sim::Validity;
+use nodekeeper_tests::Reporter;
 use nodekeeper_tests::quick::{CERT_DIR, Daemon, Node, eventually};
 
 use crate::work::SECRET;

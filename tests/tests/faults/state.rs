@@ -3,6 +3,7 @@
 use std::fs;
 
 use nodekeeper_sim::{BOOTSTRAP_TOKEN, Login, Signer};
+use nodekeeper_tests::Reporter;
 use nodekeeper_tests::quick::{BOOTSTRAP_KUBECONFIG, Node, eventually};
 use serde_json::Value;
 

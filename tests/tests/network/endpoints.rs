@@ -1,5 +1,7 @@
 //! Which hosts are asked: the expected ones, and by the resolver's log no other.
 
+use nodekeeper_tests::Reporter;
+
 use nodekeeper_sim::Instance;
 
 use crate::vpc::{FILE, KMS_HOST, S3_HOST, SECRET, Vpc, isolated};

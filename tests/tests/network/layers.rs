@@ -5,6 +5,7 @@ use std::net::{TcpListener, TcpStream, UdpSocket};
 use std::time::Duration;
 
 use nodekeeper_sim::{Ca, Denial, Instance, Listen, S3};
+use nodekeeper_tests::Reporter;
 use nodekeeper_tests::quick::{Condition, Node};
 
 use crate::vpc::{self, FILE, KMS_HOST, RESOLVER, S3_HOST, SECRET, Vpc, isolated};

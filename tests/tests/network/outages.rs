@@ -3,6 +3,7 @@
 use std::time::Duration;
 
 use nodekeeper_sim::{Fault, Instance};
+use nodekeeper_tests::Reporter;
 use nodekeeper_tests::quick::{NAME, eventually, holds_for};
 
 use crate::vpc::{FILE, SECRET, Vpc, isolated};

@@ -1,5 +1,7 @@
 //! S3 and KMS obey the proxy variables. IMDS never does.
 
+use nodekeeper_tests::Reporter;
+
 use nodekeeper_sim::{Listen, Proxy};
 
 use crate::vpc::{FILE, KMS_HOST, S3_HOST, SECRET, Vpc, isolated};

@@ -1,6 +1,7 @@
 //! The units under real systemd: ordering, the bounded hold, the watchdog, the sandbox, the journal.
 
 use nodekeeper_sim::{Fault, Imds, Instance, Listen, S3};
+use nodekeeper_tests::Reporter;
 use nodekeeper_tests::lab::{self, Node, eventually};
 use nodekeeper_tests::quick::{CONFIG, NAME};
 use serde_json::Value;
@@ -114,7 +115,7 @@ fn boot_goes_on_without_imds_and_the_journal_tells_the_story() {
         let more = format!("[aws.endpoints]\ns3 = \"{}\"\n{asset}\n", s3.url());
         node.write("/etc/nodekeeper/config.d/motd.toml", more);
         node.sh("systemctl reload nodekeeper");
-        node.await_reason("assets", "up-to-date");
+        node.wait_for_reason("assets", "up-to-date");
         s3.delete("assets", "motd");
         node.sh("systemctl reload nodekeeper");
         // The file is still there, so this is a warning and not an error.

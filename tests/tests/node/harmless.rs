@@ -1,5 +1,6 @@
 //! Whatever is done to the agent, a joined node's kubelet keeps running and can start again.
 
+use nodekeeper_tests::Reporter;
 use nodekeeper_tests::quick::{CONFIG, NAME};
 use serde_json::Value;
 
@@ -22,12 +23,12 @@ fn installing_stopping_killing_or_breaking_the_agent_leaves_a_joined_node_alone(
         let kubelet = rig.kubelet_pid();
 
         rig.node.sh("systemctl start nodekeeper");
-        assert_eq!(rig.node.await_all_ok().0["node_name"], SHORT_NAME);
+        assert_eq!(rig.node.wait_all_ok().0["node_name"], SHORT_NAME);
         assert_eq!(rig.read(CLOUD_CONFIG), theirs);
 
         rig.node.sh("systemctl kill --signal KILL nodekeeper");
         await_journal(&rig.node, "nodekeeper", "Scheduled restart");
-        rig.node.await_all_ok();
+        rig.node.wait_all_ok();
         rig.node.sh("systemctl stop nodekeeper");
         assert_eq!(rig.node.unit("nodekeeper", "Result"), "success");
         rig.assert_one_name(SHORT_NAME);
@@ -45,7 +46,7 @@ fn installing_stopping_killing_or_breaking_the_agent_leaves_a_joined_node_alone(
         assert_eq!(rig.node.unit("nodekeeper", "ActiveState"), "failed");
         assert_eq!(rig.node.unit("nodekeeper", "NRestarts"), "0");
         rig.node.write(CONFIG, rig.config(""));
-        rig.node.await_all_ok();
+        rig.node.wait_all_ok();
 
         rig.node.sh("systemctl stop nodekeeper");
         assert_eq!(rig.node.unit("nodekeeper.path", "ActiveState"), "inactive");
@@ -70,12 +71,12 @@ fn kubeadm_reset_is_not_undone_and_the_node_can_join_again() {
         rig.node.write("/etc/ca.key", rig.cluster.ca().key_pem());
         rig.node.install_agent();
         rig.boot_and_join(SHORT_NAME, "[certificate]\nca_key = \"/etc/ca.key\"");
-        rig.node.await_all_ok();
+        rig.node.wait_all_ok();
 
         rig.node.sh("kubeadm reset --force");
-        rig.node.await_reason("certificate", "not-joined");
+        rig.node.wait_for_reason("certificate", "not-joined");
         rig.node.sh("systemctl restart nodekeeper");
-        rig.node.await_reason("certificate", "not-joined");
+        rig.node.wait_for_reason("certificate", "not-joined");
         let credentials = "find /etc/kubernetes /var/lib/kubelet -name '*kubelet*' ! -type d";
         assert_eq!(rig.node.sh(credentials), "");
         assert_eq!(rig.node.unit("kubelet", "ActiveState"), "inactive");
@@ -84,6 +85,6 @@ fn kubeadm_reset_is_not_undone_and_the_node_can_join_again() {
         rig.cluster.kubectl(&format!("delete node {NAME}"));
         rig.node.sh(&kubeadm_join());
         rig.assert_one_name(NAME);
-        rig.node.await_all_ok();
+        rig.node.wait_all_ok();
     });
 }

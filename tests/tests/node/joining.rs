@@ -1,5 +1,6 @@
 //! Nodes that kubeadm does not set up.
 
+use nodekeeper_tests::Reporter;
 use nodekeeper_tests::lab::{API_SERVER, BOOTSTRAP_TOKEN, KUBELET_CONFIG, Moto};
 use nodekeeper_tests::quick::NAME;
 
@@ -42,14 +43,14 @@ fn join_takes_a_blank_node_to_a_registered_one_and_a_unit_without_our_flags_is_r
         assert_eq!(rig.registered()["spec"]["providerID"], rig.imds.instance().provider_id());
         rig.assert_one_name(NAME);
         assert_eq!(rig.cluster.list("csr").len(), 1);
-        let status = rig.node.await_all_ok();
+        let status = rig.node.wait_all_ok();
         assert_eq!(status.warning("kubelet-flags-missing"), None);
 
         rig.node.write(OWN_UNIT, unit_with(""));
         rig.node.sh("systemctl daemon-reload; systemctl restart kubelet");
         rig.kubelet_pid();
         rig.node.sh("systemctl reload nodekeeper");
-        rig.node.await_warning("kubelet-flags-missing").says("NODEKEEPER_KUBELET_ARGS");
+        rig.node.wait_for_warning("kubelet-flags-missing").says("NODEKEEPER_KUBELET_ARGS");
 
         // A unit that relies on our variable outlives the package, whatever the hostname becomes.
         rig.node.write(OWN_UNIT, unit_with("$NODEKEEPER_KUBELET_ARGS"));

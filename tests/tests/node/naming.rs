@@ -1,6 +1,7 @@
 //! One name for the kernel, kubelet and the certificate, whatever DHCP says.
 
 use nodekeeper_sim::{Fault, Instance};
+use nodekeeper_tests::Reporter;
 use nodekeeper_tests::lab::eventually;
 use nodekeeper_tests::quick::NAME;
 use serde_json::Value;
@@ -23,11 +24,11 @@ fn without_the_agent_a_changed_hostname_locks_kubelet_out_and_the_agent_lets_it_
         let diagnosis = rig.node.try_sh("nodekeeper doctor").unwrap_err();
         assert!(diagnosis.contains("name-mismatch"), "{diagnosis}");
         rig.node.sh("systemctl start nodekeeper");
-        rig.node.await_reason("kubelet", "name-mismatch").says("restart");
+        rig.node.wait_for_reason("kubelet", "name-mismatch").says("restart");
         rig.node.sh("systemctl restart kubelet");
         rig.await_heartbeat(SHORT_NAME);
         // The hostname of a node that was running is its pods' too, so it is only pointed out.
-        assert!(rig.node.await_all_ok().warning("name-mismatch").is_some());
+        assert!(rig.node.wait_all_ok().warning("name-mismatch").is_some());
         assert_eq!(rig.registered()["metadata"]["name"], SHORT_NAME);
     });
 }
@@ -50,10 +51,10 @@ fn kubeadm_join_from_user_data_registers_the_ec2_name_and_it_survives_a_reboot()
         let provider_id = rig.imds.instance().provider_id();
         rig.assert_one_name(NAME);
         assert_eq!(rig.registered()["spec"]["providerID"], provider_id);
-        let status = rig.node.await_all_ok();
+        let status = rig.node.wait_all_ok();
         assert_eq!(status.warning("kubelet-flags-missing"), None);
         // kubeadm has deleted its bootstrap kubeconfig.
-        rig.node.await_warning("no-recovery-credential");
+        rig.node.wait_for_warning("no-recovery-credential");
         rig.node.sh("nodekeeper doctor");
 
         // From verbosity 1, kubelet logs the value that each flag ended up with.
@@ -102,16 +103,16 @@ fn a_name_given_to_kubeadm_is_adopted_and_holds_through_a_reboot_without_imds() 
         rig.node.install_agent();
         rig.launch(SHORT_NAME, "", &[&format!("{} --node-name chosen", kubeadm_join())]);
         rig.node.boot();
-        rig.node.await_warning("name-adopted");
-        rig.node.await_all_ok();
+        rig.node.wait_for_warning("name-adopted");
+        rig.node.wait_all_ok();
         rig.assert_one_name("chosen");
         assert_eq!(rig.registered()["spec"]["providerID"], rig.imds.instance().provider_id());
 
         rig.imds.stop();
         rig.node.reboot();
         rig.assert_one_name("chosen");
-        let status = rig.node.await_status("the node is ready", |status| status.is_ready());
+        let status = rig.node.wait_until("the node is ready", |status| status.is_ready());
         assert_eq!(status.node_name(), Some("chosen"));
-        rig.node.await_reason("identity", "imds-unreachable");
+        rig.node.wait_for_reason("identity", "imds-unreachable");
     });
 }

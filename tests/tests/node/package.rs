@@ -3,6 +3,7 @@
 use std::net::Ipv4Addr;
 
 use nodekeeper_sim::Instance;
+use nodekeeper_tests::Reporter;
 use nodekeeper_tests::lab::{Need, Node, Release};
 use nodekeeper_tests::quick::{CURRENT_PAIR, NAME};
 
@@ -38,7 +39,7 @@ fn launch_and_join(rig: &mut Rig, disk: Node, host: u8) -> Vec<String> {
     rig.await_heartbeat(&name);
     let provider_id = format!("get node {name} -o jsonpath={{.spec.providerID}}");
     assert_eq!(rig.cluster.kubectl(&provider_id), instance.provider_id());
-    assert_eq!(rig.node.await_all_ok().0["instance_id"], instance.id);
+    assert_eq!(rig.node.wait_all_ok().0["instance_id"], instance.id);
     // The copies share the test's network, so only one can be on at a time.
     rig.node.power_off();
     keys(&rig.node)
@@ -97,11 +98,11 @@ fn an_upgrade_restarts_only_the_agent_and_a_purge_leaves_kubelet_and_the_assets(
     with_rig(&[Need::Package(Release::Next)], |rig| {
         rig.node.install_agent();
         rig.boot_and_join(SHORT_NAME, ASSET);
-        rig.node.await_all_ok();
+        rig.node.wait_all_ok();
         let (kubelet, agent) = (rig.kubelet_pid(), rig.node.unit("nodekeeper", "MainPID"));
 
         rig.node.install(Release::Next);
-        rig.node.await_all_ok();
+        rig.node.wait_all_ok();
         assert_ne!(rig.node.unit("nodekeeper", "MainPID"), agent);
         assert_eq!(rig.kubelet_pid(), kubelet);
 

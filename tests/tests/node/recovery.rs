@@ -2,6 +2,7 @@
 
 use base64::prelude::*;
 use nodekeeper_sim::Validity;
+use nodekeeper_tests::Reporter;
 use nodekeeper_tests::lab::{BOOTSTRAP_TOKEN, BOOTSTRAP_USER, Controllers, Moto, eventually};
 use nodekeeper_tests::quick::{CONFIG, CURRENT_PAIR, KUBECONFIG, NAME};
 use time::{Duration, OffsetDateTime};
@@ -32,7 +33,7 @@ fn heals_unattended(rig: &mut Rig, config: &str) {
         (expiry > OffsetDateTime::now_utc() + Duration::days(300)).then_some(()).ok_or(expiry)
     });
     rig.await_heartbeat(SHORT_NAME);
-    rig.node.await_all_ok();
+    rig.node.wait_all_ok();
 }
 
 #[test]
@@ -79,7 +80,7 @@ fn a_damaged_store_and_an_embedded_certificate_are_mended_without_a_recovery_cre
     with_rig(&[], |rig| {
         rig.node.install_agent();
         rig.boot_and_join(SHORT_NAME, "");
-        rig.node.await_all_ok();
+        rig.node.wait_all_ok();
         rig.node.sh("nodekeeper renew");
 
         // The newest pair is lost with the power, and the one before it is still good.
@@ -87,7 +88,7 @@ fn a_damaged_store_and_an_embedded_certificate_are_mended_without_a_recovery_cre
         rig.node.write(&rig.stored_pair(), "");
         rig.node.boot();
         rig.assert_one_name(NAME);
-        rig.node.await_all_ok();
+        rig.node.wait_all_ok();
 
         // Older kubeadm left the first certificate in the kubeconfig, where nothing renews it.
         rig.node.power_off();
@@ -102,7 +103,7 @@ fn a_damaged_store_and_an_embedded_certificate_are_mended_without_a_recovery_cre
         rig.node.write(KUBECONFIG, kubeconfig);
         rig.node.boot();
         rig.assert_one_name(NAME);
-        rig.node.await_all_ok();
+        rig.node.wait_all_ok();
         assert!(rig.read(KUBECONFIG).contains(CURRENT_PAIR));
         assert_eq!(rig.cluster.requesters().len(), 2, "the join and the renewal");
     });

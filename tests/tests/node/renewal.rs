@@ -3,6 +3,7 @@
 use std::collections::BTreeSet;
 
 use nodekeeper_sim::{CertInfo, Validity};
+use nodekeeper_tests::Reporter;
 use nodekeeper_tests::lab::{Controllers, Server, eventually};
 use nodekeeper_tests::quick::NAME;
 use time::format_description::well_known::Rfc3339;
@@ -31,7 +32,7 @@ fn goes_unnoticed(rig: &mut Rig, rotate: bool, unattended: fn(&mut Rig)) {
          systemctl restart kubelet"
     ));
     rig.await_heartbeat(NAME);
-    rig.node.await_all_ok();
+    rig.node.wait_all_ok();
     let leases = Server::start(&mut rig.cluster.kubectl_command(&format!(
         "get lease {NAME} -n kube-node-lease --watch \
          -o jsonpath={{.spec.renewTime}},{{.spec.leaseDurationSeconds}};"
@@ -57,7 +58,7 @@ fn ordinary_certificates_need_no_restart(rig: &Rig) {
         assert!(serials.insert(rig.certificate().serial), "the certificate was not replaced");
     }
     rig.await_heartbeat(NAME);
-    rig.node.await_all_ok();
+    rig.node.wait_all_ok();
     assert_eq!(rig.kubelet_pid(), kubelet);
 }
 

@@ -1,6 +1,7 @@
 //! How much the daemon logs, and at which priority.
 
 use nodekeeper_sim::{BOOTSTRAP_TOKEN, Denial, Fault, Login};
+use nodekeeper_tests::Reporter;
 use nodekeeper_tests::quick::{BOOTSTRAP_KUBECONFIG, BUCKET, Daemon, Node, eventually};
 
 use crate::{append_config, joined};

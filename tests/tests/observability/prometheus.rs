@@ -5,6 +5,7 @@ use std::fs::File;
 use std::process::Command;
 
 use nodekeeper_sim::{Fault, Signer, Time, Validity};
+use nodekeeper_tests::Reporter;
 use nodekeeper_tests::lab::{self, Need};
 use nodekeeper_tests::quick::{CERT_DIR, Daemon, NAME, Node};
 

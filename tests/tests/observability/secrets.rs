@@ -6,6 +6,7 @@ use base64::prelude::*;
 use nodekeeper_sim::{
     BOOTSTRAP_TOKEN, Fault, Listen, Login, Proxy, SECRET_ACCESS_KEY, SESSION_TOKEN, Validity,
 };
+use nodekeeper_tests::Reporter;
 use nodekeeper_tests::lab;
 use nodekeeper_tests::quick::{
     BOOTSTRAP_KUBECONFIG, CONFIG, CURRENT_PAIR, Daemon, KUBECONFIG, NAME, Node, Process,

@@ -3,6 +3,7 @@
 use std::process::Command;
 
 use nodekeeper_sim::{Denial, Fault};
+use nodekeeper_tests::Reporter;
 use nodekeeper_tests::lab::{self, Need};
 use nodekeeper_tests::quick::{BUCKET, NAME, Node, Process};
 

@@ -4,6 +4,8 @@ use std::fmt;
 
 use serde_json::Value;
 
+use crate::wait::eventually;
+
 /// The body of `/status` or `status --json`.
 #[derive(Clone, Debug)]
 pub struct Status(pub Value);
@@ -15,6 +17,66 @@ pub struct Condition {
     pub reason: String,
     pub message: String,
     pub remedy: String,
+}
+
+/// A daemon whose status can be waited on, wherever it runs.
+pub trait Reporter {
+    /// The error says why there is none yet.
+    fn try_status(&self) -> Result<Status, String>;
+
+    /// Waits for any condition, on the status or not. A failure shows the status and the log.
+    #[track_caller]
+    fn wait_until(&self, what: &str, mut holds: impl FnMut(&Status) -> bool) -> Status {
+        eventually(what, || {
+            let status = self.try_status()?;
+            if holds(&status) { Ok(status) } else { Err(status.to_string()) }
+        })
+    }
+
+    #[track_caller]
+    fn wait_for(&self, step: &str, state: &str, reason: &str) -> Condition {
+        let status = self.wait_until(&format!("{step} to be {state} with {reason}"), |status| {
+            let now = status.step(step);
+            now.state == state && now.reason == reason
+        });
+        status.step(step)
+    }
+
+    /// In whatever state.
+    #[track_caller]
+    fn wait_for_reason(&self, step: &str, reason: &str) -> Condition {
+        let what = format!("{step} to give the reason {reason}");
+        self.wait_until(&what, |status| status.step(step).reason == reason).step(step)
+    }
+
+    #[track_caller]
+    fn wait_for_warning(&self, reason: &str) -> Condition {
+        let what = format!("the warning {reason}");
+        let status = self.wait_until(&what, |status| status.warning(reason).is_some());
+        status.warning(reason).expect("just seen")
+    }
+
+    #[track_caller]
+    fn wait_ready(&self) -> Status {
+        self.wait_until("readiness", Status::is_ready)
+    }
+
+    /// Ready, with every step ok or waiting for the node to join.
+    #[track_caller]
+    fn wait_healthy(&self) -> Status {
+        self.wait_until("every step to be ok", |status| {
+            let fine = |step: &Condition| step.state == "ok" || step.reason == "not-joined";
+            status.is_ready() && status.steps().iter().all(|(_, step)| fine(step))
+        })
+    }
+
+    /// Stricter than `/healthz`: no step is waiting either.
+    #[track_caller]
+    fn wait_all_ok(&self) -> Status {
+        self.wait_until("every step to be ok", |status| {
+            status.steps().iter().all(|(_, step)| step.state == "ok")
+        })
+    }
 }
 
 impl Status {
