@@ -2,8 +2,8 @@
 
 use std::time::{Duration, Instant};
 
-use crate::Reason;
 use crate::reason::RetryClass;
+use crate::{Problem, Reason};
 
 /// `base * 2^attempt`, at most `cap`, then between half and all of that. `jitter` is in `0..1`.
 pub fn delay(base: Duration, cap: Duration, attempt: u32, jitter: f64) -> Duration {
@@ -41,6 +41,14 @@ impl Schedule {
         };
         self.due = Some(now + delay(base, cap, *count, jitter));
         *count = count.saturating_add(1);
+    }
+
+    /// Backs off, and for at least as long as the server asked.
+    pub fn failed_with(&mut self, problem: &Problem, now: Instant, jitter: f64) {
+        self.failed(problem.reason, now, jitter);
+        // Spread, or a fleet that was throttled together comes back together.
+        let asked = problem.retry_after.map(|wait| now + wait.mul_f64(1.0 + jitter / 4.0));
+        self.due = self.due.max(asked);
     }
 
     /// Next due after `interval`, give or take a tenth.
@@ -104,6 +112,19 @@ mod tests {
         assert_eq!(schedule.wait(now), Duration::from_secs(2));
         schedule.failed(Reason::ConnectFailed, now, 1.0);
         assert_eq!(schedule.wait(now), Duration::from_secs(30));
+    }
+
+    #[test]
+    fn a_server_that_names_a_pause_gets_it_and_a_short_one_does_not_undo_the_backoff() {
+        let (now, mut schedule) = (Instant::now(), Schedule::default());
+        let mut throttled = |seconds| {
+            let retry_after = Some(Duration::from_secs(seconds));
+            let problem = Problem { retry_after, ..Problem::new(Reason::Throttled, "", "") };
+            schedule.failed_with(&problem, now, 1.0);
+            schedule.wait(now).as_secs()
+        };
+        assert_eq!(throttled(20), 25);
+        assert_eq!((0..20).map(|_| throttled(1)).last(), Some(30));
     }
 
     #[test]

@@ -1,5 +1,7 @@
 //! The one error type: a stable reason, what happened, and what to do about it.
 
+use std::time::Duration;
+
 use serde::{Deserialize, Serialize};
 
 use crate::{Reason, text};
@@ -18,6 +20,9 @@ pub struct Problem {
     /// The AWS request that failed, for a support case.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub request_id: Option<String>,
+    /// How long the server asked to be left alone.
+    #[serde(skip)]
+    pub retry_after: Option<Duration>,
 }
 
 impl Problem {
@@ -28,6 +33,7 @@ impl Problem {
             message: text::one_line(message.as_ref(), MAX_TEXT),
             remedy: text::one_line(remedy.as_ref(), MAX_TEXT),
             request_id: None,
+            retry_after: None,
         }
     }
 

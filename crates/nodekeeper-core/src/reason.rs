@@ -72,6 +72,8 @@ reasons! {
     FileUnwritable = "file-unwritable", Operator;
     DiskFull = "disk-full", Retry;
     DiskReadOnly = "disk-read-only", Operator;
+    DiskUnresponsive = "disk-unresponsive", Retry;
+    FileBeingWritten = "file-being-written", Retry;
     LimitExceeded = "limit-exceeded", Operator;
     KeepsChanging = "keeps-changing", Operator;
     WatchUnavailable = "watch-unavailable", Operator;
@@ -109,6 +111,7 @@ reasons! {
 
     // Assets.
     SourceMissing = "source-missing", Operator;
+    SourceEmpty = "source-empty", Operator;
     SetEmpty = "set-empty", Operator;
     UnsafeName = "unsafe-name", Operator;
     PathConflict = "path-conflict", Operator;
@@ -119,6 +122,8 @@ reasons! {
     PemInvalid = "pem-invalid", Operator;
     KeyMismatch = "key-mismatch", Operator;
     AssetNotInstalled = "asset-not-installed", Operator;
+    AssetOverridden = "asset-overridden", Operator;
+    AssetNotYetValid = "asset-not-yet-valid", Operator;
     AssetExpiring = "asset-expiring", Operator;
     AssetExpired = "asset-expired", Operator;
 
@@ -134,6 +139,7 @@ reasons! {
     NodeNotRegistered = "node-not-registered", Operator;
     NodeIpMissing = "node-ip-missing", Operator;
     KubeletFlagsMissing = "kubelet-flags-missing", Operator;
+    KubeletConfigUnreadable = "kubelet-config-unreadable", Operator;
 
     // Kubelet's client certificate.
     KubeconfigInvalid = "kubeconfig-invalid", Operator;
@@ -144,6 +150,7 @@ reasons! {
     CsrNotApproved = "csr-not-approved", Retry;
     CsrUnsigned = "csr-unsigned", Retry;
     CsrDenied = "csr-denied", Operator;
+    CsrDeleted = "csr-deleted", Operator;
     CsrFailed = "csr-failed", Operator;
     ApiUnauthorized = "api-unauthorized", Operator;
     ApiForbidden = "api-forbidden", Operator;

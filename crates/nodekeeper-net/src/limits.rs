@@ -12,6 +12,8 @@ pub const REQUEST_TIMEOUT: Duration = Duration::from_secs(15);
 pub const BYTES_PER_EXTRA_SECOND: usize = 64 << 10;
 pub const IMDS_CONNECT_TIMEOUT: Duration = Duration::from_secs(1);
 pub const IMDS_REQUEST_TIMEOUT: Duration = Duration::from_secs(2);
+/// A proxy that asks for a longer pause must not be able to let a certificate run out.
+pub const MAX_RETRY_AFTER: Duration = Duration::from_secs(600);
 
 pub const MAX_IMDS_REPLY: usize = 64 << 10;
 pub const MAX_KMS_REPLY: usize = 64 << 10;

@@ -134,7 +134,7 @@ impl Refusal<'_> {
         let problem = self.common().or_else(|| explain(&self)).unwrap_or_else(|| self.other());
         let id = reply.header("x-amz-request-id").or(reply.header("x-amzn-requestid"));
         Failure {
-            problem: problem.with_request_id(id),
+            problem: Problem { retry_after: reply.retry_after(), ..problem.with_request_id(id) },
             bucket_region: reply.header("x-amz-bucket-region").map(str::to_owned),
         }
     }

@@ -251,7 +251,7 @@ fn refused(reply: &Reply, doing: &str) -> Problem {
             "check RBAC: a bootstrap credential needs the ClusterRole system:node-bootstrapper, \
              and a node needs the Node authorizer and a certificate in its own name",
         ),
-        _ => peer.unexpected(reply.status),
+        _ => Problem { retry_after: reply.retry_after(), ..peer.unexpected(reply.status) },
     }
 }
 

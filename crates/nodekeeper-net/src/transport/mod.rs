@@ -62,6 +62,17 @@ impl Reply {
         Some(Time::from(SystemTime::now()) - Time::from(theirs))
     }
 
+    /// The pause that `Retry-After` asks for, as seconds or as a date on the server's own clock.
+    pub fn retry_after(&self) -> Option<Duration> {
+        let text = self.header("retry-after")?.trim();
+        let until = || {
+            let date = |text| httpdate::parse_http_date(text).ok();
+            date(text)?.duration_since(date(self.header("date")?)?).ok()
+        };
+        let pause = text.parse().ok().map(Duration::from_secs).or_else(until)?;
+        Some(pause.min(limits::MAX_RETRY_AFTER))
+    }
+
     pub fn into_probe(self) -> Probe {
         Probe { clock_skew: self.clock_skew(), host: self.peer.host }
     }

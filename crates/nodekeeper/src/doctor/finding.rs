@@ -100,7 +100,7 @@ impl Check {
     }
 
     pub fn finds(self, state: Verdict, problem: Problem) -> Finding {
-        let Problem { reason, message, remedy, request_id } = problem;
+        let Problem { reason, message, remedy, request_id, .. } = problem;
         Finding { state, reason: Some(reason), message, remedy, request_id, ..self.ok("") }
     }
 

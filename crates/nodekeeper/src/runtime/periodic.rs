@@ -2,8 +2,8 @@
 
 use std::time::{Duration, Instant};
 
+use nodekeeper_core::Result;
 use nodekeeper_core::backoff::Schedule;
-use nodekeeper_core::{Reason, Result};
 use tokio::sync::oneshot;
 use tracing::Instrument;
 
@@ -28,13 +28,9 @@ impl<T: Send + 'static> PeriodicTask<T> {
         self.answer = None;
         match &answer {
             Ok(_) => self.schedule.succeeded(interval, Instant::now(), jitter()),
-            Err(problem) => self.back_off(problem.reason),
+            Err(problem) => self.schedule.failed_with(problem, Instant::now(), jitter()),
         }
         Some(answer)
-    }
-
-    fn back_off(&mut self, reason: Reason) {
-        self.schedule.failed(reason, Instant::now(), jitter());
     }
 
     /// Starts the request if one is due. The step is woken when it ends.

@@ -128,7 +128,8 @@ mod tests {
         for (condition, in_the_end) in [(not_joined, State::Degraded), (blocked, State::Waiting)] {
             let (mut state, start) =
                 (StepState::new(StepName::Certificate, Arc::default()), Instant::now());
-            for (minutes, expected) in [(0, State::Waiting), (14, State::Waiting), (15, in_the_end)] {
+            for (minutes, expected) in [(0, State::Waiting), (14, State::Waiting), (15, in_the_end)]
+            {
                 let now = start + Duration::from_secs(minutes * 60);
                 state.accept(Report::new(condition.clone(), true), now, Time::now_utc());
                 assert_eq!(state.report.condition.state, expected);

@@ -69,7 +69,7 @@ impl Attempt {
     /// The next try starts from the first credential: its refusal may pass sooner than this will.
     fn fail(&mut self, problem: Problem) {
         self.spent.clear();
-        self.schedule.failed(problem.reason, Instant::now(), jitter());
+        self.schedule.failed_with(&problem, Instant::now(), jitter());
         self.progress = Some(Progress::Stuck(problem));
     }
 
