@@ -1,5 +1,6 @@
 //! Reading text as people save it, and repeating outside text safely.
 
+use std::borrow::Cow;
 use std::time::Duration;
 
 use crate::Time;
@@ -22,13 +23,22 @@ macro_rules! text_value {
 }
 pub(crate) use text_value;
 
-/// The text of a file without its byte-order mark, or why it is not text.
-pub fn decode(bytes: &[u8]) -> Result<&str, &'static str> {
-    if bytes.starts_with(&[0xff, 0xfe]) || bytes.starts_with(&[0xfe, 0xff]) {
-        return Err("it is saved as UTF-16, not UTF-8");
+/// The text of a file, or why it is not text. It is UTF-8 unless a byte-order mark says UTF-16.
+pub fn decode(bytes: &[u8]) -> Result<Cow<'_, str>, &'static str> {
+    match decode_marking_errors(bytes) {
+        (text, false) => Ok(text),
+        (_, true) => Err("it is not UTF-8 text"),
     }
-    let text = std::str::from_utf8(bytes).map_err(|_| "it is not UTF-8 text")?;
-    Ok(text.trim_start_matches('\u{feff}'))
+}
+
+/// As [`decode`], for formats whose readers pass over bytes that are not text.
+pub fn decode_lossy(bytes: &[u8]) -> Cow<'_, str> {
+    decode_marking_errors(bytes).0
+}
+
+fn decode_marking_errors(bytes: &[u8]) -> (Cow<'_, str>, bool) {
+    let (text, _, had_errors) = encoding_rs::UTF_8.decode(bytes);
+    (text, had_errors)
 }
 
 /// `text` on one line of at most `limit` characters, so that it cannot forge a log line or
@@ -104,9 +114,14 @@ mod tests {
     }
 
     #[test]
-    fn a_byte_order_mark_is_dropped_and_utf16_is_named() {
-        assert_eq!(decode(b"\xef\xbb\xbfa"), Ok("a"));
-        assert!(decode(b"\xff\xfea\0").unwrap_err().contains("UTF-16"));
+    fn a_byte_order_mark_chooses_the_encoding_and_is_dropped() {
+        for saved in
+            [&b"\xc3\xa9"[..], b"\xef\xbb\xbf\xc3\xa9", b"\xff\xfe\xe9\0", b"\xfe\xff\0\xe9"]
+        {
+            assert_eq!(decode(saved).unwrap(), "\u{e9}");
+        }
+        assert!(decode(b"caf\xe9").unwrap_err().contains("UTF-8"));
+        assert_eq!(decode_lossy(b"caf\xe9"), "caf\u{fffd}");
     }
 
     #[test]

@@ -2,6 +2,7 @@
 //!
 //! No message here quotes the input: what was taken for ciphertext may be a plain secret.
 
+use std::borrow::Cow;
 use std::io::Read;
 
 use base64::{
@@ -9,7 +10,7 @@ use base64::{
     engine::{DecodePaddingMode, GeneralPurpose, GeneralPurposeConfig},
 };
 use flate2::read::MultiGzDecoder;
-use nodekeeper_core::{Problem, Reason, Result};
+use nodekeeper_core::{Problem, Reason, Result, text};
 
 use crate::envelope::{self, Envelope};
 
@@ -86,15 +87,9 @@ fn gunzip(bytes: &[u8], limit: usize) -> Result<Vec<u8>> {
     Ok(expanded)
 }
 
-/// The bytes as text, unless they are binary. PowerShell's `>` saves as UTF-16.
-fn as_text(bytes: &[u8]) -> Option<String> {
-    let text = match bytes.strip_prefix(&[0xff, 0xfe]).map(<[u8]>::as_chunks::<2>) {
-        Some((units, [])) => {
-            let units = units.iter().map(|unit| u16::from_le_bytes(*unit));
-            char::decode_utf16(units).collect::<Result<String, _>>().ok()?
-        }
-        _ => str::from_utf8(bytes).ok()?.trim_start_matches('\u{feff}').to_owned(),
-    };
+/// The bytes as text, unless they are binary.
+fn as_text(bytes: &[u8]) -> Option<Cow<'_, str>> {
+    let text = text::decode(bytes).ok()?;
     text.chars().all(|c| !c.is_control() || c.is_ascii_whitespace()).then_some(text)
 }
 

@@ -107,9 +107,12 @@ fn a_source_never_brings_an_encoding_that_the_provider_exits_on() {
     assert_eq!(node.read(CLOUD_CONFIG), THEIRS);
     let utf16 = "\u{feff}[Global]".encode_utf16().flat_map(u16::to_le_bytes);
     node.write("/opt/cloud.conf", utf16.collect::<Vec<_>>());
-    node.run("apply --timeout 1h").exits(1).says("/opt/cloud.conf: it is saved as UTF-16");
-    node.run("doctor").exits(1).says("UTF-16");
-    assert_eq!(node.read(CLOUD_CONFIG), THEIRS);
+    node.apply();
+    assert_eq!(node.read(CLOUD_CONFIG).trim_end(), "[Global]");
+    node.write("/opt/cloud.conf", b"[Global] ; caf\xe9");
+    node.run("apply --timeout 1h").exits(1).says("/opt/cloud.conf: it is not UTF-8");
+    node.run("doctor").exits(1).says("UTF-8");
+    assert_eq!(node.read(CLOUD_CONFIG).trim_end(), "[Global]");
 }
 
 #[test]

@@ -167,9 +167,9 @@ fn something_that_is_not_a_token_is_named_and_neither_sent_nor_shown() {
 }
 
 #[test]
-fn a_kubeconfig_in_utf_16_is_named_as_such() {
+fn a_kubeconfig_in_utf_16_is_read_as_client_go_reads_it() {
     let (node, _) = joined(Validity::due());
     let text = as_notepad(&node.read(KUBECONFIG));
     node.write(KUBECONFIG, text.encode_utf16().flat_map(u16::to_le_bytes).collect::<Vec<_>>());
-    node.run("apply --timeout 1h").exits(1).says(KUBECONFIG).says("UTF-16");
+    assert_renews(&node, AS_NODE);
 }

@@ -186,8 +186,8 @@ faults! { anywhere;
         node.write("/etc/ssl/etcd.crt", pair.cert_pem);
         node.also(node.asset("crt", "/etc/ssl/etcd.crt", pair.key_pem));
     };
-    the_token_is_utf_16: "recovery recovery-credential-invalid", "UTF-16", |node| {
-        node.upload("token.enc", b"\xff\xfea\0.\0b\0")
+    the_token_is_not_text: "recovery recovery-credential-invalid", "UTF-8", |node| {
+        node.upload("token.enc", b"caf\xe9.b")
     };
     an_asset_was_never_installed: "files asset-not-installed", SECRET_FILE, |node| {
         node.remove(SECRET_FILE)

@@ -23,7 +23,7 @@ pub fn parse(layers: &[Layer]) -> Result<Config> {
         let text = text::decode(&layer.bytes)
             .map_err(|why| invalid(format!("{}: {why}", layer.name), "save the file as UTF-8"))?;
         let table = text.parse().map_err(|error: toml::de::Error| {
-            let line = line_of(text, error.span().map_or(0, |span| span.start));
+            let line = line_of(&text, error.span().map_or(0, |span| span.start));
             let remedy = "correct the TOML syntax on that line; text values need straight quotes";
             invalid(format!("{}:{line}: {}", layer.name, error.message()), remedy)
         })?;
@@ -89,7 +89,7 @@ fn without_value(why: &str) -> String {
 fn locate(layers: &[Layer], key: &[String]) -> String {
     let found = layers.iter().filter_map(|layer| {
         let text = text::decode(&layer.bytes).ok()?;
-        let root = DeTable::parse(text).ok()?;
+        let root = DeTable::parse(&text).ok()?;
         let (mut table, mut depth, mut offset) = (Some(root.get_ref()), 0, 0);
         for part in key {
             let entry = table.and_then(|t| t.iter().find(|(name, _)| name.get_ref() == part));
@@ -100,7 +100,7 @@ fn locate(layers: &[Layer], key: &[String]) -> String {
                 _ => None,
             };
         }
-        Some((depth, format!("{}:{}", layer.name, line_of(text, offset))))
+        Some((depth, format!("{}:{}", layer.name, line_of(&text, offset))))
     });
     found.max_by_key(|(depth, _)| *depth).map_or_else(|| "configuration".into(), |(_, place)| place)
 }

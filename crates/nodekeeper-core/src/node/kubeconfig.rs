@@ -88,7 +88,7 @@ fn document<T: serde::de::DeserializeOwned>(path: &Path, bytes: &[u8]) -> Result
     if text.trim().is_empty() {
         return Err(invalid(path, "the file is empty"));
     }
-    serde_json::from_str(text).or_else(|_| serde_saphyr::from_str(text)).map_err(|error| {
+    serde_json::from_str(&text).or_else(|_| serde_saphyr::from_str(&text)).map_err(|error| {
         let line = error.location().map_or(1, |location| location.line());
         invalid(path, format!("line {line} is not valid kubeconfig YAML or JSON"))
     })

@@ -134,7 +134,7 @@ impl Settings {
     /// Lays one more file over these. A file that kubelet itself would refuse changes nothing.
     pub fn with_file(self, bytes: &[u8]) -> Self {
         let file =
-            text::decode(bytes).ok().and_then(|text| serde_saphyr::from_str::<Self>(text).ok());
+            text::decode(bytes).ok().and_then(|text| serde_saphyr::from_str::<Self>(&text).ok());
         let file = file.unwrap_or_default();
         let provider_id = file.provider_id.filter(|id| !id.is_empty()).or(self.provider_id);
         Self { rotate: file.rotate.or(self.rotate), provider_id }

@@ -4,6 +4,9 @@ use nodekeeper_core::Result;
 
 use super::{Certificate, PrivateKey, certificate, exotic, key, pair, pem};
 
+/// Enough to get past empty lines, without decoding the whole of a large binary file.
+const START_BYTES: usize = 4096;
+
 #[derive(Debug)]
 pub struct Contents {
     pub certificates: Vec<Certificate>,
@@ -14,8 +17,8 @@ pub struct Contents {
 impl Contents {
     /// Whether the bytes open with a PEM block, rather than merely have one somewhere inside.
     pub fn starts_as_pem(bytes: &[u8]) -> bool {
-        let text = bytes.strip_prefix(b"\xef\xbb\xbf").unwrap_or(bytes);
-        text.trim_ascii_start().starts_with(b"-----BEGIN ")
+        let start = bytes.get(..START_BYTES).unwrap_or(bytes);
+        pem::text_of(start).trim_start_matches(pem::is_blank).starts_with(pem::BEGIN)
     }
 
     /// `None` if there is no PEM block at all. Blocks other than certificates and keys need only

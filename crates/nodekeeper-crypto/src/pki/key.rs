@@ -50,12 +50,8 @@ impl PrivateKey {
         };
         let der = block.der()?;
         // By content: labels are often wrong, and kubelet's own reader is as forgiving.
+        let label = label_of(der.expose()).ok_or_else(unusable)?;
         let der = PrivateKeyDer::try_from(der.expose()).map_err(|_| unusable())?;
-        let label = match der {
-            PrivateKeyDer::Pkcs1(_) => PKCS1,
-            PrivateKeyDer::Sec1(_) => SEC1,
-            _ => PKCS8,
-        };
         let pair = KeyPair::try_from(&der).map_err(|_| unusable())?;
         Ok(Self { pair: Arc::new(Zeroizing::new(pair)), label })
     }
@@ -80,7 +76,16 @@ impl PrivateKey {
 }
 
 pub(super) fn is_key(block: &pem::Block) -> bool {
-    [PKCS8, PKCS1, SEC1, "ENCRYPTED PRIVATE KEY"].contains(&block.label)
+    [PKCS8, PKCS1, SEC1, "ENCRYPTED PRIVATE KEY"].contains(&block.label.as_str())
+}
+
+/// The label that belongs on a key in this encoding.
+pub(super) fn label_of(der: &[u8]) -> Option<&'static str> {
+    Some(match PrivateKeyDer::try_from(der).ok()? {
+        PrivateKeyDer::Pkcs1(_) => PKCS1,
+        PrivateKeyDer::Sec1(_) => SEC1,
+        _ => PKCS8,
+    })
 }
 
 impl std::fmt::Debug for PrivateKey {

@@ -5,6 +5,7 @@ mod contents;
 mod exotic;
 mod issue;
 mod key;
+mod normalize;
 mod pair;
 mod pem;
 
@@ -12,6 +13,7 @@ pub use certificate::{Certificate, certificates, issuer_in};
 pub use contents::Contents;
 pub use issue::{node_csr, sign_node};
 pub use key::PrivateKey;
+pub use normalize::normalize;
 pub use pair::Pair;
 
 use aws_lc_rs::digest;

@@ -12,7 +12,7 @@ const MAX_BYTES: usize = 1 << 20;
 pub fn read_source(host: &Host, source: &Path) -> Result<String> {
     let read = || {
         let content = host.read_required(source, MAX_BYTES)?;
-        text::decode(content.expose()).map(str::to_owned).map_err(|why| {
+        text::decode(content.expose()).map(String::from).map_err(|why| {
             let message = format!("{}: {why}", source.display());
             Problem::new(Reason::FileUnreadable, message, "save the file as UTF-8")
         })

@@ -1,0 +1,96 @@
+//! Rewrites PEM that we can read but Go or OpenSSL cannot, and leaves all other bytes alone.
+
+use nodekeeper_core::{Result, Secret};
+use zeroize::Zeroizing;
+
+use super::pem::{self, BEGIN, Block};
+use super::{certificate, key};
+
+/// The width that OpenSSL insists on once a block has had an empty line.
+const COLUMNS: usize = 64;
+
+/// `None` if Go and OpenSSL both load every block as it is, or if there is no PEM. Otherwise the
+/// same blocks in a form that both load, with the text between them kept.
+///
+/// For files that are meant to be PEM: a certificate indented inside YAML would be moved too.
+pub fn normalize(bytes: &[u8]) -> Result<Option<Secret>> {
+    let text = pem::text_of(bytes);
+    let blocks = pem::scan(&text).collect::<Result<Vec<_>>>()?;
+    // OpenPGP's armour only looks like PEM, and needs its empty line.
+    if blocks.is_empty() || blocks.iter().any(|block| block.label.starts_with("PGP ")) {
+        return Ok(None);
+    }
+    let mut loads = begin_lines(bytes) == blocks.len();
+    let mut cleaned = Zeroizing::new(String::with_capacity(text.len() * 2));
+    let mut done = 0;
+    for block in &blocks {
+        let label = true_label(block)?;
+        loads &= label == block.label && lines_load(&block.body, &text[block.span.end..]);
+        push_prose(&mut cleaned, &text[done..block.span.start]);
+        push_block(&mut cleaned, label, block);
+        done = block.span.end;
+    }
+    push_prose(&mut cleaned, &text[done..]);
+    Ok((!loads).then(|| Secret::new(std::mem::take(&mut *cleaned))))
+}
+
+/// How many blocks Go finds: it looks at bytes, and only at the very start of a line.
+fn begin_lines(bytes: &[u8]) -> usize {
+    bytes.split(|byte| *byte == b'\n').filter(|line| line.starts_with(BEGIN.as_bytes())).count()
+}
+
+/// client-go picks its parser by the label, so the label must say what the block holds.
+fn true_label(block: &Block) -> Result<&str> {
+    if block.label == certificate::LABEL || block.label == "X509 CERTIFICATE" {
+        return block.der().map(|_| certificate::LABEL);
+    }
+    if key::is_key(block) && !block.is_encrypted() {
+        return Ok(key::label_of(block.der()?.expose()).unwrap_or(&block.label));
+    }
+    Ok(&block.label)
+}
+
+/// Whether both readers take a block with this body, followed by this text.
+fn lines_load(body: &str, after: &str) -> bool {
+    let is_padding = |line: &str| line.chars().all(|c| matches!(c, ' ' | '\t'));
+    let mut lines = body.lines();
+    let markers_stand_alone = body.ends_with('\n')
+        && lines.next().is_some_and(is_padding)
+        && after.lines().next().is_none_or(is_padding);
+    let has_other_blanks = body.chars().any(|c| pem::is_blank(c) && !" \t\r\n".contains(c));
+    if !markers_stand_alone || has_other_blanks {
+        return false;
+    }
+    // OpenSSL takes all that comes before an empty line for headers.
+    let lines: Vec<_> = lines.map(str::trim_end).collect();
+    match lines.split(|line| line.is_empty()).collect::<Vec<_>>()[..] {
+        [_] => true,
+        [headers, [full @ .., last]] => {
+            headers.iter().all(|line| line.contains(':'))
+                && full.iter().all(|line| line.len() == COLUMNS)
+                && last.len() <= COLUMNS
+        }
+        _ => false,
+    }
+}
+
+fn trimmed_lines(text: &str) -> impl Iterator<Item = &str> {
+    let lines = text.trim_matches(pem::is_blank).lines();
+    lines
+        .flat_map(|line| line.split_terminator('\r').chain(line.is_empty().then_some("")))
+        .map(|line| line.trim_matches(pem::is_blank))
+}
+
+fn push_prose(cleaned: &mut String, prose: &str) {
+    trimmed_lines(prose).for_each(|line| cleaned.extend([line, "\n"]));
+}
+
+fn push_block(cleaned: &mut String, label: &str, block: &Block) {
+    if let Ok(der) = block.der() {
+        return cleaned.push_str(&Zeroizing::new(pem::encode(label, der.expose())));
+    }
+    // It has headers, as a key with a passphrase does.
+    cleaned.extend([BEGIN, label, "-----\n"]);
+    push_prose(cleaned, &block.body);
+    cleaned.extend(["-----END ", label, "-----\n"]);
+}
