@@ -3,12 +3,15 @@
 
 #![no_main]
 
-use nodekeeper_core::node::kubelet::{Args, Settings, env_line};
+use nodekeeper_core::node::kubelet::{Args, Layers, env_line};
 
 libfuzzer_sys::fuzz_target!(|input: &[u8]| {
     let mut parts = input.splitn(2, |byte| *byte == 0);
     let mut args = Args::split(&String::from_utf8_lossy(parts.next().unwrap_or_default()));
-    Settings::default().with_file(parts.next().unwrap_or_default()).with_args(&args);
+    let (mut layers, file) = (Layers::default(), parts.next().unwrap_or_default());
+    layers.add_file("/config.yaml".as_ref(), file);
+    layers.add_drop_in("/a.conf".as_ref(), file);
+    layers.with_args(&args);
 
     args.remove("hostname-override");
     assert_eq!(args.node_name("os").unwrap().as_str(), "os");

@@ -54,7 +54,7 @@ fn a_bad_value_or_bad_syntax_names_its_place_and_what_is_wanted() {
         (b"[cluster]\nserver = \"http://api.example\"", ":2", "https://"),
         (b"[assets.a]\nsource = \"s3://bucket/a\"", ":1", "path"),
         (b"[node]\n\nname = \xe2\x80\x9cinstance-id\xe2\x80\x9d", ":3", "quotes"),
-        (b"\xff\xfe[\0n\0", ":", "UTF-8"),
+        (b"# caf\xe9", ":", "UTF-8"),
     ];
     for (text, line, wanted) in cases {
         node.write(CONFIG, text);

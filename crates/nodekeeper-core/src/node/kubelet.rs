@@ -1,14 +1,18 @@
 //! Kubelet's command line: what we add to it, and what an existing one means.
 
+mod fields;
+mod settings;
+
 use std::net::IpAddr;
 
 use serde::{Deserialize, Serialize};
 
+pub use self::settings::{Layers, Settings, absolute};
 use crate::config::IpFamily;
 use crate::identity::Identity;
 use crate::name::NodeName;
 use crate::node::naming::PinnedName;
-use crate::{Problem, Reason, Result, text};
+use crate::{Problem, Reason, Result};
 
 /// What kubelet is told about this node.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -121,36 +125,6 @@ impl Args {
     }
 }
 
-/// The fields of a KubeletConfiguration that matter here.
-#[derive(Clone, Debug, Default, PartialEq, Eq, Deserialize)]
-pub struct Settings {
-    #[serde(rename = "rotateCertificates")]
-    pub rotate: Option<bool>,
-    #[serde(rename = "providerID")]
-    pub provider_id: Option<String>,
-}
-
-impl Settings {
-    /// Lays one more file over these. A file that kubelet itself would refuse changes nothing.
-    pub fn with_file(self, bytes: &[u8]) -> Self {
-        let file =
-            text::decode(bytes).ok().and_then(|text| serde_saphyr::from_str::<Self>(&text).ok());
-        let file = file.unwrap_or_default();
-        let provider_id = file.provider_id.filter(|id| !id.is_empty()).or(self.provider_id);
-        Self { rotate: file.rotate.or(self.rotate), provider_id }
-    }
-
-    pub fn with_args(self, args: &Args) -> Self {
-        let rotate = args.value("rotate-certificates").map(|v| !v.starts_with(['f', 'F', '0']));
-        let provider_id = args.value("provider-id").map(str::to_owned).or(self.provider_id);
-        Self { rotate: rotate.or(self.rotate), provider_id }
-    }
-
-    pub fn rotates(&self) -> bool {
-        self.rotate == Some(true)
-    }
-}
-
 #[cfg(test)]
 mod tests {
     use super::*;
@@ -161,9 +135,7 @@ mod tests {
         let mut args =
             Args::split("--hostname-override=a --v 2 --hostname_override B --rotate-certificates");
         assert_eq!(args.node_name("os").unwrap().as_str(), "b");
-        assert!(
-            Settings::default().with_file(b"rotateCertificates: false").with_args(&args).rotates()
-        );
+        assert!(Layers::default().with_args(&args).rotates());
         args.remove("hostname-override");
         assert_eq!(args, Args::split("--v 2 --rotate-certificates"));
         assert_eq!(args.node_name("os").unwrap().as_str(), "os");

@@ -5,3 +5,4 @@ pub mod hosts;
 pub mod kubeconfig;
 pub mod kubelet;
 pub mod naming;
+mod yaml;

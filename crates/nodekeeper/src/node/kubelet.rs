@@ -3,7 +3,7 @@
 use std::path::{Path, PathBuf};
 use std::time::Duration;
 
-use nodekeeper_core::node::kubelet::{Args, NodeFlags, Settings};
+use nodekeeper_core::node::kubelet::{Args, Layers, NodeFlags, Settings, absolute};
 use nodekeeper_core::{Problem, Reason, Result};
 
 use crate::host::Host;
@@ -14,6 +14,7 @@ use crate::host::units::SHOW_TIMEOUT;
 const KUBEADM_ENV_FILES: [&str; 3] =
     ["/var/lib/kubelet/kubeadm-flags.env", "/etc/default/kubelet", "/etc/sysconfig/kubelet"];
 const KUBEADM_CONFIG: &str = "--config=/var/lib/kubelet/config.yaml";
+const MAX_CONFIG_BYTES: usize = 1 << 20;
 
 impl Host {
     /// Whether a kubelet with this command line has a bootstrap kubeconfig to turn to.
@@ -27,17 +28,61 @@ impl Host {
         Args::split(&self.has_systemd().then(show)?.ok()?).value("kubeconfig").map(Into::into)
     }
 
-    /// What a kubelet with this command line takes from it and from the files that it names.
+    /// What a kubelet with this command line takes from it and from the files that it names. A
+    /// file that is absent counts as empty: kubeadm writes kubelet's only when the node joins.
     pub fn kubelet_settings(&self, args: &Args) -> Settings {
-        let mut files: Vec<_> = args.value("config").map(Into::into).into_iter().collect();
-        let drop_ins = args.value("config-dir").and_then(|dir| self.list(Path::new(dir)).ok());
-        files.extend(
-            drop_ins.into_iter().flatten().filter(|f| f.extension() == Some("conf".as_ref())),
-        );
-        let contents = files.iter().filter_map(|file| self.read(file, 1 << 20).ok()?);
-        contents
-            .fold(Settings::default(), |settings, file| settings.with_file(file.expose()))
-            .with_args(args)
+        self.kubelet_layers(args).with_args(args)
+    }
+
+    /// The same for a kubelet that runs. It did read its files, so one that is absent is unknown.
+    pub fn running_kubelet_settings(&self, process: &Process) -> Settings {
+        let mut layers = self.kubelet_layers(&process.args);
+        for path in config_paths(&process.args).into_iter().flatten() {
+            if self.metadata(&self.follow(&path)).is_none() {
+                layers.add_unreadable(&format!("{} does not exist", path.display()));
+            }
+        }
+        layers.with_args(&process.args)
+    }
+
+    /// What to watch for a change to those settings.
+    pub fn kubelet_config_paths(&self, args: &Args) -> Vec<PathBuf> {
+        let [file, dir] = config_paths(args);
+        let drop_ins = dir.as_ref().and_then(|dir| self.drop_ins(dir).ok());
+        [file, dir].into_iter().flatten().chain(drop_ins.into_iter().flatten()).collect()
+    }
+
+    fn kubelet_layers(&self, args: &Args) -> Layers {
+        let (mut layers, [file, dir]) = (Layers::default(), config_paths(args));
+        if let Some(file) = file {
+            match self.read(&file, MAX_CONFIG_BYTES) {
+                Ok(Some(content)) => layers.add_file(&file, content.expose()),
+                Ok(None) => {}
+                Err(problem) => layers.add_unreadable(&problem.message),
+            }
+        }
+        let add_drop_ins = |dir: PathBuf| {
+            self.drop_ins(&dir)?.iter().try_for_each(|file| {
+                let content = self.read_required(file, MAX_CONFIG_BYTES)?;
+                layers.add_drop_in(file, content.expose());
+                Ok(())
+            })
+        };
+        if let Some(Err::<(), Problem>(problem)) = dir.map(add_drop_ins) {
+            layers.add_unreadable(&problem.message);
+        }
+        layers
+    }
+
+    /// In kubelet's order: by name, with a directory's files in its place. Kubelet enters no link
+    /// to a directory, not even if `--config-dir` itself is one.
+    fn drop_ins(&self, path: &Path) -> Result<Vec<PathBuf>> {
+        if !self.metadata(path).is_some_and(|metadata| metadata.is_dir()) {
+            let is_drop_in = path.as_os_str().as_encoded_bytes().ends_with(b".conf");
+            return Ok(Vec::from_iter(is_drop_in.then(|| path.to_owned())));
+        }
+        let below = self.list(path)?.into_iter().map(|entry| self.drop_ins(&entry));
+        Ok(below.collect::<Result<Vec<_>>>()?.concat())
     }
 
     /// The flags that kubelet's unit and kubeadm's files would start it with, before the gate's.
@@ -59,6 +104,17 @@ impl Host {
     }
 }
 
+/// Those of `--config` and `--config-dir`.
+fn config_paths(args: &Args) -> [Option<PathBuf>; 2] {
+    let path = |flag| {
+        let given = args.value(flag)?;
+        // With a slash at its end, a link to a directory is entered after all.
+        Some(absolute(given.as_ref()))
+            .map(|path| if given.ends_with('/') { path.join("") } else { path })
+    };
+    [path("config"), path("config-dir")]
+}
+
 pub fn other_name(host: &Host, process: &Process, flags: &NodeFlags) -> Option<Problem> {
     let name = process.args.node_name(&host.hostname()).filter(|name| *name != flags.name)?;
     Some(Problem::new(
@@ -73,7 +129,7 @@ pub fn other_name(host: &Host, process: &Process, flags: &NodeFlags) -> Option<P
 
 pub fn missing_flags(host: &Host, process: &Process, flags: &NodeFlags) -> Option<Problem> {
     let lacks = |flag| process.args.value(flag).is_none();
-    let no_provider_id = || host.kubelet_settings(&process.args).provider_id.is_none();
+    let no_provider_id = || host.running_kubelet_settings(process).surely_lacks_provider_id();
     let missing = [
         lacks("hostname-override").then_some("--hostname-override"),
         (flags.provider_id.is_some() && no_provider_id()).then_some("--provider-id"),

@@ -37,8 +37,26 @@ impl Step for Kubelet {
             FRESH_GATE_RECORD.into(),
             cx.config.kubelet.kubeconfig.to_path_buf(),
         ];
+        check_settings(cx, &mut report);
         report
     }
+}
+
+/// Kubelet exits on a file that it cannot read, so this matters most when none is running.
+fn check_settings(cx: &Context, report: &mut Report) {
+    let (host, config) = (cx.host, &cx.config.kubelet);
+    let process = host.kubelet();
+    let args = match &process {
+        Some(process) => process.args.clone(),
+        None => host.kubelet_next_args(&config.unit),
+    };
+    // Before the node joins, kubelet starts and exits over and over for want of its file.
+    let settings = match process.filter(|_| host.is_file(&config.kubeconfig)) {
+        Some(process) => host.running_kubelet_settings(&process),
+        None => host.kubelet_settings(&args),
+    };
+    report.warnings.extend(settings.unreadable);
+    report.watch.extend(host.kubelet_config_paths(&args));
 }
 
 impl Kubelet {
