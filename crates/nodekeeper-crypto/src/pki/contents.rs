@@ -21,17 +21,28 @@ impl Contents {
         pem::text_of(start).trim_start_matches(pem::is_blank).starts_with(pem::BEGIN)
     }
 
+    /// The DER of each certificate block that is whole. Like Go's pool of roots it passes over the
+    /// others, so that one bad entry in a bundle does not cost the trust in all the rest.
+    pub fn whole_certificates(bytes: &[u8]) -> Vec<Vec<u8>> {
+        let text = pem::text_of(bytes);
+        let blocks = pem::scan(&text).flatten().filter(|block| block.label == certificate::LABEL);
+        blocks.filter_map(|block| Some(block.der().ok()?.expose().to_vec())).collect()
+    }
+
     /// `None` if there is no PEM block at all. Blocks other than certificates and keys need only
     /// be whole. If there are both, a key must belong to a certificate.
     pub fn read(bytes: &[u8]) -> Result<Option<Self>> {
         let blocks = pem::blocks(bytes)?;
         let certificates = certificate::among(&blocks)?;
         let keys = blocks.iter().filter(|block| key::is_key(block) && !block.is_encrypted());
-        // Another program may have a use for such a key, so it is let through unchecked.
+        // Another program may have a use for a kind of key that we cannot load, so it goes unchecked.
         let is_exotic =
             |block: &pem::Block| block.der().is_ok_and(|der| exotic::is_exotic(der.expose()));
-        let keys = keys.filter(|block| !is_exotic(block));
-        let keys = keys.map(PrivateKey::from_block).collect::<Result<Vec<_>>>()?;
+        let keys = keys.filter_map(|block| match PrivateKey::from_block(block) {
+            Err(_) if is_exotic(block) => None,
+            key => Some(key),
+        });
+        let keys = keys.collect::<Result<Vec<_>>>()?;
         let belongs = |key: &PrivateKey| certificates.iter().any(|one| key.matches(one));
         if !keys.is_empty() && !certificates.is_empty() && !keys.iter().any(belongs) {
             return Err(pair::mismatch());

@@ -42,7 +42,7 @@ fn is_other_curve(parameters: &[u8]) -> bool {
 }
 
 /// The members of a sequence that is the whole of `der`.
-fn fields(der: &[u8]) -> Option<Vec<Any<'_>>> {
+pub(super) fn fields(der: &[u8]) -> Option<Vec<Any<'_>>> {
     let (rest, sequence) = Any::from_der(der).ok()?;
     let (mut inside, mut fields) = (sequence.data, Vec::new());
     // No key has more, and a long run of empty members should cost no memory.

@@ -1,13 +1,15 @@
 //! A private key in any of the three encodings that kubelet reads.
 
+mod rsa;
+
 use std::sync::Arc;
 
 use nodekeeper_core::{Problem, Reason, Result, Secret};
-use rcgen::{KeyPair, PublicKeyData};
-use rustls::pki_types::PrivateKeyDer;
+use rcgen::{KeyPair, PublicKeyData, SignatureAlgorithm, SigningKey};
+use x509_parser::asn1_rs::Tag;
 use zeroize::Zeroizing;
 
-use super::{Certificate, pem, sha256_hex};
+use super::{Certificate, exotic, pem, sha256_hex};
 
 const PKCS8: &str = "PRIVATE KEY";
 const PKCS1: &str = "RSA PRIVATE KEY";
@@ -15,8 +17,19 @@ const SEC1: &str = "EC PRIVATE KEY";
 
 #[derive(Clone)]
 pub struct PrivateKey {
-    pair: Arc<Zeroizing<KeyPair>>,
+    material: Arc<Material>,
     label: &'static str,
+}
+
+pub(super) struct Material(Kind);
+
+enum Kind {
+    Signing(Zeroizing<KeyPair>),
+    /// Good for kubelet, so it is kept and matched with its certificate, but it cannot sign here.
+    OtherRsa {
+        der: Secret,
+        public: rsa::PublicHalf,
+    },
 }
 
 impl PrivateKey {
@@ -24,7 +37,7 @@ impl PrivateKey {
     #[expect(clippy::expect_used, reason = "AWS-LC aborts by itself when it has no randomness")]
     pub fn generate() -> Self {
         let pair = KeyPair::generate_for(&rcgen::PKCS_ECDSA_P256_SHA256).expect("a P-256 key");
-        Self { pair: Arc::new(Zeroizing::new(pair)), label: PKCS8 }
+        Self { material: Arc::new(Material(Kind::Signing(Zeroizing::new(pair)))), label: PKCS8 }
     }
 
     /// The first key in the text.
@@ -42,23 +55,51 @@ impl PrivateKey {
                 "remove the passphrase: openssl pkey -in OLD -out NEW",
             ));
         }
-        let unusable = || {
-            pem::invalid(
-                "its private key is damaged, or is not RSA (2048 to 8192 bits), \
-                 P-256, P-384, P-521 or Ed25519",
-            )
-        };
         let der = block.der()?;
+        let unusable = || match exotic::is_exotic(der.expose()) {
+            true => Problem::new(
+                Reason::PemInvalid,
+                "its private key is damaged, or of a kind that Go's TLS does not use",
+                "use RSA, Ed25519, or one of the named curves P-256, P-384 and P-521",
+            ),
+            false => pem::invalid("its private key is damaged"),
+        };
         // By content: labels are often wrong, and kubelet's own reader is as forgiving.
         let label = label_of(der.expose()).ok_or_else(unusable)?;
-        let der = PrivateKeyDer::try_from(der.expose()).map_err(|_| unusable())?;
-        let pair = KeyPair::try_from(&der).map_err(|_| unusable())?;
-        Ok(Self { pair: Arc::new(Zeroizing::new(pair)), label })
+        let kind = match KeyPair::try_from(der.expose()) {
+            Ok(pair) => Kind::Signing(Zeroizing::new(pair)),
+            Err(_) => {
+                Kind::OtherRsa { public: rsa::public_half(der.expose()).ok_or_else(unusable)?, der }
+            }
+        };
+        Ok(Self { material: Arc::new(Material(kind)), label })
     }
 
     /// In the encoding that it was read in; PKCS#8 if it was generated.
     pub fn to_pem(&self) -> Secret {
-        Secret::new(pem::encode(self.label, self.pair.serialized_der()))
+        Secret::new(pem::encode(self.label, self.der()))
+    }
+
+    /// In the same encoding as [`to_pem`](Self::to_pem).
+    pub fn der(&self) -> &[u8] {
+        match &self.material.0 {
+            Kind::Signing(pair) => pair.serialized_der(),
+            Kind::OtherRsa { der, .. } => der.expose(),
+        }
+    }
+
+    /// Fails for a key that Go can sign with and we cannot. The key itself is sound.
+    pub fn check_can_sign(&self) -> Result<()> {
+        let Kind::OtherRsa { public, .. } = &self.material.0 else { return Ok(()) };
+        Err(Problem::new(
+            Reason::CertificateUnusable,
+            format!(
+                "its RSA key of {} bits and {} primes is sound, but nodekeeper signs only with \
+                 2048 to 8192 bits and 2 primes",
+                public.bits, public.primes
+            ),
+            "issue a certificate for a P-256 key, or an RSA key of 2048 bits",
+        ))
     }
 
     pub fn matches(&self, certificate: &Certificate) -> bool {
@@ -67,11 +108,36 @@ impl PrivateKey {
 
     /// Hex SHA-256 of the public key, as a DER SubjectPublicKeyInfo.
     pub fn fingerprint(&self) -> String {
-        sha256_hex(&self.pair.subject_public_key_info())
+        sha256_hex(&self.material.subject_public_key_info())
     }
 
-    pub(super) fn signer(&self) -> &KeyPair {
-        &self.pair
+    pub(super) fn signer(&self) -> &Material {
+        &self.material
+    }
+}
+
+impl PublicKeyData for Material {
+    fn der_bytes(&self) -> &[u8] {
+        match &self.0 {
+            Kind::Signing(pair) => pair.der_bytes(),
+            Kind::OtherRsa { public, .. } => &public.der,
+        }
+    }
+
+    fn algorithm(&self) -> &'static SignatureAlgorithm {
+        match &self.0 {
+            Kind::Signing(pair) => pair.algorithm(),
+            Kind::OtherRsa { .. } => &rcgen::PKCS_RSA_SHA256,
+        }
+    }
+}
+
+impl SigningKey for Material {
+    fn sign(&self, message: &[u8]) -> Result<Vec<u8>, rcgen::Error> {
+        match &self.0 {
+            Kind::Signing(pair) => pair.sign(message),
+            Kind::OtherRsa { .. } => Err(rcgen::Error::UnsupportedSignatureAlgorithm),
+        }
     }
 }
 
@@ -81,11 +147,12 @@ pub(super) fn is_key(block: &pem::Block) -> bool {
 
 /// The label that belongs on a key in this encoding.
 pub(super) fn label_of(der: &[u8]) -> Option<&'static str> {
-    Some(match PrivateKeyDer::try_from(der).ok()? {
-        PrivateKeyDer::Pkcs1(_) => PKCS1,
-        PrivateKeyDer::Sec1(_) => SEC1,
-        _ => PKCS8,
-    })
+    match exotic::fields(der)?.get(1)?.tag() {
+        Tag::Sequence => Some(PKCS8),
+        Tag::Integer => Some(PKCS1),
+        Tag::OctetString => Some(SEC1),
+        _ => None,
+    }
 }
 
 impl std::fmt::Debug for PrivateKey {

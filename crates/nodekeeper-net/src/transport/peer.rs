@@ -9,6 +9,7 @@ use rustls::pki_types::UnixTime;
 use rustls::{AlertDescription as Alert, CertificateError as Certificate};
 use url::Url;
 
+use super::tls;
 use crate::Service;
 
 const CHECK_PROXY: &str = "check that the proxy is up and allows this host, or exempt the host in \
@@ -226,13 +227,28 @@ impl Peer {
                 "check that the certificate is in date and signed by the cluster's client CA",
             ),
             rustls::Error::InvalidMessage(_) => self.tls_failed("it does not speak TLS", &check),
-            other => self.tls_failed(&other.to_string(), &check),
+            rustls::Error::PeerIncompatible(_)
+            | rustls::Error::AlertReceived(
+                Alert::HandshakeFailure | Alert::ProtocolVersion | Alert::InsufficientSecurity,
+            ) => self.tls_failed(
+                "it shares no protocol version, cipher or kind of key with this client",
+                "let the server speak TLS 1.3, or TLS 1.2 with ECDHE and AES-GCM or ChaCha20",
+            ),
+            rustls::Error::AlertReceived(alert) => {
+                let cause = format!("it ended the handshake with TLS alert {}", u8::from(*alert));
+                self.tls_failed(&cause, &check)
+            }
+            _ => self.tls_failed("it broke the rules of the TLS protocol", &check),
         }
     }
 
     fn bad_certificate(&self, error: &Certificate, check: &str) -> Problem {
         let trust = match self.service {
-            Service::Kubernetes => "check the kubeconfig's certificate-authority (or cluster.ca)",
+            Service::Kubernetes => {
+                "check the kubeconfig's certificate-authority (or cluster.ca); \
+                 insecure-skip-tls-verify is not honoured, since an impostor would get this \
+                 node's token and choose its certificate"
+            }
             _ => {
                 "for a private CA or an inspecting proxy, name its certificate in aws.ca_bundle; \
                  otherwise install the ca-certificates package"
@@ -249,10 +265,14 @@ impl Peer {
             Certificate::NotValidForName | Certificate::NotValidForNameContext { .. } => {
                 return self.tls_failed("its certificate is for another name", check);
             }
-            Certificate::UnknownIssuer | Certificate::BadSignature => {
+            error if tls::is_untrusted(error) => {
                 return self.tls_failed("its certificate is not signed by a trusted CA", trust);
             }
-            other => return self.tls_failed(&format!("its certificate is bad: {other}"), trust),
+            other => {
+                let remedy = "issue the server an X.509 v3 certificate for server authentication, \
+                              with SHA-256 and a P-256 key or an RSA key of at least 2048 bits";
+                return self.tls_failed(&format!("its certificate {}", flaw(other)), remedy);
+            }
         };
         let cause = format!("by this node's clock, its certificate {cause}");
         if clock_is_suspect {
@@ -263,6 +283,31 @@ impl Peer {
                           unless this node's clock is wrong";
             self.tls_failed(&cause, remedy)
         }
+    }
+}
+
+/// Completes "its certificate ...".
+fn flaw(error: &Certificate) -> &'static str {
+    match (error, tls::detail(error)) {
+        (Certificate::InvalidPurpose | Certificate::InvalidPurposeContext { .. }, _) => {
+            "is not for server authentication"
+        }
+        (
+            Certificate::UnsupportedSignatureAlgorithmContext { .. }
+            | Certificate::UnsupportedSignatureAlgorithmForPublicKeyContext { .. },
+            _,
+        ) => "uses a signature or key that is too weak or unknown, such as SHA-1",
+        (_, Some(webpki::Error::UnsupportedCertVersion)) => "is X.509 v1, which names no host",
+        (_, Some(webpki::Error::EndEntityUsedAsCa)) => "is signed by one that is not a CA",
+        (
+            _,
+            Some(webpki::Error::NameConstraintViolation | webpki::Error::PathLenConstraintViolated),
+        ) => "is outside what its CA may sign",
+        (Certificate::UnhandledCriticalExtension, _)
+        | (_, Some(webpki::Error::UnsupportedCriticalExtension)) => {
+            "has an unknown critical extension"
+        }
+        _ => "is malformed",
     }
 }
 
