@@ -1,12 +1,17 @@
-//! Whatever is read from a PEM file can be written out and read back as the same.
+//! Whatever is read from a PEM file can be written out and read back as the same, and cleaning
+//! it keeps its certificates.
 
 #![no_main]
 
-use nodekeeper_crypto::pki::{Contents, Pair, PrivateKey, certificates, issuer_in};
+use nodekeeper_crypto::pki::{Contents, Pair, PrivateKey, certificates, issuer_in, normalize};
 
 libfuzzer_sys::fuzz_target!(|pem: &[u8]| {
     if let Ok(pair) = Pair::from_pem(pem, pem) {
         assert!(pair.key().matches(pair.leaf()));
+    }
+    if let Ok(Some(cleaned)) = normalize(pem) {
+        assert_eq!(normalize(cleaned.expose()), Ok(None));
+        assert_eq!(certificates(cleaned.expose()).ok(), certificates(pem).ok());
     }
     let Ok(Some(contents)) = Contents::read(pem) else { return };
     for certificate in &contents.certificates {

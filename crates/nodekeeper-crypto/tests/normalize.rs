@@ -1,6 +1,10 @@
 //! Which PEM is rewritten, and to what. The `readers` suite holds the same rules to Go and OpenSSL.
 
-use nodekeeper_crypto::pki::normalize;
+use nodekeeper_crypto::pki::{certificates, normalize};
+use proptest::collection::vec;
+use proptest::prelude::any;
+use proptest::sample::Index;
+use proptest::test_runner::{Config, RngSeed};
 
 const CA: &str = include_str!("fixtures/pki/ca.crt");
 const SEC1: &str = include_str!("fixtures/pki/sec1.key");
@@ -55,6 +59,23 @@ fn forgiven_forms_come_out_clean_with_their_comments() {
 fn a_key_gets_the_label_of_its_encoding() {
     assert_eq!(cleaned(PKCS1.replace("RSA PRIVATE", "PRIVATE")).as_deref(), Some(PKCS1));
     assert_eq!(cleaned(SEC1.replace("EC PRIVATE", "RSA PRIVATE")).as_deref(), Some(SEC1));
+}
+
+proptest::proptest! {
+    #![proptest_config(Config { rng_seed: RngSeed::Fixed(1), failure_persistence: None, ..Config::with_cases(400) })]
+
+    #[test]
+    fn cleaning_keeps_the_certificates_whatever_blanks_and_prose_get_in(
+        edits in vec((any::<Index>(), "[ \t\r\n\u{feff}\u{a0}]{1,3}|\n# a\n"), 0..6),
+    ) {
+        let mut lines: Vec<String> = [CA, ENCRYPTED, CA].concat().split_inclusive('\n').map(Into::into).collect();
+        edits.into_iter().for_each(|(at, text)| lines.insert(at.index(lines.len()), text));
+        let saved = lines.concat();
+        match certificates(saved.as_bytes()) {
+            Ok(before) => assert_eq!(certificates(cleaned(&saved).unwrap_or(saved).as_bytes()), Ok(before)),
+            Err(_) => assert!(normalize(saved.as_bytes()).is_err()),
+        }
+    }
 }
 
 #[test]

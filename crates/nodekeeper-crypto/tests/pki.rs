@@ -49,6 +49,30 @@ fn keys_in_every_encoding_match_their_own_certificate_and_survive_a_round_trip()
 }
 
 #[test]
+fn an_rsa_key_too_short_to_sign_with_is_still_a_key_unless_it_is_damaged() {
+    let pem = text(&["rsa-1024.key"]);
+    let key = PrivateKey::from_pem(pem.as_bytes()).unwrap();
+    assert_eq!(key.to_pem().expose(), pem.as_bytes());
+    assert!(key.check_can_sign().unwrap_err().message.contains("1024 bits"));
+    assert!(pki::node_csr(&key, "a").is_err());
+    let lines: Vec<_> = pem.lines().collect();
+    for line in &lines[2..lines.len() - 2] {
+        let damaged = pem.replace(line, &line.chars().rev().collect::<String>());
+        assert!(PrivateKey::from_pem(damaged.as_bytes()).is_err());
+    }
+}
+
+#[test]
+fn one_bad_block_does_not_cost_a_bundle_its_other_certificates() {
+    let ca = text(&["ca.crt"]);
+    let bundle = format!("{}\n{ca}{}{ca}", &ca[..200], ca.replacen("MII", "M!I", 1));
+    assert_eq!(
+        Contents::whole_certificates(bundle.as_bytes()),
+        [certificates(&["ca.crt"])[0].der(); 2]
+    );
+}
+
+#[test]
 fn pem_is_read_as_people_save_it() {
     let clean = text(&["client.crt", "intermediate.crt", "sec1.key"]);
     let expected = pair(&["client.crt", "intermediate.crt", "sec1.key"]).unwrap().to_pem();

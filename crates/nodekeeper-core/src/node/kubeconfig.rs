@@ -171,9 +171,11 @@ impl<'a> Fields<'a> {
 
     fn url(self, key: &str) -> Result<Option<Url>> {
         let parse = |text: &str| {
-            let scheme = if text.contains("://") { "" } else { "https://" };
-            let url = Url::parse(&format!("{scheme}{text}"));
-            url.map_err(|_| invalid(self.path, format!("{key} is not a URL")))
+            // Without a scheme client-go speaks plain HTTP, and presents no credentials.
+            let url = Url::parse(text).ok().filter(|url| url.has_host());
+            url.ok_or_else(|| {
+                invalid(self.path, format!("{key} is not a URL such as https://host:6443"))
+            })
         };
         self.text(key)?.map(parse).transpose()
     }

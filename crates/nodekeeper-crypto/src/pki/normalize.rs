@@ -1,6 +1,6 @@
 //! Rewrites PEM that we can read but Go or OpenSSL cannot, and leaves all other bytes alone.
 
-use nodekeeper_core::{Result, Secret};
+use nodekeeper_core::{Problem, Reason, Result, Secret, text};
 use zeroize::Zeroizing;
 
 use super::pem::{self, BEGIN, Block};
@@ -10,7 +10,8 @@ use super::{certificate, key};
 const COLUMNS: usize = 64;
 
 /// `None` if Go and OpenSSL both load every block as it is, or if there is no PEM. Otherwise the
-/// same blocks in a form that both load, with the text between them kept.
+/// same blocks in a form that both load, with the text between them kept. An error if there is no
+/// such form.
 ///
 /// For files that are meant to be PEM: a certificate indented inside YAML would be moved too.
 pub fn normalize(bytes: &[u8]) -> Result<Option<Secret>> {
@@ -31,7 +32,9 @@ pub fn normalize(bytes: &[u8]) -> Result<Option<Secret>> {
         done = block.span.end;
     }
     push_prose(&mut cleaned, &text[done..]);
-    Ok((!loads).then(|| Secret::new(std::mem::take(&mut *cleaned))))
+    // A block with malformed headers is as clean as it can be made.
+    let is_changed = !loads && cleaned.as_bytes() != bytes;
+    Ok(is_changed.then(|| Secret::new(std::mem::take(&mut *cleaned))))
 }
 
 /// How many blocks Go finds: it looks at bytes, and only at the very start of a line.
@@ -42,12 +45,27 @@ fn begin_lines(bytes: &[u8]) -> usize {
 /// client-go picks its parser by the label, so the label must say what the block holds.
 fn true_label(block: &Block) -> Result<&str> {
     if block.label == certificate::LABEL || block.label == "X509 CERTIFICATE" {
-        return block.der().map(|_| certificate::LABEL);
+        return check_certificate(block.der()?.expose()).map(|()| certificate::LABEL);
     }
     if key::is_key(block) && !block.is_encrypted() {
         return Ok(key::label_of(block.der()?.expose()).unwrap_or(&block.label));
     }
     Ok(&block.label)
+}
+
+/// No rewriting can mend these, and kubelet exits on a client CA file that holds one.
+fn check_certificate(der: &[u8]) -> Result<()> {
+    let x509 = certificate::parse(der).filter(|x509| x509.extensions_map().is_ok());
+    let x509 = x509.ok_or_else(|| pem::invalid("it holds a damaged X.509 certificate"))?;
+    if x509.raw_serial().first().is_some_and(|byte| byte & 0x80 != 0) {
+        let subject = text::quoted(&x509.subject().to_string());
+        return Err(Problem::new(
+            Reason::PemInvalid,
+            format!("the certificate of {subject} has a negative serial number, which Go refuses"),
+            "take that certificate out, or issue it again with a positive serial number",
+        ));
+    }
+    Ok(())
 }
 
 /// Whether both readers take a block with this body, followed by this text.
