@@ -5,6 +5,7 @@ mod cgroup;
 mod cluster;
 mod command;
 mod isolation;
+pub mod kubeadm;
 mod node;
 mod package;
 mod tools;

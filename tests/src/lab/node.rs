@@ -1,7 +1,7 @@
 //! A node that really boots: systemd, cloud-init, containerd, kubeadm and kubelet in a container.
 
 use std::fs;
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 use std::process::Command;
 
 use nix::sys::signal::{Signal, kill};
@@ -16,9 +16,11 @@ use super::package::Release;
 use super::tools::{Need, kubernetes_dir, node_root};
 use crate::status::{Reporter, Status};
 
-/// A disk, and the container that may be running on it. It shares the test's network.
+/// A disk, and the container that may be running on it.
 pub struct Node {
     running: Option<Running>,
+    /// A network namespace of its own. Without one it shares the test's.
+    network: Option<PathBuf>,
     dir: TempDir,
 }
 
@@ -53,9 +55,18 @@ impl Node {
 
     fn on_disk(dir: TempDir) -> Node {
         assert_inside();
-        let node = Node { running: None, dir };
+        let node = Node { running: None, network: None, dir };
         overlay(&node_root(), node.dir.path(), &node.path("/"));
         node
+    }
+
+    pub(super) fn in_network(mut self, namespace: PathBuf) -> Node {
+        self.network = Some(namespace);
+        self
+    }
+
+    pub(super) fn network(&self) -> Option<&Path> {
+        self.network.as_deref()
     }
 
     /// Where a path on the node's disk is, seen from the test. Not for `/run` or absolute links.
@@ -67,6 +78,24 @@ impl Node {
         let path = self.path(path);
         fs::create_dir_all(path.parent().expect("not the root")).expect("a directory on the node");
         fs::write(path, content).expect("a file on the node");
+    }
+
+    /// Gives an existing file new content in one step, since something may be watching it.
+    pub fn replace(&self, path: &str, content: impl AsRef<[u8]>) {
+        let path = self.path(path);
+        // Kubelet ignores a manifest whose name starts with a dot.
+        let staged = path.with_file_name(".lab-staged");
+        fs::copy(&path, &staged).expect("a file to replace, and its mode");
+        fs::write(&staged, content).expect("a file on the node");
+        fs::rename(staged, path).expect("a rename on the node");
+    }
+
+    #[track_caller]
+    pub fn read(&self, path: &str) -> String {
+        match fs::read_to_string(self.path(path)) {
+            Ok(text) => text,
+            Err(error) => panic!("{path} on the node: {error}"),
+        }
     }
 
     /// Which instance this is at the next boot. `hostname` stands for the one that DHCP gives.
@@ -97,13 +126,19 @@ impl Node {
         assert!(self.running.is_none(), "the node is already on");
         let cgroup = Cgroup::create();
         let script = cgroup.enter_script() + r#"exec systemd-nspawn "$@""#;
+        let network = self.network().map(|path| [Path::new("--network-namespace-path"), path]);
         let nspawn = Server::start(
             Command::new("sh")
-                // Or each shutdown waits for whatever else this machine is writing to disk.
-                .env("SYSTEMD_SUPPRESS_SYNC", "1")
+                // As on current distributions, whichever cgroup version this machine has.
+                .env("SYSTEMD_NSPAWN_UNIFIED_HIERARCHY", "1")
                 .args(["-ec", &script, "sh", "--boot", "--register=no", "--keep-unit"])
                 // Nothing drains a passive console, and systemd blocks once it is full.
                 .args(["--console=read-only", "--link-journal=no", "--resolv-conf=off"])
+                // runc needs these.
+                .arg("--system-call-filter=@keyring bpf")
+                // Or each shutdown waits for whatever else this machine is writing to disk.
+                .arg("--system-call-filter=~sync")
+                .args(network.into_iter().flatten())
                 .args(["--timezone=off", "--capability=CAP_NET_ADMIN", "--directory"])
                 .arg(self.path("/")),
         );
@@ -133,7 +168,8 @@ impl Node {
             Some(running) => command.args(["--all", "--target", &running.init.to_string()]),
             None => command.arg(self.path("/")),
         };
-        command.args(["/usr/bin/env", "-i", "PATH=/usr/sbin:/usr/bin:/sbin:/bin", "HOME=/root"]);
+        command.args(["/usr/bin/env", "-i", "HOME=/root", "KUBECONFIG=/etc/kubernetes/admin.conf"]);
+        command.arg("PATH=/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin");
         command.args(["timeout", "180", "sh", "-ec", script]);
         command
     }
@@ -157,14 +193,24 @@ impl Node {
         self.sh(&format!("journalctl --boot --output cat --unit {unit}"))
     }
 
+    /// Waits until a unit's journal for this boot holds `text`.
+    #[track_caller]
+    pub fn await_journal(&self, unit: &str, text: &str) {
+        eventually(&format!("{unit} logs {text:?}"), || {
+            self.journal(unit).contains(text).then_some(()).ok_or("not yet")
+        });
+    }
+
     fn show_journals(&self) {
         let script =
             "journal() { journalctl --no-hostname --output short-precise \"$@\" | cut -c -330; }
             journal --unit kubelet | grep -v 'node status fields\\|filesystem' | tail -n 30
             journal --lines 12 --unit cloud-final
             journal --lines 50 --unit nodekeeper --unit nodekeeper-hold
-            systemctl list-jobs; nodekeeper status 2>&1 || true";
-        eprintln!("--- the node\n{}", self.try_sh(script).unwrap_or_else(|failure| failure));
+            for log in /var/log/pods/*/*/*.log; do [ ! -e $log ] || tail -vn 5 $log | cut -c -330; done
+            systemctl list-jobs || true; nodekeeper status 2>&1 || true";
+        let name = self.try_sh("cat /etc/hostname").unwrap_or_default();
+        eprintln!("--- the node {name}\n{}", self.try_sh(script).unwrap_or_else(|failure| failure));
     }
 }
 

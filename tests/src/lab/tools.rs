@@ -27,7 +27,9 @@ impl Need {
         match self {
             Need::Root => (!nix::unistd::geteuid().is_root()).then(|| "it needs root".into()),
             Need::Program(name) => find(name).is_none().then(|| format!("{name} is not on PATH")),
-            Need::Kubernetes => absent(kubernetes_dir()).or(Need::Program("etcd").unmet()),
+            Need::Kubernetes => {
+                absent(kubernetes_dir().join("kube-scheduler")).or(Need::Program("etcd").unmet())
+            }
             Need::NodeRoot => {
                 absent(node_root().join(".recipe")).or(Need::Program("systemd-nspawn").unmet())
             }
@@ -101,6 +103,10 @@ pub(super) fn kubernetes_dir() -> PathBuf {
     cache().join(format!("kubernetes-{}", kubernetes_version()))
 }
 
+/// The nodes' root file system: the Debian release in `NODEKEEPER_TEST_DEBIAN`, or this machine's.
 pub(super) fn node_root() -> PathBuf {
-    cache().join("node-root")
+    match env::var("NODEKEEPER_TEST_DEBIAN") {
+        Ok(release) if !release.is_empty() => cache().join(format!("node-root-{release}")),
+        _ => cache().join("node-root"),
+    }
 }

@@ -6,7 +6,7 @@ use nodekeeper_tests::lab::{self, Node, eventually};
 use nodekeeper_tests::quick::{CONFIG, NAME};
 use serde_json::Value;
 
-use crate::rig::{SHORT_NAME, await_journal};
+use crate::rig::SHORT_NAME;
 
 /// Runs `test` on a node that is off, with the agent installed and no cluster.
 fn with_node(config: &str, user_data: &str, test: impl FnOnce(&mut Node, &Imds)) {
@@ -80,8 +80,8 @@ fn user_data_can_start_the_agent_and_the_watchdog_replaces_a_frozen_one() {
         assert_eq!(node.unit("nodekeeper", "MainPID"), agent);
 
         node.sh(&format!("kill -STOP {agent}"));
-        await_journal(node, "nodekeeper", "Watchdog timeout");
-        await_journal(node, "nodekeeper", "Scheduled restart");
+        node.await_journal("nodekeeper", "Watchdog timeout");
+        node.await_journal("nodekeeper", "Scheduled restart");
         node.sh("nodekeeper wait");
         assert_ne!(node.unit("nodekeeper", "MainPID"), agent);
     });

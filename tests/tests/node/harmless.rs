@@ -4,7 +4,7 @@ use nodekeeper_tests::Reporter;
 use nodekeeper_tests::quick::{CONFIG, NAME};
 use serde_json::Value;
 
-use crate::rig::{SHORT_NAME, await_journal, kubeadm_join, with_rig};
+use crate::rig::{SHORT_NAME, kubeadm_join, with_rig};
 
 const CLOUD_CONFIG: &str = "/etc/kubernetes/cloud-config";
 
@@ -24,10 +24,10 @@ fn installing_stopping_killing_or_breaking_the_agent_leaves_a_joined_node_alone(
 
         rig.node.sh("systemctl start nodekeeper");
         assert_eq!(rig.node.wait_all_ok().0["node_name"], SHORT_NAME);
-        assert_eq!(rig.read(CLOUD_CONFIG), theirs);
+        assert_eq!(rig.node.read(CLOUD_CONFIG), theirs);
 
         rig.node.sh("systemctl kill --signal KILL nodekeeper");
-        await_journal(&rig.node, "nodekeeper", "Scheduled restart");
+        rig.node.await_journal("nodekeeper", "Scheduled restart");
         rig.node.wait_all_ok();
         rig.node.sh("systemctl stop nodekeeper");
         assert_eq!(rig.node.unit("nodekeeper", "Result"), "success");
@@ -38,7 +38,7 @@ fn installing_stopping_killing_or_breaking_the_agent_leaves_a_joined_node_alone(
         rig.node.sh("systemctl mask nodekeeper-hold");
         rig.node.write(CONFIG, rig.config("[node\n"));
         rig.node.reboot();
-        await_journal(&rig.node, "nodekeeper", "status=2");
+        rig.node.await_journal("nodekeeper", "status=2");
         rig.assert_one_name(SHORT_NAME);
         assert_eq!(rig.registered()["spec"]["providerID"], Value::Null);
 

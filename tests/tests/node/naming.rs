@@ -6,7 +6,7 @@ use nodekeeper_tests::lab::eventually;
 use nodekeeper_tests::quick::NAME;
 use serde_json::Value;
 
-use crate::rig::{SHORT_NAME, await_journal, kubeadm_join, with_rig};
+use crate::rig::{SHORT_NAME, kubeadm_join, with_rig};
 
 #[test]
 fn without_the_agent_a_changed_hostname_locks_kubelet_out_and_the_agent_lets_it_back_in() {
@@ -17,8 +17,8 @@ fn without_the_agent_a_changed_hostname_locks_kubelet_out_and_the_agent_lets_it_
         assert_eq!(rig.registered()["spec"]["providerID"], Value::Null);
 
         rig.node.sh(&format!("hostnamectl set-hostname {NAME}; systemctl restart kubelet"));
-        await_journal(&rig.node, "kubelet", "Unable to register node");
-        await_journal(&rig.node, "kubelet", "can only access node lease with the same name");
+        rig.node.await_journal("kubelet", "Unable to register node");
+        rig.node.await_journal("kubelet", "can only access node lease with the same name");
 
         rig.node.install_agent();
         let diagnosis = rig.node.try_sh("nodekeeper doctor").unwrap_err();
@@ -41,8 +41,8 @@ fn kubeadm_join_from_user_data_registers_the_ec2_name_and_it_survives_a_reboot()
         rig.imds.inject(Fault::reply(503, "not yet"));
         rig.launch(SHORT_NAME, "", &[&kubeadm_join()]);
         rig.node.power_on();
-        await_journal(&rig.node, "cloud-config", "Finished");
-        await_journal(&rig.node, "kubelet", "Control process exited");
+        rig.node.await_journal("cloud-config", "Finished");
+        rig.node.await_journal("kubelet", "Control process exited");
         assert_eq!(rig.node.unit("cloud-final", "ActiveState"), "inactive");
         assert_eq!(rig.node.unit("kubelet", "ExecMainPID"), "0", "kubelet ran on a nameless node");
         rig.imds.heal();
@@ -63,8 +63,8 @@ fn kubeadm_join_from_user_data_registers_the_ec2_name_and_it_survives_a_reboot()
         rig.node.write("/etc/default/kubelet", flags);
         rig.node.reboot();
         rig.assert_one_name(NAME);
-        await_journal(&rig.node, "kubelet", &format!("FLAG: --hostname-override=\"{NAME}\""));
-        await_journal(&rig.node, "kubelet", &format!("FLAG: --provider-id=\"{theirs}\""));
+        rig.node.await_journal("kubelet", &format!("FLAG: --hostname-override=\"{NAME}\""));
+        rig.node.await_journal("kubelet", &format!("FLAG: --provider-id=\"{theirs}\""));
 
         rig.node.sh("systemctl restart kubelet");
         let command_line =
@@ -93,7 +93,7 @@ fn a_template_name_holds_against_a_custom_dhcp_domain() {
         rig.node.sh("systemctl stop nodekeeper; hostnamectl set-hostname localhost");
         rig.node.reboot();
         rig.assert_one_name(&name);
-        assert_eq!(rig.read("/etc/hostname").trim(), name);
+        assert_eq!(rig.node.read("/etc/hostname").trim(), name);
     });
 }
 

@@ -110,7 +110,7 @@ fn an_upgrade_restarts_only_the_agent_and_a_purge_leaves_kubelet_and_the_assets(
         assert_eq!(rig.node.unit("nodekeeper", "ActiveState"), "inactive");
         assert_eq!(rig.node.sh("find /usr /etc/systemd /var/lib -name 'nodekeeper*'"), "");
         assert_eq!(rig.kubelet_pid(), kubelet);
-        assert_eq!(rig.read(SECRET), rig.read("/etc/issue"));
+        assert_eq!(rig.node.read(SECRET), rig.node.read("/etc/issue"));
 
         rig.node.sh("systemctl restart kubelet");
         assert_ne!(rig.kubelet_pid(), kubelet);

@@ -96,8 +96,7 @@ impl Rig {
 
     /// In one step, since the agent may be watching.
     pub fn replace_certificate(&self, pair: &Pair) {
-        self.node.write("/var/lib/pair", pair.pem());
-        self.node.sh(&format!("mv /var/lib/pair {}", self.stored_pair()));
+        self.node.replace(&self.stored_pair(), pair.pem());
     }
 
     /// Kubelet's process ID, once it runs and answers its health check.
@@ -105,18 +104,6 @@ impl Rig {
         eventually("kubelet runs", || self.node.try_sh(KUBELET_ANSWERS));
         self.node.unit("kubelet", "MainPID")
     }
-
-    pub fn read(&self, path: &str) -> String {
-        fs::read_to_string(self.node.path(path)).unwrap()
-    }
 }
 
 const KUBELET_ANSWERS: &str = "bash -c ': </dev/tcp/127.0.0.1/10248'";
-
-/// Waits until a unit's journal for this boot holds `text`.
-#[track_caller]
-pub fn await_journal(node: &Node, unit: &str, text: &str) {
-    eventually(&format!("{unit} logs {text:?}"), || {
-        node.journal(unit).contains(text).then_some(()).ok_or("not yet")
-    });
-}

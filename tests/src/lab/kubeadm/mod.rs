@@ -1,0 +1,37 @@
+//! A whole cluster, made by `kubeadm init` and `kubeadm join` from the shipped user-data.
+//!
+//! ```no_run
+//! use nodekeeper_tests::Reporter;
+//! use nodekeeper_tests::lab::kubeadm::{Certificates, Launch, with_vpc};
+//!
+//! with_vpc(|vpc| {
+//!     let control_plane = vpc.init(Launch::control_plane());
+//!     let mut worker = vpc.join(&control_plane, Launch::worker());
+//!
+//!     worker.power_off();
+//!     worker.age(Certificates::KubeletClient, -time::Duration::DAY);
+//!     worker.boot();
+//!     worker.await_heartbeat();
+//!     worker.wait_all_ok();
+//! });
+//! ```
+
+mod ageing;
+mod api;
+mod disk;
+mod http;
+mod launch;
+mod member;
+mod network;
+mod static_pods;
+mod vpc;
+mod watch;
+
+pub use ageing::Certificates;
+pub use api::Api;
+pub use http::Reply;
+pub use launch::Launch;
+pub use member::Member;
+pub use static_pods::Component;
+pub use vpc::{BUCKET, TOKEN, TOKEN_OBJECT, Vpc, with_vpc};
+pub use watch::{ApiPoll, LeaseWatch};

@@ -1,0 +1,9 @@
+//! The installed agent on a whole cluster: `kubeadm init` with its static pods, and joined nodes.
+#![cfg(test)]
+
+mod boot;
+mod control_plane;
+mod recovery;
+mod serving;
+mod signer;
+mod worker;

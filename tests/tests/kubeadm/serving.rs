@@ -1,0 +1,41 @@
+//! Kubelet's serving certificate, self-signed or from the cluster.
+
+use nodekeeper_tests::lab::eventually;
+use nodekeeper_tests::lab::kubeadm::{Certificates, Launch, Member, with_vpc};
+use time::{Duration, OffsetDateTime};
+
+const KUBELET_PORT: u16 = 10250;
+const METRIC: &str = r#"nodekeeper_certificate_expiry_timestamp_seconds{certificate="serving"}"#;
+
+fn age_and_see_it_exported(node: &Member, days: i64) {
+    node.age(Certificates::KubeletServing, Duration::days(days));
+    node.sh("systemctl restart kubelet; systemctl reload nodekeeper");
+    let expiry = node.served_certificate(KUBELET_PORT).validity.not_after;
+    assert_eq!((expiry - OffsetDateTime::now_utc()).whole_days(), days - 1);
+    eventually("the metric gives the end of what kubelet serves", || {
+        let metrics = node.get("/metrics").body;
+        let value = metrics.lines().find_map(|line| line.strip_prefix(METRIC));
+        let seconds = value.and_then(|value| value.trim().parse::<f64>().ok());
+        let agrees = seconds == Some(expiry.unix_timestamp() as f64);
+        if agrees { Ok(()) } else { Err(format!("{value:?}, and not {expiry}")) }
+    });
+}
+
+#[test]
+fn the_end_of_the_certificate_that_kubelet_serves_is_exported_whoever_signed_it() {
+    with_vpc(|vpc| {
+        let node = vpc.init(Launch::control_plane());
+        age_and_see_it_exported(&node, 200);
+
+        node.sh("echo 'serverTLSBootstrap: true' >>/var/lib/kubelet/config.yaml
+             systemctl restart kubelet");
+        let pending = "get csr --field-selector spec.signerName=kubernetes.io/kubelet-serving";
+        let request = eventually("kubelet asks for a serving certificate", || {
+            let names = node.api.kubectl(&format!("{pending} --output name"));
+            if names.is_empty() { Err("not yet") } else { Ok(names) }
+        });
+        node.api.kubectl(&format!("certificate approve {request}"));
+        node.certificate("/var/lib/kubelet/pki/kubelet-server-current.pem");
+        age_and_see_it_exported(&node, 250);
+    });
+}
