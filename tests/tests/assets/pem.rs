@@ -48,11 +48,11 @@ fn broken_pem_never_replaces_a_good_file() {
 }
 
 #[test]
-fn pem_as_people_save_it_is_installed_byte_for_byte() {
+fn pem_that_go_loads_is_installed_byte_for_byte() {
     let node = Node::new();
     let Pair { cert_pem, key_pem } = pair(&node, Validity::fresh());
     let files = [
-        ("windows.pem", format!("\u{feff}{}", cert_pem.replace('\n', "\r\n"))),
+        ("windows.pem", cert_pem.replace('\n', "\r\n")),
         ("annotated.crt", format!("subject=CN = etcd\n{}", cert_pem.trim_end())),
         ("key-first.pem", format!("{key_pem}\n{cert_pem}{}", node.ca.cert_pem())),
         ("symmetric.key", "c3VwZXIgc2VjcmV0\n".into()),

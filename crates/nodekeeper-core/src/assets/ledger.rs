@@ -2,13 +2,13 @@
 //! and it is the commit point of a change: saved after the files are staged, before any rename.
 
 use std::collections::{BTreeMap, BTreeSet};
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 
 use serde::{Deserialize, Serialize};
 use time::serde::rfc3339;
 
 use crate::Time;
-use crate::config::{Asset, Encrypted, Target, UnitName};
+use crate::config::{Asset, Config, Encrypted, MAX_ASSETS, Target, UnitName};
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub struct Ledger {
@@ -17,6 +17,12 @@ pub struct Ledger {
     pub written: BTreeSet<PathBuf>,
     /// Where a killed run may have left something staged.
     pub dirs: BTreeSet<PathBuf>,
+    /// What no asset names now, oldest first. The configuration may be wrong only for a moment.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub retired: Vec<Installed>,
+    /// During a change, the digest of what each file held before it, which needs no keeping.
+    #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
+    pub replacing: BTreeMap<PathBuf, String>,
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -32,14 +38,18 @@ pub struct Installed {
 /// By the path that each is installed at.
 pub type Files = BTreeMap<PathBuf, Entry>;
 
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub struct Entry {
     /// The object's key, or the local file.
     pub source: String,
     pub etag: Option<String>,
     /// Of the source as it is stored. While this is unchanged there is nothing to ask KMS.
     pub source_sha256: String,
+    /// Of the installed file.
     pub sha256: String,
+    /// Of the content as it was published, if that had to be cleaned.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub published_sha256: Option<String>,
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub certificates: Option<Certificates>,
     /// The fingerprint of the private key in the file.
@@ -58,6 +68,20 @@ pub struct Certificates {
     pub usable_until: Time,
     #[serde(with = "rfc3339")]
     pub warn_from: Time,
+    #[serde(default, with = "rfc3339::option", skip_serializing_if = "Option::is_none")]
+    pub usable_from: Option<Time>,
+}
+
+impl Entry {
+    /// A file with both a certificate and a key is no half: it is checked on its own.
+    pub fn is_half(&self) -> bool {
+        self.key.is_some() != self.certificates.is_some()
+    }
+
+    /// What an asset's `sha256` is compared with.
+    pub fn published_sha256(&self) -> &str {
+        self.published_sha256.as_ref().unwrap_or(&self.sha256)
+    }
 }
 
 /// One certificate, as far as the ledger cares.
@@ -75,7 +99,9 @@ impl Certificates {
     pub fn of(all: &[Validity]) -> Option<Self> {
         let first = all.iter().min_by_key(|one| one.not_after)?;
         let last = all.iter().max_by_key(|one| one.not_after)?;
-        let decisive = if all.iter().all(|one| one.is_ca) { last } else { first };
+        let is_bundle = all.iter().all(|one| one.is_ca);
+        let decisive = if is_bundle { last } else { first };
+        let starts = all.iter().map(|one| one.not_before);
         // A certificate that lives for a week is not worth a warning on its first day.
         let notice = Self::NOTICE.min((decisive.not_after - decisive.not_before) / 5);
         Some(Self {
@@ -83,21 +109,68 @@ impl Certificates {
             first_expiry: first.not_after,
             usable_until: decisive.not_after,
             warn_from: decisive.not_after.saturating_sub(notice),
+            usable_from: if is_bundle { starts.min() } else { starts.max() },
         })
+    }
+
+    pub fn is_valid_at(&self, now: Time) -> bool {
+        self.usable_from.is_none_or(|from| from <= now) && now <= self.usable_until
     }
 }
 
 impl Ledger {
     /// What is left of another instance's ledger: where its files are, and no trust in them.
     pub fn disowned(self) -> Self {
-        Self { assets: BTreeMap::new(), ..self }
+        Self { written: self.written, dirs: self.dirs, ..Self::default() }
+    }
+
+    /// Makes `assets` the records that serve `config`. The others are kept aside, and come back
+    /// if an asset with their source and target does, under any name.
+    pub fn follow(&mut self, config: &Config) {
+        let mut before = std::mem::take(&mut self.assets);
+        for (name, asset) in &config.assets {
+            if before.get(name.as_str()).is_some_and(|installed| installed.serves(asset)) {
+                self.assets.extend(before.remove_entry(name.as_str()));
+            }
+        }
+        self.retired.extend(before.into_values());
+        let named: BTreeSet<_> = config.assets.values().filter_map(Asset::single_path).collect();
+        for (name, asset) in &config.assets {
+            let fits = |old: &Installed| old.from == asset.from && old.serves(asset);
+            if !self.assets.contains_key(name.as_str())
+                && let Some(position) = self.retired.iter().rposition(fits)
+            {
+                self.assets.insert(name.to_string(), self.retired.remove(position));
+            }
+            let Some(installed) = self.assets.get_mut(name.as_str()) else { continue };
+            installed.owed_restarts.retain(|unit| asset.restart_units.contains(unit));
+            if asset.single_path().is_none() {
+                installed.files.retain(|path, _| !named.contains(path.as_path()));
+            }
+        }
+        self.assets.retain(|_, installed| !installed.files.is_empty());
+        // A record says nothing of use once another asset has written one of its files.
+        let current: BTreeSet<_> = self.assets.values().flat_map(|one| one.files.keys()).collect();
+        self.retired.retain(|old| !old.files.keys().any(|path| current.contains(path)));
+        self.retired.drain(..self.retired.len().saturating_sub(MAX_ASSETS));
+    }
+
+    pub fn entry(&self, asset: &str, path: &Path) -> Option<&Entry> {
+        self.assets.get(asset)?.files.get(path)
     }
 }
 
 impl Installed {
+    /// `None` for a single file.
+    pub fn set_dir(&self) -> Option<&Path> {
+        (!self.files.contains_key(&self.target)).then_some(&self.target)
+    }
+
     /// Whether these files will do for `asset` until its source has been read again.
     pub fn serves(&self, asset: &Asset) -> bool {
-        let pinned = |entry: &Entry| asset.sha256.as_ref().is_none_or(|pin| **pin == entry.sha256);
+        let pinned = |entry: &Entry| {
+            asset.sha256.as_ref().is_none_or(|pin| **pin == *entry.published_sha256())
+        };
         let placed = match &asset.target {
             Target::File(path) => self.files.contains_key(&**path),
             Target::Dir(dir) => **dir == self.target && !self.files.contains_key(&**dir),
@@ -130,6 +203,45 @@ mod tests {
     fn a_chain_ends_with_its_first_certificate_and_a_bundle_of_cas_with_its_last() {
         assert_eq!(of(&[(false, 900), (true, 400)]), [400, 400, 370].map(day));
         assert_eq!(of(&[(true, 900), (true, 400)]), [400, 900, 870].map(day));
+    }
+
+    fn config(assets: &[(&str, &str)]) -> Config {
+        let table = |(name, path): &(&str, &str)| {
+            format!("assets.{name} = {{ source = '/in', path = '{path}' }}\n")
+        };
+        toml::from_str(&assets.iter().map(table).collect::<String>()).unwrap()
+    }
+
+    fn installed(config: &Config) -> BTreeMap<String, Installed> {
+        let record = |asset: &Asset| {
+            let target = asset.single_path().unwrap().to_owned();
+            let files = [(target.clone(), Entry::default())].into();
+            Installed { from: asset.from.clone(), target, files, owed_restarts: BTreeSet::new() }
+        };
+        config.assets.iter().map(|(name, asset)| (name.to_string(), record(asset))).collect()
+    }
+
+    #[test]
+    fn a_record_outlasts_a_configuration_that_lacks_its_asset_or_misspells_it() {
+        let good = config(&[("a", "/a"), ("b", "/b")]);
+        for bad in [config(&[("a", "/a")]), config(&[("a", "/a"), ("b", "/typo")]), config(&[])] {
+            let mut ledger = Ledger { assets: installed(&good), ..Ledger::default() };
+            ledger.follow(&bad);
+            assert!(!ledger.assets.contains_key("b"));
+            ledger.assets.extend(installed(&bad));
+            ledger.follow(&good);
+            assert_eq!(ledger.assets, installed(&good));
+        }
+    }
+
+    #[test]
+    fn a_record_follows_an_asset_that_is_renamed_and_is_not_for_another_instance() {
+        let (old, new) = (config(&[("old", "/a")]), config(&[("new", "/a")]));
+        let mut ledger = Ledger { assets: installed(&old), ..Ledger::default() };
+        ledger.follow(&new);
+        assert_eq!((&ledger.assets, ledger.retired.len()), (&installed(&new), 0));
+        ledger.follow(&config(&[]));
+        assert_eq!(ledger.disowned(), Ledger::default());
     }
 
     #[test]

@@ -1,8 +1,9 @@
 //! Decisions about assets: what goes where, what may be installed, and what to say about it.
 
-pub mod admission;
 pub mod ledger;
 pub mod names;
+pub mod owners;
+pub mod pairs;
 pub mod replacement;
 pub mod status;
 pub mod wrapping;

@@ -92,6 +92,11 @@ pub fn pair(path: &Path) -> Option<(&Path, String)> {
     Some((dir, if names_role { head } else { &stem }.to_owned()))
 }
 
+/// The directories in which the files of a [`pair`] in `dir` may lie.
+pub fn pair_dirs(dir: &Path) -> [PathBuf; 3] {
+    [dir.to_owned(), dir.join("certs"), dir.join("private")]
+}
+
 #[cfg(test)]
 mod tests {
     use proptest::prelude::*;

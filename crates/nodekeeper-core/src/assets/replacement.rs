@@ -2,67 +2,183 @@
 
 use std::path::Path;
 
+use super::ledger::{Certificates, Entry};
 use super::status::REISSUE;
 use crate::{Problem, Reason, Result, Time, text};
 
-/// What a file holds.
-#[derive(Clone, Copy, Default)]
-pub struct PemSummary {
-    pub certificate: bool,
-    pub key: bool,
-    pub usable_until: Option<Time>,
+/// What a file holds. The default is a file that is missing or empty.
+#[derive(Clone, Debug, Default)]
+pub struct Summary {
+    /// More than white space.
+    pub has_content: bool,
+    pub has_certificate: bool,
+    pub has_key: bool,
+    pub certificates: Option<Certificates>,
 }
 
-pub fn check(path: &Path, old: PemSummary, new: PemSummary, now: Time) -> Result<()> {
-    let path = path.display();
-    // Keeping either is enough, so that a file with both can be split.
-    let keeps = (old.certificate && new.certificate) || (old.key && new.key);
-    if (old.certificate || old.key) && !keeps {
-        let lost = if old.certificate { "certificate" } else { "private key" };
-        return Err(Problem::new(
-            Reason::PemInvalid,
-            format!("the new {path} holds no {lost}, so the old one stays"),
-            "publish the right file, or install this one at another path; if it is ciphertext, \
-             end its name in .enc or set decrypt = true",
-        ));
+impl Summary {
+    fn is_valid_at(&self, now: Time) -> bool {
+        self.certificates.as_ref().is_some_and(|all| all.is_valid_at(now))
     }
-    match (new.usable_until, old.usable_until) {
-        (Some(ended), Some(ends)) if ended < now && now <= ends => {
-            let ended = text::timestamp(ended);
-            let message = format!("the new {path} expired at {ended}, so the old one stays");
-            Err(Problem::new(Reason::AssetExpired, message, REISSUE))
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Intent {
+    /// Content that has not been at this path.
+    Replace { allow_empty: bool },
+    /// Content that was admitted before, and has since been changed or removed.
+    Restore,
+}
+
+pub fn check(path: &Path, old: &Summary, new: &Summary, intent: Intent, now: Time) -> Result<()> {
+    if let Intent::Replace { allow_empty } = intent {
+        check_kind(path, old, new)?;
+        if old.has_content && !new.has_content && !allow_empty {
+            return Err(emptied(path));
         }
-        _ => Ok(()),
     }
+    let Some(dates) = new.certificates.as_ref().filter(|_| old.is_valid_at(now)) else {
+        return Ok(());
+    };
+    if dates.is_valid_at(now) {
+        return Ok(());
+    }
+    if intent == Intent::Restore {
+        return Err(overridden(path));
+    }
+    let (reason, when, remedy) = match dates.usable_from.filter(|from| now < *from) {
+        Some(from) => (
+            Reason::AssetNotYetValid,
+            format!("is not valid before {}", text::timestamp(from)),
+            "wait until then, or check this node's clock",
+        ),
+        None => (
+            Reason::AssetExpired,
+            format!("expired at {}", text::timestamp(dates.usable_until)),
+            REISSUE,
+        ),
+    };
+    let message = format!("the new {} {when}, so the old one stays", path.display());
+    Err(Problem::new(reason, message, remedy))
+}
+
+fn check_kind(path: &Path, old: &Summary, new: &Summary) -> Result<()> {
+    // Keeping either is enough, so that a file with both can be split.
+    let keeps = (old.has_certificate && new.has_certificate) || (old.has_key && new.has_key);
+    if keeps || !(old.has_certificate || old.has_key) {
+        return Ok(());
+    }
+    let lost = if old.has_certificate { "certificate" } else { "private key" };
+    Err(Problem::new(
+        Reason::PemInvalid,
+        format!("the new {} holds no {lost}, so the old one stays", path.display()),
+        "publish the right file, or install this one at another path; if it is ciphertext, end \
+         its name in .enc or set decrypt = true",
+    ))
+}
+
+pub fn emptied(path: &Path) -> Problem {
+    Problem::new(
+        Reason::SourceEmpty,
+        format!("the source of {} is empty, so the old content stays", path.display()),
+        "publish the content again, or set allow_empty = true",
+    )
+}
+
+/// Whether `found`, which someone put in place of the file `recorded`, is the better of the two.
+/// `certified_by` is the source's certificate for that file, if it is a key. A key is judged by
+/// that alone, because it may be written before its new certificate is.
+pub fn is_override(
+    recorded: &Entry,
+    certified_by: Option<&Certificates>,
+    found: &Summary,
+    now: Time,
+) -> bool {
+    match (&recorded.certificates, certified_by) {
+        (Some(own), _) => !own.is_valid_at(now) && found.is_valid_at(now),
+        (None, Some(partner)) => !partner.is_valid_at(now) && found.has_key,
+        (None, None) => false,
+    }
+}
+
+pub fn overridden(path: &Path) -> Problem {
+    let path = path.display();
+    let message = format!(
+        "{path} was replaced on this node, and stays: the source's certificate is not valid"
+    );
+    Problem::new(Reason::AssetOverridden, message, REISSUE)
 }
 
 #[cfg(test)]
 mod tests {
     use super::*;
+    use crate::assets::ledger::Validity;
 
     const NOW: Time = Time::UNIX_EPOCH;
-    const KEY: PemSummary = PemSummary { certificate: false, key: true, usable_until: None };
+    const NEW: Intent = Intent::Replace { allow_empty: false };
+    const EMPTY: Summary =
+        Summary { has_content: false, has_certificate: false, has_key: false, certificates: None };
 
-    fn certificate(days_left: i64) -> PemSummary {
-        let usable_until = Some(NOW + time::Duration::days(days_left));
-        PemSummary { certificate: true, key: false, usable_until }
+    fn text() -> Summary {
+        Summary { has_content: true, ..EMPTY }
     }
 
-    fn refusal(old: PemSummary, new: PemSummary) -> Option<Reason> {
-        check(Path::new("/a"), old, new, NOW).err().map(|problem| problem.reason)
+    fn key() -> Summary {
+        Summary { has_key: true, ..text() }
+    }
+
+    fn certificate(from_day: i64, to_day: i64) -> Summary {
+        let [not_before, not_after] = [from_day, to_day].map(|day| NOW + time::Duration::days(day));
+        let validity = Validity { key: "k", is_ca: false, not_before, not_after };
+        Summary { has_certificate: true, certificates: Certificates::of(&[validity]), ..text() }
+    }
+
+    fn refusal(old: &Summary, new: &Summary, intent: Intent) -> Option<Reason> {
+        check(Path::new("/a"), old, new, intent, NOW).err().map(|problem| problem.reason)
     }
 
     #[test]
-    fn an_expired_certificate_replaces_only_another() {
-        assert_eq!(refusal(certificate(1), certificate(-1)), Some(Reason::AssetExpired));
-        assert_eq!(refusal(certificate(-2), certificate(-1)), None);
-        assert_eq!(refusal(PemSummary::default(), certificate(-1)), None);
+    fn a_certificate_that_is_out_of_date_replaces_anything_but_a_valid_one() {
+        let (valid, expired, early) = (certificate(-1, 1), certificate(-2, -1), certificate(1, 2));
+        assert_eq!(refusal(&valid, &expired, NEW), Some(Reason::AssetExpired));
+        assert_eq!(refusal(&valid, &early, NEW), Some(Reason::AssetNotYetValid));
+        for new in [&expired, &early] {
+            assert_eq!(refusal(&valid, new, Intent::Restore), Some(Reason::AssetOverridden));
+            assert_eq!([&expired, &early, &EMPTY].map(|old| refusal(old, new, NEW)), [None; 3]);
+        }
     }
 
     #[test]
     fn a_file_with_a_certificate_and_a_key_may_lose_one_of_them() {
-        let both = PemSummary { key: true, ..certificate(1) };
-        assert_eq!((refusal(both, KEY), refusal(both, certificate(1))), (None, None));
-        assert_eq!(refusal(both, PemSummary::default()), Some(Reason::PemInvalid));
+        let both = Summary { has_key: true, ..certificate(-1, 1) };
+        assert_eq!([key(), certificate(-1, 1)].map(|new| refusal(&both, &new, NEW)), [None; 2]);
+        assert_eq!(refusal(&both, &text(), NEW), Some(Reason::PemInvalid));
+    }
+
+    #[test]
+    fn allow_empty_empties_any_file_but_a_certificate_or_a_key() {
+        let allowed = Intent::Replace { allow_empty: true };
+        assert_eq!(refusal(&text(), &EMPTY, NEW), Some(Reason::SourceEmpty));
+        assert_eq!((refusal(&text(), &EMPTY, allowed), refusal(&EMPTY, &EMPTY, NEW)), (None, None));
+        assert_eq!(refusal(&key(), &EMPTY, allowed), Some(Reason::PemInvalid));
+    }
+
+    #[test]
+    fn a_repair_undoes_a_file_of_any_other_kind() {
+        assert_eq!(refusal(&certificate(-1, 1), &key(), Intent::Restore), None);
+        assert_eq!(refusal(&text(), &EMPTY, Intent::Restore), None);
+    }
+
+    #[test]
+    fn only_a_pair_that_is_out_of_date_can_be_overridden() {
+        let (valid, expired) = (certificate(-1, 1), certificate(-2, -1));
+        let entry =
+            |of: &Summary| Entry { certificates: of.certificates.clone(), ..Entry::default() };
+        assert!(is_override(&entry(&expired), None, &valid, NOW));
+        assert!(!is_override(&entry(&expired), None, &expired, NOW));
+        assert!(!is_override(&entry(&valid), None, &valid, NOW));
+        assert!(is_override(&entry(&key()), expired.certificates.as_ref(), &key(), NOW));
+        assert!(!is_override(&entry(&key()), expired.certificates.as_ref(), &text(), NOW));
+        assert!(!is_override(&entry(&key()), valid.certificates.as_ref(), &key(), NOW));
     }
 }

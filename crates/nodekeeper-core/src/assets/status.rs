@@ -20,12 +20,14 @@ pub struct AssetStatus<'a> {
 /// that keeps kubelet waiting.
 pub fn condition(assets: &[AssetStatus], files: usize) -> Condition {
     let troubled = || assets.iter().filter_map(|asset| Some((asset, asset.problem.as_ref()?)));
-    let first = troubled()
-        .min_by_key(|(asset, p)| (p.reason.retry_class() != RetryClass::Retry, asset.ready));
+    let is_writer = |problem: &Problem| problem.reason == Reason::FileBeingWritten;
+    let first = troubled().min_by_key(|(asset, problem)| {
+        (is_writer(problem), problem.reason.retry_class() != RetryClass::Retry, asset.ready)
+    });
     if let Some((asset, problem)) = first {
         let subject = format!("asset {}{}", asset.name, others(troubled().count(), "in trouble"));
         let works = troubled().all(|(asset, _)| asset.ready);
-        return Condition::troubled(problem.clone().about(subject), works);
+        return troubled_file(problem.clone().about(subject), works);
     }
     if assets.iter().any(|asset| !asset.ready) {
         let remedy = "none yet: a request that fails is reported here";
@@ -33,6 +35,14 @@ pub fn condition(assets: &[AssetStatus], files: usize) -> Condition {
     }
     let verb = if files == 1 { "file is" } else { "files are" };
     Condition::ok(Reason::UpToDate, format!("{files} {verb} installed"))
+}
+
+/// Waiting for another program to finish writing is no alarm until it has lasted.
+pub fn troubled_file(problem: Problem, works: bool) -> Condition {
+    match problem.reason {
+        Reason::FileBeingWritten => Condition::waiting(problem),
+        _ => Condition::troubled(problem, works),
+    }
 }
 
 fn others(count: usize, state: &str) -> String {
@@ -85,5 +95,13 @@ mod tests {
             judged(&[(false, Some(lasting)), (true, Some(passing))]),
             (State::Failed, passing)
         );
+    }
+
+    #[test]
+    fn waiting_for_a_writer_is_no_alarm_and_hides_none() {
+        let (writer, lasting) = (Reason::FileBeingWritten, Reason::S3AccessDenied);
+        assert_eq!(judged(&[(true, Some(writer))]), (State::Waiting, writer));
+        let both = [(true, Some(writer)), (true, Some(lasting))];
+        assert_eq!(judged(&both), (State::Degraded, lasting));
     }
 }

@@ -18,6 +18,12 @@ impl AssetName {
     }
 }
 
+impl std::borrow::Borrow<str> for AssetName {
+    fn borrow(&self) -> &str {
+        &self.0
+    }
+}
+
 impl std::str::FromStr for AssetName {
     type Err = &'static str;
 
@@ -144,8 +150,10 @@ pub enum Target {
 pub struct Asset {
     pub from: Encrypted,
     pub target: Target,
-    /// Of the installed content.
+    /// Of the decrypted content, as it was published.
     pub sha256: Option<Sha256>,
+    /// An empty source may replace a file that has content.
+    pub allow_empty: bool,
     pub mode: Mode,
     pub owner: Option<Account>,
     pub group: Option<Account>,
@@ -171,6 +179,11 @@ impl Asset {
         }
     }
 
+    /// `None` for a single file.
+    pub fn set_dir(&self) -> Option<&Path> {
+        self.single_path().is_none().then(|| self.dir())
+    }
+
     pub fn decrypt(&self) -> Decrypt {
         self.from.when(matches!(self.target, Target::File(_)))
     }
@@ -186,6 +199,8 @@ struct Table {
     decrypt: Option<bool>,
     key_id: Option<KeyId>,
     sha256: Option<Sha256>,
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    allow_empty: bool,
     mode: Option<Mode>,
     owner: Option<Account>,
     group: Option<Account>,
@@ -226,6 +241,7 @@ impl TryFrom<Table> for Asset {
             from: Encrypted { source, decrypt, key_id, context },
             target,
             sha256: table.sha256,
+            allow_empty: table.allow_empty,
             mode: table.mode.unwrap_or(Mode(0o600)),
             owner: table.owner,
             group: table.group,
@@ -248,6 +264,7 @@ impl From<Asset> for Table {
             decrypt: asset.from.decrypt,
             key_id: asset.from.key_id,
             sha256: asset.sha256,
+            allow_empty: asset.allow_empty,
             mode: Some(asset.mode),
             owner: asset.owner,
             group: asset.group,

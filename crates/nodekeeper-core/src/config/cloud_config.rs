@@ -14,6 +14,9 @@ pub struct CloudConfig {
     pub path: AbsPath,
     /// A file to copy as it stands, instead of the tables.
     pub source: Option<AbsPath>,
+    /// An empty `source` may replace a file that has content.
+    #[serde(skip_serializing_if = "std::ops::Not::not")]
+    pub allow_empty: bool,
     #[serde(skip_serializing_if = "Table::is_empty")]
     global: Table,
     #[serde(alias = "service_overrides", skip_serializing_if = "BTreeMap::is_empty")]
@@ -25,6 +28,7 @@ impl Default for CloudConfig {
         Self {
             path: AbsPath::fixed("/etc/kubernetes/cloud-config"),
             source: None,
+            allow_empty: false,
             global: Table::new(),
             service_override: BTreeMap::new(),
         }

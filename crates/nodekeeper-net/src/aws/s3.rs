@@ -37,6 +37,30 @@ impl Aws {
         if_none_match: Option<&str>,
         limit: usize,
     ) -> Result<Object> {
+        self.get(bucket, key, if_none_match, limit, || None, |object| object).await
+    }
+
+    /// Like [`get_object`](Self::get_object), but a larger object is `None` and no failure. The
+    /// transfer ends as soon as its size is known.
+    pub async fn get_object_if_within(
+        &self,
+        bucket: &str,
+        key: &str,
+        if_none_match: Option<&str>,
+        limit: usize,
+    ) -> Result<Option<Object>> {
+        self.get(bucket, key, if_none_match, limit, || Some(None), Some).await
+    }
+
+    async fn get<T: 'static>(
+        &self,
+        bucket: &str,
+        key: &str,
+        if_none_match: Option<&str>,
+        limit: usize,
+        too_large: fn() -> Option<T>,
+        found: fn(Object) -> T,
+    ) -> Result<T> {
         let about = |problem: Problem| problem.about(format_args!("s3://{bucket}/{key}"));
         // URL parsing would fold these away, and so ask for another object.
         if key.split('/').any(|part| part == "." || part == "..") {
@@ -45,7 +69,7 @@ impl Aws {
         }
         let etag = if_none_match.filter(|etag| is_etag(etag));
         let conditional = etag.is_some();
-        let run = |call| -> Operation<Object> {
+        let run = |call| -> Operation<T> {
             let request = client(call).get_object().bucket(bucket).key(key);
             let request = request.set_if_none_match(etag.map(str::to_owned));
             Box::pin(async move {
@@ -57,10 +81,11 @@ impl Aws {
                     Ok(output) => {
                         let body = output.body.collect().await.map_err(|_| Fault::default())?;
                         let etag = output.e_tag.filter(|etag| is_etag(etag));
-                        Ok(Object::Fetched { body: Secret::new(body.to_vec()), etag })
+                        Ok(found(Object::Fetched { body: Secret::new(body.to_vec()), etag }))
                     }
+                    Err(error) if is_over_limit(&error) => too_large().ok_or_else(Fault::default),
                     Err(error) => match error.raw_response().map(|raw| raw.status().as_u16()) {
-                        Some(304) if conditional => Ok(Object::Unchanged),
+                        Some(304) if conditional => Ok(found(Object::Unchanged)),
                         _ => Err(error.into()),
                     },
                 }
@@ -143,6 +168,14 @@ fn client(call: Call) -> aws_sdk_s3::Client {
         .disable_multi_region_access_points(true)
         .response_checksum_validation(ResponseChecksumValidation::WhenRequired);
     aws_sdk_s3::Client::from_conf(config.build())
+}
+
+/// Whether the transport gave up on the reply for its size.
+fn is_over_limit(error: &(dyn std::error::Error + 'static)) -> bool {
+    let mut causes = std::iter::successors(Some(error), |error| error.source());
+    causes.any(|cause| {
+        cause.downcast_ref::<Problem>().is_some_and(|found| found.reason == Reason::LimitExceeded)
+    })
 }
 
 fn is_etag(etag: &str) -> bool {

@@ -14,11 +14,12 @@ use super::{Globals, note, print};
 use crate::doctor::{self, bundle};
 use crate::host::{FileSpec, Host};
 use crate::node::identity;
+use crate::sources::owners;
 
 pub fn doctor(globals: &Globals, json: bool, bundle: Option<PathBuf>) -> Result<bool> {
     let started = Instant::now();
     // The host of a dry run cannot write.
-    let host = Arc::new(Host::new(globals.root.clone(), true));
+    let host = Arc::new(Host::new(globals.root.clone(), true).with_deadlines());
     adopt_environment(&host);
     let (config, runtime) = (globals.load(), crate::runtime::runtime()?);
     let (diagnosis, journal) = std::thread::scope(|scope| {
@@ -98,5 +99,6 @@ pub fn requirements(globals: &Globals, config: &Config, region: Option<&str>) ->
     print(format_args!("{:#}\n", needs.policy));
     needs.endpoints.iter().for_each(|endpoint| note(format_args!("VPC endpoint: {endpoint}")));
     needs.notes.iter().for_each(note);
+    owners::conflicts(&host, config).iter().for_each(note);
     Ok(())
 }

@@ -36,7 +36,7 @@ pub fn prepare_image(globals: &Globals) -> Result<bool> {
     files.push(config.certificate.bootstrap_kubeconfig.to_path_buf());
     // The keys are in what a link leads to.
     files.extend(files.iter().map(|file| host.follow(file)).collect::<Vec<_>>());
-    files.extend(assets::installed(&host, &config));
+    files.extend(assets::installed(&host, &config)?);
     files.extend(own_hostname_file(&host));
     files.extend([ENV_FILE, KUBEADM_ENV_FILE, FRESH_GATE_RECORD, FOREIGN_MARK].map(PathBuf::from));
     for file in files.iter().filter(|file| host.metadata(file).is_some()) {

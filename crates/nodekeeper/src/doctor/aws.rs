@@ -5,8 +5,8 @@ use std::path::PathBuf;
 use std::sync::Arc;
 
 use futures_util::future::join_all;
-use nodekeeper_core::assets::admission::{self, Deferral};
-use nodekeeper_core::assets::ledger::Files;
+use nodekeeper_core::assets::ledger::{Files, Ledger};
+use nodekeeper_core::assets::pairs::{self, Deferral};
 use nodekeeper_core::assets::{MAX_FILE_BYTES, status};
 use nodekeeper_core::identity::Identity;
 use nodekeeper_core::reason::RetryClass;
@@ -15,11 +15,13 @@ use nodekeeper_core::{Problem, Reason, Result};
 use nodekeeper_crypto::pki::sha256_hex;
 use nodekeeper_net::aws::{Aws, Imds, Options};
 use nodekeeper_net::{Counters, Probe};
-use tokio::sync::Semaphore;
 
 use super::{Check, CheckContext, Finding, Verdict};
 use crate::node::identity;
 use crate::sources;
+use crate::sources::admission::Admission;
+use crate::sources::limits::Limits;
+use crate::sources::owners::FileOwners;
 
 const DUALSTACK_REMEDY: &str = "a VPC endpoint may not cover dual-stack names, so turn off \
                                 aws.dualstack and AWS_USE_DUALSTACK_ENDPOINT; otherwise ";
@@ -111,6 +113,7 @@ pub async fn services(
         token.any(|from| prerequisites(Fetch { from, is_set: false }).contains(&check))
             || cx.config.assets.values().zip(verdicts).any(|(asset, finding)| {
                 finding.state == Verdict::Failed
+                    && finding.reason != Some(Reason::DiskUnresponsive)
                     && prerequisites(Fetch::of(&asset.from, &asset.target)).contains(&check)
             })
     };
@@ -153,24 +156,23 @@ async fn role(cx: &CheckContext<'_>, instance: &Instance) -> Option<Result<Strin
 
 /// One verdict for each asset, in order, and another on its files if it could be read.
 async fn assets(cx: &CheckContext<'_>, aws: &Aws) -> Vec<Finding> {
-    // Apart, so that an S3 that hangs does not hold up local sources.
-    let permits = [(); 2].map(|()| Arc::new(Semaphore::new(sources::CONCURRENCY)));
+    let limits = Arc::new(Limits::default());
+    limits.follow(cx.config);
     let trials = cx.config.assets.values().map(|asset| async {
-        let fetch = Fetch::of(&asset.from, &asset.target);
-        let permits = Arc::clone(&permits[usize::from(fetch.bucket().is_some())]);
         let peer = format!("S3 or KMS, asked for {},", asset.from.source);
-        cx.ask(&peer, sources::dry_fetch(cx.host, aws, asset, permits)).await
+        cx.ask(&peer, sources::dry_fetch(cx.host, aws, asset, &limits)).await
     });
-    let outcomes = join_all(trials).await;
+    let mut outcomes = join_all(trials).await;
+    refuse_together(cx, &mut outcomes);
     let all = || cx.config.assets.iter().zip(&outcomes);
 
-    let together = all().map(|((name, asset), outcome)| admission::Asset {
+    let together = all().map(|((name, asset), outcome)| pairs::Asset {
         name: name.as_str(),
         path: asset.single_path(),
         installed: None,
         fetched: outcome.as_ref().ok(),
     });
-    let deferrals = admission::deferrals(&together.collect::<Vec<_>>());
+    let deferrals = pairs::deferrals(&together.collect::<Vec<_>>());
     let mut findings = Vec::new();
     for ((name, asset), outcome) in all() {
         let subject = format!("asset {name}");
@@ -179,7 +181,9 @@ async fn assets(cx: &CheckContext<'_>, aws: &Aws) -> Vec<Finding> {
                 .finds(Verdict::Failed, problem.clone().about(&subject))
                 // What S3 or KMS has refused follows from nothing else.
                 .needs(match problem.reason.retry_class() {
-                    RetryClass::Retry => prerequisites(Fetch::of(&asset.from, &asset.target)),
+                    RetryClass::Retry if problem.reason != Reason::DiskUnresponsive => {
+                        prerequisites(Fetch::of(&asset.from, &asset.target))
+                    }
                     _ => Vec::new(),
                 }),
             (Ok(files), deferral) => {
@@ -191,6 +195,27 @@ async fn assets(cx: &CheckContext<'_>, aws: &Aws) -> Vec<Finding> {
         findings.push(finding.of(name));
     }
     findings
+}
+
+/// Fails the assets that would take another's file, or break a pair that is on the disk.
+fn refuse_together(cx: &CheckContext, outcomes: &mut [Result<Files>]) {
+    let mut owners = FileOwners::find(cx.host, cx.config, &Ledger::default());
+    let files = outcomes.iter().flatten().flatten();
+    let files: Vec<_> = files.map(|(path, entry)| (path.as_path(), entry)).collect();
+    // The other half of a pair may be among the assets that could not be read.
+    let broken = match outcomes.iter().all(Result::is_ok) {
+        true => Admission::new(cx.host, cx.now).broken_pairs(&files),
+        false => Vec::new(),
+    };
+    for (name, outcome) in cx.config.assets.keys().zip(outcomes) {
+        let refusal = outcome.iter().flat_map(Files::keys).find_map(|path| {
+            let pair = || broken.iter().find(|pair| pair.paths.contains(path));
+            owners.claim(name.as_str(), path).err().or_else(|| Some(pair()?.problem.clone()))
+        });
+        if let Some(problem) = refusal {
+            *outcome = Err(problem);
+        }
+    }
 }
 
 /// For an asset that was fetched: the dates of the certificates in it.

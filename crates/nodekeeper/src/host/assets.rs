@@ -1,6 +1,6 @@
 //! What assets need of the host beyond reading and writing: globs, ownership and change stamps.
 
-use std::fs::{File, Metadata};
+use std::fs::Metadata;
 use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 
@@ -10,7 +10,7 @@ use nodekeeper_core::assets::names::MAX_DEPTH;
 use nodekeeper_core::config::Asset;
 use nodekeeper_core::{Problem, Reason, Result, Time};
 
-use super::{FileSpec, Host, unwritable};
+use super::{FileSpec, Host};
 
 /// Stops a pattern such as `/**` from walking the whole disk.
 const MAX_ENTRIES_WALKED: usize = 50_000;
@@ -28,6 +28,10 @@ impl Stamp {
         let changed_nanos =
             i128::from(file.ctime()) * 1_000_000_000 + i128::from(file.ctime_nsec());
         Self { inode: (file.dev(), file.ino()), size: file.len(), changed_nanos }
+    }
+
+    pub fn size(&self) -> u64 {
+        self.size
     }
 
     /// File times come from a coarse clock, so a second change within its tick would not show.
@@ -93,7 +97,12 @@ impl Host {
             for entry in entries {
                 let name =
                     entry.strip_prefix(base).unwrap_or(&entry).to_string_lossy().into_owned();
-                if glob.matches(&name) && self.is_file(&entry) {
+                // A member that cannot be looked at must not pass for one that has left the set.
+                let is_file = || match self.entry(&self.follow(&entry)) {
+                    Err(problem) if problem.reason == Reason::DiskUnresponsive => Err(problem),
+                    found => Ok(found.ok().flatten().is_some_and(|file| file.is_file())),
+                };
+                if glob.matches(&name) && is_file()? {
                     found.files.push((entry, name));
                 } else if depth > 1
                     && entry != skip
@@ -117,13 +126,5 @@ impl Host {
             gid: gid.or(Some(getegid().as_raw())),
             secret: true,
         })
-    }
-
-    /// Renames into place what a killed run had staged for `path`, which it may not have flushed.
-    pub fn finish_staged(&self, path: &Path) -> Result<()> {
-        let staged = Self::staged_path(path);
-        let flushed = File::open(self.real(&staged)).and_then(|file| file.sync_all());
-        flushed.map_err(|error| unwritable(path, &error))?;
-        self.rename(&staged, path)
     }
 }

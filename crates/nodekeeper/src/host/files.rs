@@ -8,6 +8,7 @@ use std::path::{Path, PathBuf};
 use nix::fcntl::OFlag;
 use nodekeeper_core::{Problem, Reason, Result, Secret};
 
+use super::deadline::{LOOKUP_TIMEOUT, read_timeout};
 use super::{Host, unreadable};
 
 pub(super) fn is_absent(error: &io::Error) -> bool {
@@ -17,12 +18,10 @@ pub(super) fn is_absent(error: &io::Error) -> bool {
 impl Host {
     /// The content of a file, following links; `None` if there is no such file.
     pub fn read(&self, path: &Path, limit: usize) -> Result<Option<Secret>> {
-        let read = || {
+        let read = move |real: &Path| {
             // Non-blocking, so that a FIFO at this path cannot wedge a step.
-            let file = File::options()
-                .read(true)
-                .custom_flags(OFlag::O_NONBLOCK.bits())
-                .open(self.real(&self.follow(path)))?;
+            let file =
+                File::options().read(true).custom_flags(OFlag::O_NONBLOCK.bits()).open(real)?;
             let metadata = file.metadata()?;
             if !metadata.is_file() {
                 return Err(io::Error::other("it is not a regular file"));
@@ -36,7 +35,13 @@ impl Host {
             file.take(limit as u64 + 1).read_to_end(&mut bytes)?;
             Ok(Secret::new(bytes))
         };
-        match read() {
+        let (followed, mut timeout) = (self.follow(path), LOOKUP_TIMEOUT);
+        let real = self.under_root(&followed);
+        if self.mount_that_may_hang(&real).is_some() {
+            let size = self.entry(&followed)?.map_or(0, |file| file.len());
+            timeout = read_timeout(size.min(limit as u64));
+        }
+        match self.on_disk(real, timeout, read) {
             Ok(content) if content.expose().len() > limit => Err(too_large(path, limit)),
             Ok(content) => Ok(Some(content)),
             Err(error) if is_absent(&error) => Ok(None),
@@ -65,7 +70,16 @@ impl Host {
 
     /// Of the entry itself, even if it is a link.
     pub fn metadata(&self, path: &Path) -> Option<Metadata> {
-        fs::symlink_metadata(self.real(path)).ok()
+        self.entry(path).ok().flatten()
+    }
+
+    /// The same, for a caller that must tell a missing entry from one that cannot be looked at.
+    pub fn entry(&self, path: &Path) -> Result<Option<Metadata>> {
+        match self.on_disk(self.real(path), LOOKUP_TIMEOUT, |real| fs::symlink_metadata(real)) {
+            Ok(entry) => Ok(Some(entry)),
+            Err(error) if is_absent(&error) => Ok(None),
+            Err(error) => Err(unreadable(path, &error)),
+        }
     }
 
     /// Whether `path` leads to a regular file.
@@ -75,13 +89,12 @@ impl Host {
 
     /// The entries of a directory, sorted; none if there is no such directory.
     pub fn list(&self, dir: &Path) -> Result<Vec<PathBuf>> {
-        let list = || {
-            fs::read_dir(self.real(&self.follow(dir)))?
-                .map(|e| Ok(dir.join(e?.file_name())))
-                .collect()
+        let names = |real: &Path| -> io::Result<Vec<_>> {
+            fs::read_dir(real)?.map(|entry| Ok(entry?.file_name())).collect()
         };
-        let mut entries: Vec<_> = match list() {
-            Ok(entries) => entries,
+        let real = self.under_root(&self.follow(dir));
+        let mut entries: Vec<_> = match self.on_disk(real, 2 * LOOKUP_TIMEOUT, names) {
+            Ok(names) => names.into_iter().map(|name| dir.join(name)).collect(),
             Err(error) if is_absent(&error) => Vec::new(),
             Err(error) => return Err(unreadable(dir, &error)),
         };

@@ -3,47 +3,64 @@
 //! Paths given to a [`Host`] are as the node sees them; it maps them under `--root`.
 
 pub mod assets;
+mod commit;
+mod deadline;
 mod files;
+mod kept;
 pub mod kubelet;
 mod machine;
+mod mounts;
 mod plan;
 mod socket;
+mod stage;
 mod state;
 mod systemd;
 pub mod units;
 pub mod watch;
 mod write;
+pub mod writers;
 
 use std::io;
 use std::path::{Component, Path, PathBuf};
-use std::sync::RwLock;
+use std::sync::{Arc, RwLock};
 
 use nix::errno::Errno;
 use nodekeeper_core::{Problem, Reason};
 
 pub use plan::Plan;
+pub use stage::Staged;
 pub use state::{Record, STATE_DIR};
-pub use write::{FileSpec, Staged};
+pub use write::FileSpec;
 
 pub const RUN_DIR: &str = "/run/nodekeeper";
 
+/// Clones are handles on the same host.
+#[derive(Clone)]
 pub struct Host {
     root: Option<PathBuf>,
     /// In a dry run, changes are noted here instead of being made.
-    plan: Option<Plan>,
+    plan: Option<Arc<Plan>>,
     /// Held for reading during a write, so that an exit can wait for it to end.
-    writing: RwLock<()>,
+    writing: Arc<RwLock<()>>,
+    unclosed: Arc<writers::Unclosed>,
+    has_deadlines: bool,
 }
 
 impl Host {
     /// `root` must be absolute.
     pub fn new(root: Option<PathBuf>, dry_run: bool) -> Self {
-        Self { root, plan: dry_run.then(Plan::default), writing: RwLock::new(()) }
+        Self {
+            root,
+            plan: dry_run.then(Arc::default),
+            writing: Arc::default(),
+            unclosed: Arc::default(),
+            has_deadlines: false,
+        }
     }
 
     /// What a dry run would have changed; `None` in a real run.
     pub fn plan(&self) -> Option<&Plan> {
-        self.plan.as_ref()
+        self.plan.as_deref()
     }
 
     /// Whether this is the running system rather than a tree under `--root`.
@@ -53,24 +70,36 @@ impl Host {
 
     /// Where `path` really is. A link in its last component is not followed.
     pub fn real(&self, path: &Path) -> PathBuf {
-        let Some(root) = &self.root else { return path.to_owned() };
+        // A deadline needs to know the mount, which a link on the way would hide.
+        if self.is_live() && !self.has_deadlines {
+            return path.to_owned();
+        }
         let inside = match (path.parent(), path.file_name()) {
             (Some(parent), Some(name)) => self.follow(parent).join(name),
             _ => self.follow(path),
         };
-        root.join(inside.strip_prefix("/").unwrap_or(&inside))
+        self.under_root(&inside)
+    }
+
+    fn under_root(&self, path: &Path) -> PathBuf {
+        match &self.root {
+            Some(root) => root.join(path.strip_prefix("/").unwrap_or(path)),
+            None => path.to_owned(),
+        }
     }
 
     /// `path` with every link followed as the node would follow it, so never out of the root.
     pub fn follow(&self, path: &Path) -> PathBuf {
         let root = self.root.as_deref().unwrap_or(Path::new("/"));
         let (mut done, mut rest, mut links) = (PathBuf::new(), path.to_owned(), 0);
+        let read_link =
+            |real| self.on_disk(real, deadline::LOOKUP_TIMEOUT, |real| std::fs::read_link(real));
         loop {
             let mut parts = rest.components();
             let Some(part) = parts.next() else { return Path::new("/").join(done) };
             let mut next = parts.as_path().to_owned();
             match part {
-                Component::Normal(name) => match std::fs::read_link(root.join(&done).join(name)) {
+                Component::Normal(name) => match read_link(root.join(&done).join(name)) {
                     Ok(target) if links < 40 => {
                         links += 1;
                         // A link made from outside the tree spells the root out.
@@ -88,8 +117,14 @@ impl Host {
     }
 }
 
+fn unresponsive(verb: &str, path: &Path, error: &io::Error) -> Problem {
+    let message = format!("cannot {verb} {}: {error}", path.display());
+    Problem::new(Reason::DiskUnresponsive, message, "restore its server or volume, or unmount it")
+}
+
 fn unreadable(path: &Path, error: &io::Error) -> Problem {
     let remedy = match error.kind() {
+        io::ErrorKind::TimedOut => return unresponsive("read", path, error),
         io::ErrorKind::PermissionDenied => {
             "run as root, or check the file's mode and SELinux label"
         }
@@ -100,6 +135,7 @@ fn unreadable(path: &Path, error: &io::Error) -> Problem {
 
 fn unwritable(path: &Path, error: &io::Error) -> Problem {
     let (reason, remedy) = match error.raw_os_error().map(Errno::from_raw) {
+        _ if error.kind() == io::ErrorKind::TimedOut => return unresponsive("write", path, error),
         Some(Errno::ENOSPC | Errno::EDQUOT) => {
             (Reason::DiskFull, "free space or inodes on that file system")
         }

@@ -9,15 +9,20 @@ use std::sync::{Arc, Mutex};
 
 use nodekeeper_core::status::condition::StepName;
 use nodekeeper_core::{Problem, Reason, Result};
-use notify::{Event, EventKindMask, RecommendedWatcher, RecursiveMode, Watcher as _};
+use notify::event::ModifyKind;
+use notify::{Event, EventKind, EventKindMask, RecommendedWatcher, RecursiveMode, Watcher as _};
 
 use super::Host;
+use super::deadline::LOOKUP_TIMEOUT;
+use super::writers::Unclosed;
 use crate::lock;
 
 #[derive(Default)]
 struct Interests {
     wanted: BTreeMap<StepName, BTreeSet<PathBuf>>,
     watched: BTreeSet<PathBuf>,
+    /// The host's, once a step has named its files.
+    unclosed: Arc<Unclosed>,
 }
 
 pub struct Watcher {
@@ -32,8 +37,15 @@ impl Watcher {
         let on_event = move |event: notify::Result<Event>| {
             let mut interests = lock(&shared);
             // After an overflow or an error, anything may have changed.
-            let paths = event.ok().filter(|event| !event.need_rescan()).map(|event| event.paths);
-            for path in paths.as_deref().unwrap_or(&[PathBuf::from("/")]) {
+            let event = event.ok().filter(|event| !event.need_rescan());
+            let Event { kind, paths, .. } =
+                event.unwrap_or_else(|| Event::new(EventKind::Any).add_path("/".into()));
+            for path in &paths {
+                match kind {
+                    EventKind::Modify(ModifyKind::Data(_)) => interests.unclosed.written(path),
+                    EventKind::Modify(ModifyKind::Metadata(_)) => {}
+                    _ => interests.unclosed.closed(path),
+                }
                 // A directory that was removed or moved took its watch along.
                 if below(&interests.watched, path) {
                     interests.watched.retain(|dir| !dir.starts_with(path));
@@ -46,8 +58,9 @@ impl Watcher {
                 }
             }
         };
-        // Without access events: a step that reads its file would wake itself for ever.
-        let config = notify::Config::default().with_event_kinds(EventKindMask::CORE);
+        // Only a writer's close: a step that reads its file would wake itself for ever.
+        let kinds = EventKindMask::CORE | EventKindMask::ACCESS_CLOSE;
+        let config = notify::Config::default().with_event_kinds(kinds);
         Self { inotify: RecommendedWatcher::new(on_event, config).map(Mutex::new), interests }
     }
 
@@ -55,24 +68,29 @@ impl Watcher {
     /// which case a change may have been missed just before.
     pub fn watch(&self, host: &Host, step: StepName, paths: &[PathBuf]) -> Result<bool> {
         let inotify = self.inotify.as_ref().map_err(unavailable)?;
+        let host = host.with_deadlines();
+        lock(&self.interests).unclosed = Arc::clone(&host.unclosed);
+        // A mount that hangs is not watched: adding the watch would stop the events of all steps.
+        let is_dir = |real: &Path| {
+            host.on_disk(real.to_owned(), LOOKUP_TIMEOUT, |real| Ok(real.is_dir())).unwrap_or(false)
+        };
         let wanted: BTreeSet<_> = paths.iter().map(|path| host.real(path)).collect();
         let mut dirs: BTreeSet<_> = wanted.iter().filter_map(|path| path.parent()).collect();
-        dirs.extend(wanted.iter().map(PathBuf::as_path).filter(|path| path.is_dir()));
+        dirs.extend(wanted.iter().map(PathBuf::as_path).filter(|path| is_dir(path)));
         let dirs: BTreeSet<_> =
-            dirs.into_iter().filter_map(|dir| dir.ancestors().find(|dir| dir.is_dir())).collect();
+            dirs.into_iter().filter_map(|dir| dir.ancestors().find(|dir| is_dir(dir))).collect();
 
         let before = lock(&self.interests).wanted.insert(step, wanted.clone());
         let mut fresh = before.map_or(!wanted.is_empty(), |before| !wanted.is_subset(&before));
-        let mut inotify = lock(inotify);
         for dir in dirs {
             // The event thread takes the same lock, so it is not held across the call.
             if !lock(&self.interests).watched.insert(dir.to_owned()) {
                 continue;
             }
             fresh = true;
-            if let Err(error) = inotify.watch(dir, RecursiveMode::NonRecursive) {
+            if let Err(error) = lock(inotify).watch(dir, RecursiveMode::NonRecursive) {
                 lock(&self.interests).watched.remove(dir);
-                if dir.is_dir() {
+                if is_dir(dir) {
                     return Err(unavailable(&error));
                 }
             }

@@ -2,16 +2,15 @@
 
 use std::sync::Arc;
 
-use nodekeeper_core::assets::MAX_FILE_BYTES;
 use nodekeeper_core::assets::ledger::Files;
-use nodekeeper_core::config::{Asset, Source};
+use nodekeeper_core::assets::replacement::Intent;
+use nodekeeper_core::config::Asset;
 use nodekeeper_core::{Result, Time};
 use nodekeeper_net::aws::Aws;
-use tokio::sync::Semaphore;
 
-use super::content::check_replacement;
-use super::fetch::{FetchedFiles, Job};
-use super::members::{LocalListing, Members};
+use super::admission::{Admission, Candidate};
+use super::fetch::{FetchedFiles, Job, Outcome};
+use super::limits::Limits;
 use crate::host::Host;
 
 /// Fetches, decrypts and checks `asset` in memory. Only digests and dates come back.
@@ -19,21 +18,21 @@ pub async fn dry_fetch(
     host: &Host,
     aws: &Aws,
     asset: &Asset,
-    permits: Arc<Semaphore>,
+    limits: &Arc<Limits>,
 ) -> Result<Files> {
-    host.spec_of(asset)?;
-    let local = match &asset.from.source {
-        Source::Local(source) => LocalListing::take(host, asset, source).read(host, asset),
-        Source::S3 { .. } => Ok(Members::new()),
-    };
-    let asset = Arc::new(asset.clone());
-    let outcome =
-        Job { aws: aws.clone(), asset, known: FetchedFiles::default(), permits }.run(local).await;
-    let pending = outcome.problem.map_or(Ok(outcome.pending), Err)?;
-    for (path, new) in &pending.contents {
-        if let Ok(Some(old)) = host.read(path, MAX_FILE_BYTES) {
-            check_replacement(path, &old, new, Time::now_utc())?;
-        }
+    let spec = host.spec_of(asset)?;
+    let job = Job::new(host, aws, Arc::new(asset.clone()), FetchedFiles::default(), limits);
+    let Outcome { pending, problem, reservation: _reservation } = job.run().await;
+    problem.map_or(Ok(()), Err)?;
+    let admission = Admission::new(host, Time::now_utc());
+    for (path, content) in &pending.contents {
+        admission.admit(&Candidate {
+            path,
+            content: content.expose(),
+            spec,
+            within: asset.set_dir(),
+            intent: Intent::Replace { allow_empty: asset.allow_empty },
+        })?;
     }
     Ok(pending.files)
 }

@@ -1,32 +1,33 @@
-//! Where content comes from: local files and S3, and KMS to decrypt it. Nothing here writes.
+//! Where content comes from, and whether it may go where it is bound. Nothing here writes.
 
+pub mod admission;
 pub mod content;
 mod decrypt;
 mod dry_fetch;
 pub mod fetch;
-pub mod members;
+mod fetcher;
+pub mod file;
+pub mod limits;
+pub mod owners;
+mod s3;
 
-use nodekeeper_core::assets::MAX_FILE_BYTES;
-use nodekeeper_core::config::{Encrypted, Source};
+use nodekeeper_core::config::Encrypted;
 use nodekeeper_core::{Result, Secret};
-use nodekeeper_net::aws::{Aws, Object};
+use nodekeeper_net::aws::Aws;
 
 pub use self::dry_fetch::dry_fetch;
-pub use self::fetch::CONCURRENCY;
+use self::fetcher::Answer;
+pub use self::fetcher::fetcher;
 use crate::host::Host;
 
 /// Reads and decrypts one file or object, installing nothing. The bootstrap token comes this way.
 pub async fn fetch_one(host: &Host, aws: &Aws, from: &Encrypted) -> Result<Secret> {
-    let stored = match &from.source {
-        Source::Local(path) => host.read_required(path, MAX_FILE_BYTES)?,
-        Source::S3 { bucket, key } => {
-            match aws.get_object(bucket, key, None, MAX_FILE_BYTES).await? {
-                Object::Fetched { body, .. } => body,
-                Object::Unchanged => return Err(fetch::not_sent()),
-            }
-        }
+    let fetcher = fetcher(host, aws, &from.source);
+    let item = fetcher.single().await?;
+    let Answer::Content { stored, .. } = fetcher.get(&item, None).await? else {
+        return Err(fetcher::not_sent());
     };
-    if !from.when(true).applies_to(&from.source.to_string()) {
+    if !from.when(true).applies_to(&item.id) {
         return Ok(stored);
     }
     decrypt::decrypt(aws, from, stored).await.map_err(|problem| problem.about(&from.source))

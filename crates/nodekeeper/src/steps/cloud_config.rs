@@ -1,23 +1,29 @@
 //! Keeps the cloud provider's configuration file in place, even when there is nothing to say in it.
 
+use std::path::Path;
+
+use nodekeeper_core::assets::replacement;
+use nodekeeper_core::assets::status::troubled_file;
 use nodekeeper_core::status::condition::{Condition, StepName};
 use nodekeeper_core::{Reason, Result};
 
-use super::reconciler::FileReconciler;
-use crate::host::FileSpec;
+use super::reconciler::{AFTER_FAILURE, FileReconciler};
+use crate::host::writers::Writers;
+use crate::host::{FileSpec, Host};
 use crate::node::cloud_config::read_source;
-use crate::runtime::{Context, Report, Step};
+use crate::runtime::{Context, POLL, Report, Step};
+use crate::sources::owners;
 
 #[derive(Default)]
 pub struct CloudConfig {
     reconciler: FileReconciler,
-    /// What the source held when it was last read.
-    copied: String,
+    /// What was last copied from the source.
+    copied: Option<String>,
 }
 
 impl Step for CloudConfig {
     fn reconcile(&mut self, cx: &Context) -> Report {
-        let (host, config) = (cx.host, &cx.config.cloud_config);
+        let (host, config) = (&cx.host.with_deadlines(), &cx.config.cloud_config);
         let path = &*config.path;
         if let Some(asset) = cx.config.asset_at(path) {
             return Report::new(
@@ -25,7 +31,8 @@ impl Step for CloudConfig {
                 true,
             );
         }
-        let outcome = self.keep(cx);
+        let outcome = self.keep(cx, host);
+        let again = if outcome.is_ok() { POLL } else { AFTER_FAILURE }.min(self.reconciler.wait());
         let exists = host.is_file(path) || (host.plan().is_some() && outcome.is_ok());
         let condition = match outcome {
             Ok(()) => Condition::ok(Reason::UpToDate, format!("{} is in place", path.display())),
@@ -36,9 +43,9 @@ impl Step for CloudConfig {
             {
                 Condition::waiting_for(StepName::Assets)
             }
-            Err(problem) => Condition::troubled(problem, exists),
+            Err(problem) => troubled_file(problem, exists),
         };
-        let mut report = Report { again: self.reconciler.wait(), ..Report::new(condition, exists) };
+        let mut report = Report { again, ..Report::new(condition, exists) };
         for file in config.source.as_deref().into_iter().chain([path]) {
             report.watch.extend([file.to_owned(), host.follow(file)]);
         }
@@ -47,24 +54,46 @@ impl Step for CloudConfig {
 }
 
 impl CloudConfig {
-    fn keep(&mut self, cx: &Context) -> Result<()> {
-        let (host, config) = (cx.host, &cx.config.cloud_config);
-        match &config.source {
-            Some(source) => {
-                let content = read_source(host, source)?;
-                if content != self.copied {
-                    // Following the source is no repair, and so no sign of flapping.
-                    *self = Self { reconciler: FileReconciler::default(), copied: content };
-                }
-                self.reconciler.ensure_file(cx, &config.path, self.copied.as_bytes())
-            }
-            None if config.has_content() => {
-                self.reconciler.ensure_file(cx, &config.path, config.text().as_bytes())
-            }
-            None => self.reconciler.ensure(cx, &config.path, host.is_file(&config.path), || {
-                host.write(&host.follow(&config.path), config.text().as_bytes(), &FileSpec::PUBLIC)
-                    .map(drop)
-            }),
+    fn keep(&mut self, cx: &Context, host: &Host) -> Result<()> {
+        let config = &cx.config.cloud_config;
+        if !config.has_content() {
+            self.copied = None;
+            let file = host.follow(&config.path);
+            let exists = host.entry(&file)?.is_some_and(|file| file.is_file());
+            return self.reconciler.ensure(cx, &config.path, exists, || {
+                owners::check_cloud_config(host, &cx.config)?;
+                host.write(&file, config.text().as_bytes(), &FileSpec::PUBLIC).map(drop)
+            });
         }
+        owners::check_cloud_config(host, &cx.config)?;
+        let Some(source) = &config.source else {
+            self.copied = None;
+            return self.reconciler.ensure_file(cx, &config.path, config.text().as_bytes(), false);
+        };
+        let followed = self.follow_source(cx, host, source);
+        // While the source is of no use, its last good content is still looked after.
+        let kept = self.copied.as_ref().map_or(Ok(()), |content| {
+            self.reconciler.ensure_file(cx, &config.path, content.as_bytes(), config.allow_empty)
+        });
+        followed.and(kept)
+    }
+
+    fn follow_source(&mut self, cx: &Context, host: &Host, source: &Path) -> Result<()> {
+        let config = &cx.config.cloud_config;
+        if self.copied == Some(read_source(host, source)?) {
+            return Ok(());
+        }
+        Writers::default().check(host, &host.follow(source))?;
+        // A writer that has finished since the first reading has left more than that saw.
+        let content = read_source(host, source)?;
+        let had_content = self.copied.as_ref().is_some_and(|old| !old.trim().is_empty());
+        if had_content && content.trim().is_empty() && !config.allow_empty {
+            return Err(replacement::emptied(&config.path));
+        }
+        // Following the source is no repair, and so no sign of flapping.
+        let mut reconciler = FileReconciler::default();
+        reconciler.ensure_file(cx, &config.path, content.as_bytes(), config.allow_empty)?;
+        *self = Self { reconciler, copied: Some(content) };
+        Ok(())
     }
 }

@@ -4,6 +4,7 @@ use std::net::{IpAddr, Ipv4Addr};
 use std::path::Path;
 use std::time::Duration;
 
+use nodekeeper_core::assets::status::troubled_file;
 use nodekeeper_core::identity::Identity;
 use nodekeeper_core::name::NodeName;
 use nodekeeper_core::node::hosts;
@@ -99,17 +100,20 @@ impl Hostname {
                 kernel.clone()?;
             }
             let file = self.keep_hostname_file(cx, name);
-            trouble = kernel.and(file).and(self.keep_hosts(cx, identity, name)).err().or(trouble);
+            let hosts = self.keep_hosts(cx, identity, name);
+            // Waiting for a writer is no alarm, so it must hide none.
+            let problems = [kernel.err(), file.err(), hosts.err(), trouble].into_iter().flatten();
+            trouble = problems.min_by_key(|problem| problem.reason == Reason::FileBeingWritten);
         } else if !before.eq_ignore_ascii_case(name.as_str()) {
             warnings.push(left(&before, name));
         }
         if cx.facts.name.as_ref() != Some(&pin) {
             cx.publish(|facts| facts.name = Some(pin.clone()));
         }
-        let condition = trouble.map_or(
-            Condition::ok(Reason::NameSet, format!("the node is {name}")),
-            Condition::degraded,
-        );
+        let condition = trouble
+            .map_or(Condition::ok(Reason::NameSet, format!("the node is {name}")), |problem| {
+                troubled_file(problem, true)
+            });
         let again = self.kernel.wait().min(self.file.wait()).min(self.hosts.wait());
         Ok(Report { warnings, again, ..Report::new(condition, true) })
     }
@@ -119,28 +123,29 @@ impl Hostname {
         let path = Path::new(HOSTNAME);
         match cx.host.read_line(path).is_some_and(|line| line == name.as_str()) {
             true => self.file.ensure(cx, HOSTNAME, true, || Ok(())),
-            false => self.file.ensure_file(cx, path, format!("{name}\n").as_bytes()),
+            false => self.file.ensure_file(cx, path, format!("{name}\n").as_bytes(), false),
         }
     }
 
     fn keep_hosts(&mut self, cx: &Context, identity: &Identity, name: &NodeName) -> Result<()> {
         let address = identity.ipv4.map(IpAddr::from).or(identity.ipv6.map(IpAddr::from));
         let address = address.unwrap_or(Ipv4Addr::new(127, 0, 1, 1).into());
-        let old = cx.host.read(HOSTS.as_ref(), MAX_HOSTS_BYTES)?;
-        // Not at the first run, which must leave the name resolving.
-        if cx.facts.name.is_some() && is_being_rewritten(cx.host, HOSTS.as_ref()) {
-            return Ok(());
-        }
-        let old =
-            old.as_ref().map_or(&b"127.0.0.1 localhost\n::1 localhost\n"[..], |old| old.expose());
-        self.hosts.ensure_file(cx, HOSTS.as_ref(), &hosts::with_name(old, address, name))
+        self.hosts.ensure_edited(cx, HOSTS.as_ref(), MAX_HOSTS_BYTES, |old| match old {
+            // Not at the first run, which must leave the name resolving.
+            Some([]) if cx.facts.name.is_some() && is_fresh(cx.host, HOSTS.as_ref()) => Vec::new(),
+            _ => hosts::with_name(
+                old.unwrap_or(b"127.0.0.1 localhost\n::1 localhost\n"),
+                address,
+                name,
+            ),
+        })
     }
 }
 
-/// As by `command >FILE`. Replacing the file now would lose all that is yet to be written to it.
-fn is_being_rewritten(host: &Host, path: &Path) -> bool {
-    let empty = host.metadata(&host.follow(path)).filter(|file| file.len() == 0);
-    let age = empty.and_then(|file| file.modified().ok()?.elapsed().ok());
+/// A file that has just been emptied is about to be filled, also if no writer can be seen.
+fn is_fresh(host: &Host, path: &Path) -> bool {
+    let file = host.metadata(&host.follow(path));
+    let age = file.and_then(|file| file.modified().ok()?.elapsed().ok());
     age.is_some_and(|age| age < Duration::from_secs(10))
 }
 

@@ -21,6 +21,7 @@ pub fn recover(host: &Host, config: &Config) {
     assets::recover(host, config);
     host.sweep_state();
     host.sweep(KubeletCredentials::read(host, &config.kubelet).store.dir());
+    let host = host.with_deadlines();
     let files: [&Path; 4] =
         [HOSTNAME.as_ref(), HOSTS.as_ref(), &config.cloud_config.path, &config.kubelet.kubeconfig];
     for file in files {

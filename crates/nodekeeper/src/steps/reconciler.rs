@@ -4,13 +4,16 @@ use std::fmt::Display;
 use std::path::Path;
 use std::time::{Duration, Instant};
 
+use nodekeeper_core::assets::replacement::Intent;
 use nodekeeper_core::backoff::FlapDamper;
-use nodekeeper_core::{Problem, Reason, Result};
+use nodekeeper_core::{Problem, Reason, Result, Secret};
 
-use crate::host::FileSpec;
+use crate::host::assets::Stamp;
+use crate::host::{FileSpec, Host};
 use crate::runtime::{Context, POLL};
+use crate::sources::admission::{Admission, Admitted, Candidate};
 
-const AFTER_FAILURE: Duration = Duration::from_secs(2);
+pub const AFTER_FAILURE: Duration = Duration::from_secs(2);
 
 #[derive(Default)]
 pub struct FileReconciler {
@@ -52,15 +55,48 @@ impl FileReconciler {
         ))
     }
 
-    /// Makes the file that `path` leads to hold `content`, with a backup of what was there first.
-    pub fn ensure_file(&mut self, cx: &Context, path: &Path, content: &[u8]) -> Result<()> {
-        let (host, file) = (cx.host, cx.host.follow(path));
-        let was_right = self.was_right;
+    /// Makes the file that `path` leads to hold `content`, and keeps a copy of what was there.
+    pub fn ensure_file(
+        &mut self,
+        cx: &Context,
+        path: &Path,
+        content: &[u8],
+        allow_empty: bool,
+    ) -> Result<()> {
+        let host = &cx.host.with_deadlines();
+        let (file, was_right) = (host.follow(path), self.was_right);
+        let intent = if was_right { Intent::Restore } else { Intent::Replace { allow_empty } };
         self.ensure(cx, path.display(), host.holds(&file, content, &FileSpec::PUBLIC), || {
+            let Some(admitted) = admit(host, cx, &file, content, intent)? else { return Ok(()) };
             if !was_right {
                 host.back_up(&file)?;
             }
-            host.write(&file, content, &FileSpec::PUBLIC).map(drop)
+            host.keep_overwritten(&file)?;
+            write(host, &file, content, admitted.stamp)
+        })
+    }
+
+    /// Makes the file that `path` leads to hold what `edit` makes of it, unless someone else
+    /// changes it meanwhile. Only the first original is kept, since an edit loses nothing.
+    pub fn ensure_edited(
+        &mut self,
+        cx: &Context,
+        path: &Path,
+        limit: usize,
+        edit: impl FnOnce(Option<&[u8]>) -> Vec<u8>,
+    ) -> Result<()> {
+        let host = &cx.host.with_deadlines();
+        let (file, was_right) = (host.follow(path), self.was_right);
+        let stamp = host.entry(&file)?.as_ref().map(Stamp::of);
+        let old = host.read(&file, limit)?;
+        let old = old.as_ref().map(Secret::expose);
+        let content = edit(old);
+        self.ensure(cx, path.display(), old == Some(&content), || {
+            admit(host, cx, &file, &content, Intent::Restore)?;
+            if !was_right {
+                host.back_up(&file)?;
+            }
+            write(host, &file, &content, stamp)
         })
     }
 
@@ -68,4 +104,20 @@ impl FileReconciler {
     pub fn wait(&self) -> Duration {
         self.wait.unwrap_or(POLL)
     }
+}
+
+fn admit(
+    host: &Host,
+    cx: &Context,
+    path: &Path,
+    content: &[u8],
+    intent: Intent,
+) -> Result<Option<Admitted>> {
+    let candidate = Candidate { path, content, spec: FileSpec::PUBLIC, within: None, intent };
+    Admission::new(host, cx.now).admit(&candidate)
+}
+
+fn write(host: &Host, path: &Path, content: &[u8], old: Option<Stamp>) -> Result<()> {
+    let _writing = host.writing();
+    host.commit_one(host.stage(path, content, &FileSpec::PUBLIC)?.in_place_of(old))
 }

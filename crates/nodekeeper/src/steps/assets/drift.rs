@@ -1,4 +1,4 @@
-//! Checks installed files against the ledger, and puts back those that were changed.
+//! Checks installed files against the ledger, and proposes to put back those that were changed.
 
 use std::collections::BTreeMap;
 use std::path::{Path, PathBuf};
@@ -6,14 +6,20 @@ use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use nodekeeper_core::assets::MAX_FILE_BYTES;
-use nodekeeper_core::assets::ledger::{Entry, keys_first};
+use nodekeeper_core::assets::ledger::{Certificates, Entry};
+use nodekeeper_core::assets::replacement;
 use nodekeeper_core::backoff::{FlapDamper, Schedule};
-use nodekeeper_core::{Problem, Reason, Secret, Time};
+use nodekeeper_core::{Problem, Reason, Result, Secret, Time};
 use nodekeeper_crypto::pki::sha256_hex;
 
+use super::proposal::{NewFile, Proposal};
+use super::recover::staged_content;
 use crate::host::assets::Stamp;
+use crate::host::writers::RECHECK;
 use crate::host::{FileSpec, Host};
-use crate::runtime::{POLL, jitter};
+use crate::runtime::jitter;
+use crate::sources::admission::Admission;
+use crate::sources::content;
 
 /// How much content stays in memory, so that it can be put back during an outage. A file that
 /// does not fit is fetched again instead.
@@ -27,18 +33,32 @@ pub struct DriftDetector {
 }
 
 #[derive(Default)]
+enum Found {
+    /// Missing, altered, or not seen yet.
+    #[default]
+    Wrong,
+    /// The recorded content, whatever its mode and owner.
+    Sound,
+    /// Something better than the recorded content, with these certificates.
+    Overridden(Option<Certificates>),
+}
+
+#[derive(Default)]
 struct TrackedFile {
     /// What `content` and `verified` were checked against.
     sha256: String,
     content: Option<Arc<Secret>>,
     verified: Option<Stamp>,
-    /// The content on the disk is right, whatever its mode and owner.
-    sound: bool,
+    found: Found,
+    /// PEM that was installed as it was published, although Go or OpenSSL cannot load it so.
+    needs_cleaning: bool,
     /// In a dry run: taken to be written, although the disk does not show it.
     planned: bool,
     damper: FlapDamper,
     /// A repair has been let through, and is not done yet.
     repair: Option<Schedule>,
+    /// When it is next worth a look, if no event says so sooner.
+    due: Option<Instant>,
     problem: Option<Problem>,
 }
 
@@ -51,20 +71,46 @@ pub struct ExpectedFile<'a> {
     pub spec: Option<FileSpec>,
 }
 
-pub struct CheckResult<'a> {
+pub struct Check<'a> {
+    pub host: &'a Host,
+    /// For a key's path, the certificate that its source has for it.
+    pub certified_by: &'a dyn Fn(&Path) -> Option<Certificates>,
+    /// Fetched files are about to be installed, and may be what a refused repair was waiting for.
+    pub is_batch: bool,
+}
+
+#[derive(Default)]
+pub struct CheckResult {
+    pub repairs: Vec<Proposal>,
     /// Assets with a file that has just been found wrong, and whose content is not at hand.
-    pub refetch: Vec<&'a str>,
-    pub again: Duration,
+    pub refetch: Vec<String>,
 }
 
 impl DriftDetector {
-    pub fn is_sound(&self, path: &Path) -> bool {
-        self.files.get(path).is_some_and(|file| file.sound)
+    /// Whether a reader of `path` gets what it should.
+    pub fn is_in_place(&self, path: &Path) -> bool {
+        self.files.get(path).is_some_and(|file| !matches!(file.found, Found::Wrong))
+    }
+
+    pub fn is_wrong(&self, path: &Path) -> bool {
+        self.files.get(path).is_some_and(|file| matches!(file.found, Found::Wrong))
     }
 
     /// Whether only its source can put `path` right, and may now.
     pub fn needs_source(&self, path: &Path) -> bool {
-        self.files.get(path).is_some_and(|f| !f.sound && f.content.is_none() && f.repair.is_some())
+        self.files.get(path).is_some_and(|file| match file.found {
+            Found::Wrong => file.content.is_none() && file.repair.is_some(),
+            Found::Sound => file.needs_cleaning,
+            Found::Overridden(_) => false,
+        })
+    }
+
+    /// Of the file that is at `path`.
+    pub fn certificates<'a>(&'a self, path: &Path, entry: &'a Entry) -> Option<&'a Certificates> {
+        match self.files.get(path).map(|file| &file.found) {
+            Some(Found::Overridden(certificates)) => certificates.as_ref(),
+            _ => entry.certificates.as_ref(),
+        }
     }
 
     pub fn problem(&self, path: &Path, now: Instant) -> Option<Problem> {
@@ -80,12 +126,45 @@ impl DriftDetector {
         })
     }
 
-    /// Notes content that has just been written.
+    /// How long until a repair is due.
+    pub fn wait(&self, now: Instant) -> Option<Duration> {
+        self.files
+            .values()
+            .filter_map(|file| file.due)
+            .min()
+            .map(|due| due.saturating_duration_since(now))
+    }
+
+    /// Notes content that has just been installed.
     pub fn wrote(&mut self, host: &Host, path: &Path, entry: &Entry, content: &Arc<Secret>) {
         let file = self.files.entry(path.to_owned()).or_default();
         file.expect(entry, &mut self.remembered);
         file.remember(content, &mut self.remembered);
-        (file.repair, file.planned) = (None, host.plan().is_some());
+        file.settle(Found::Sound);
+        file.planned = host.plan().is_some();
+    }
+
+    /// Notes what came of a repair.
+    pub fn repaired(&mut self, host: &Host, asset: &str, path: &Path, problem: Option<Problem>) {
+        let (Some(file), now) = (self.files.get_mut(path), Instant::now()) else { return };
+        let Some(problem) = problem else {
+            file.settle(Found::Sound);
+            file.planned = host.plan().is_some();
+            if !file.planned {
+                tracing::info!("asset {asset}: restored {}", path.display());
+            }
+            return;
+        };
+        let Some(schedule) = &mut file.repair else { return };
+        file.due = Some(match problem.reason {
+            // No backoff, so that the writer's close is acted on at once.
+            Reason::FileBeingWritten => now + RECHECK,
+            reason => {
+                schedule.failed(reason, now, jitter());
+                now + schedule.wait(now)
+            }
+        });
+        file.problem = Some(problem);
     }
 
     pub fn forget_backoffs(&mut self) {
@@ -94,76 +173,57 @@ impl DriftDetector {
         }
     }
 
-    pub fn check<'a>(
+    pub fn check(
         &mut self,
-        host: &Host,
-        expected_files: &[ExpectedFile<'a>],
+        check: &Check,
+        expected_files: &[ExpectedFile],
         now: Instant,
-    ) -> CheckResult<'a> {
-        let mut result = CheckResult { refetch: Vec::new(), again: POLL };
-        let (mut before, mut repairs) = (std::mem::take(&mut self.files), Vec::new());
+    ) -> CheckResult {
+        let (mut result, mut held) = (CheckResult::default(), 0);
+        let mut before = std::mem::take(&mut self.files);
         for expected in expected_files {
             let (path, mut file) = before
                 .remove_entry(expected.path)
                 .unwrap_or_else(|| (expected.path.into(), TrackedFile::default()));
             file.expect(expected.entry, &mut self.remembered);
-            if let Err(content) = file.inspect(host, expected, &mut self.remembered) {
-                if file.repair.is_none() {
-                    match file.damper.admit(now) {
-                        Ok(()) => {
-                            file.repair = Some(Schedule::default());
-                            result.refetch.extend(content.is_none().then_some(expected.asset));
+            file.due = None;
+            match file.inspect(check, expected, &mut self.remembered) {
+                Ok(None) => {}
+                Ok(Some(Damage { content })) => {
+                    let was_let_through = file.repair.is_some();
+                    let is_due = file.is_repair_due(check.is_batch, now);
+                    match (content, expected.spec) {
+                        (None, _) if file.repair.is_some() && !was_let_through => {
+                            result.refetch.push(expected.asset.to_owned());
                         }
-                        Err(wait) => result.again = result.again.min(wait),
+                        // The rest follow in the next run, so that memory stays bounded.
+                        (Some(_), Some(_)) if is_due && held >= MAX_FILE_BYTES => {
+                            file.due = Some(now)
+                        }
+                        (Some(content), Some(spec)) if is_due => {
+                            held += content.expose().len();
+                            let entry = expected.entry.clone();
+                            let files = vec![NewFile { path: path.clone(), entry, content, spec }];
+                            let asset = expected.asset.to_owned();
+                            result.repairs.push(Proposal { asset, fetched: None, files });
+                        }
+                        _ => {}
                     }
                 }
-                if let (Some(schedule), Some(content), Some(spec)) =
-                    (&file.repair, content, expected.spec)
-                {
-                    match schedule.wait(now) {
-                        Duration::ZERO => repairs.push((expected, content, spec)),
-                        wait => result.again = result.again.min(wait),
-                    }
-                }
+                Err(problem) => (file.problem, file.due) = (Some(problem), Some(now + RECHECK)),
             }
             self.files.insert(path, file);
         }
         let released = before.values().filter_map(|file| file.content.as_ref());
         self.remembered -= released.map(|content| content.expose().len()).sum::<usize>();
-        result.again = result.again.min(self.repair(host, repairs, now));
         result
     }
+}
 
-    /// Returns how soon a failed repair is due again.
-    fn repair(
-        &mut self,
-        host: &Host,
-        mut repairs: Vec<(&ExpectedFile, Arc<Secret>, FileSpec)>,
-        now: Instant,
-    ) -> Duration {
-        repairs.sort_by_key(|(expected, ..)| keys_first(expected.entry));
-        let staged = repairs
-            .iter()
-            .map(|(expected, content, spec)| host.stage(expected.path, content.expose(), spec));
-        let together = staged.collect::<Result<_, _>>().and_then(|staged| host.commit(staged));
-        let mut again = POLL;
-        for (ExpectedFile { asset, path, .. }, content, spec) in repairs {
-            let Some(file) = self.files.get_mut(*path) else { continue };
-            // One by one after a failure, so that it is blamed on its own file and stops no other.
-            let alone = |_| host.write(path, content.expose(), &spec).map(drop);
-            file.problem = together.clone().or_else(alone).err();
-            if let (Some(problem), Some(schedule)) = (&file.problem, &mut file.repair) {
-                schedule.failed(problem.reason, now, jitter());
-                again = again.min(schedule.wait(now));
-                continue;
-            }
-            (file.sound, file.repair, file.planned) = (true, None, host.plan().is_some());
-            if !file.planned {
-                tracing::info!("asset {asset}: restored {}", path.display());
-            }
-        }
-        again
-    }
+/// A file that must be written again.
+struct Damage {
+    /// What it should hold, where that is at hand.
+    content: Option<Arc<Secret>>,
 }
 
 impl TrackedFile {
@@ -183,35 +243,78 @@ impl TrackedFile {
         }
     }
 
-    /// If the file must be written again, the error holds its content where that is at hand.
+    fn settle(&mut self, found: Found) {
+        (self.found, self.repair, self.due, self.problem) = (found, None, None, None);
+    }
+
+    fn is_repair_due(&mut self, is_batch: bool, now: Instant) -> bool {
+        let wait = match &self.repair {
+            Some(_) if is_batch => Duration::ZERO,
+            Some(schedule) => schedule.wait(now),
+            None => {
+                let admitted = self.damper.admit(now);
+                self.repair = admitted.is_ok().then(Schedule::default);
+                admitted.err().unwrap_or_default()
+            }
+        };
+        self.due = (!wait.is_zero()).then(|| now + wait);
+        wait.is_zero()
+    }
+
+    /// Fails only if the disk does not answer. The file then counts as what it was last seen to be.
     fn inspect(
         &mut self,
-        host: &Host,
+        check: &Check,
         expected: &ExpectedFile,
         remembered: &mut usize,
-    ) -> Result<(), Option<Arc<Secret>>> {
+    ) -> Result<Option<Damage>> {
         if self.planned {
-            self.sound = true;
-            return Ok(());
+            return Ok(None);
         }
-        let now = Time::now_utc();
-        let found = host.metadata(expected.path).filter(|file| file.is_file());
-        let fits = found
-            .as_ref()
-            .is_some_and(|file| expected.spec.is_none_or(|spec| spec.is_met_by(file)));
-        let stamp = found.as_ref().map(Stamp::of);
-        if !(fits && stamp == self.verified) {
-            let content = stamp.and_then(|_| host.read(expected.path, MAX_FILE_BYTES).ok()?);
-            let content =
-                content.filter(|content| sha256_hex(content.expose()) == self.sha256).map(Arc::new);
-            self.sound = content.is_some();
-            self.verified = stamp.filter(|stamp| self.sound && stamp.is_settled(now));
-            content.iter().for_each(|content| self.remember(content, remembered));
-            if !(fits && self.sound) {
-                return Err(content.or_else(|| self.content.clone()));
+        let (&ExpectedFile { path, entry, spec, .. }, host, now) =
+            (expected, check.host, Time::now_utc());
+        let file = match host.entry(path) {
+            Err(problem) if problem.reason == Reason::DiskUnresponsive => return Err(problem),
+            found => found.ok().flatten().filter(|file| file.is_file()),
+        };
+        let fits = file.as_ref().is_some_and(|file| spec.is_none_or(|spec| spec.is_met_by(file)));
+        let stamp = file.as_ref().map(Stamp::of);
+        if fits && stamp == self.verified {
+            self.settle(Found::Sound);
+            return Ok(None);
+        }
+        self.verified = None;
+        self.problem.take_if(|problem| {
+            matches!(problem.reason, Reason::DiskUnresponsive | Reason::AssetOverridden)
+        });
+        match Admission::new(host, now).current(path)? {
+            Some(found) if stamp.is_some() && sha256_hex(found.expose()) == self.sha256 => {
+                self.needs_cleaning = entry.published_sha256.is_none()
+                    && matches!(content::cleaned(path, found.expose()), Ok(Some(_)));
+                self.verified = stamp.filter(|stamp| stamp.is_settled(now));
+                let found = Arc::new(found);
+                self.remember(&found, remembered);
+                if !fits {
+                    self.found = Found::Sound;
+                    return Ok(Some(Damage { content: Some(found) }));
+                }
+                self.settle(Found::Sound);
+                return Ok(None);
             }
+            Some(found) if entry.certificates.is_some() || entry.key.is_some() => {
+                let summary = content::summary(path, found.expose(), now);
+                let certified_by = entry.key.as_ref().and_then(|_| (check.certified_by)(path));
+                if replacement::is_override(entry, certified_by.as_ref(), &summary, now) {
+                    self.settle(Found::Overridden(summary.certificates));
+                    self.problem = Some(replacement::overridden(path));
+                    return Ok(None);
+                }
+            }
+            _ => {}
         }
-        (self.repair, self.problem) = (None, None);
-        Ok(())
+        self.found = Found::Wrong;
+        Ok(Some(Damage {
+            content: self.content.clone().or_else(|| staged_content(host, path, entry)),
+        }))
     }
 }

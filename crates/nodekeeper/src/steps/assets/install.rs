@@ -1,194 +1,174 @@
-//! Installs a batch of fetched assets: stage all, flush, save the ledger, rename.
+//! Makes one run's changes, fetched assets and repairs alike: stage, save the ledger, rename.
 
-use std::collections::BTreeMap;
-use std::path::{Path, PathBuf};
+use std::collections::{BTreeMap, BTreeSet};
+use std::path::PathBuf;
+use std::sync::Arc;
 
-use nodekeeper_core::assets::ledger::{Installed, keys_first};
-use nodekeeper_core::assets::{MAX_FILE_BYTES, admission};
-use nodekeeper_core::config::{Config, Target};
-use nodekeeper_core::{Problem, Reason, Result};
+use nodekeeper_core::assets::ledger::{Files, Installed};
+use nodekeeper_core::assets::pairs::Deferral;
+use nodekeeper_core::config::Target;
+use nodekeeper_core::{Problem, Time};
 
-use super::AssetStates;
-use super::drift::DriftDetector;
-use super::ledger_file::LedgerFile;
+use super::AssetReconciler;
+use super::proposal::{self, Change, NewFile, Proposal, Verdict, Write};
 use super::state::AssetState;
-use crate::host::{Host, STATE_DIR, Staged};
-use crate::runtime::Context;
-use crate::sources::content::check_replacement;
+use crate::host::Host;
 
-/// One asset's files, waiting beside their targets.
-#[derive(Default)]
-struct Change {
-    staged: Vec<Staged>,
-    /// For each of `staged`, its place in the order of renames.
-    ranks: Vec<bool>,
-    /// The files whose content is new, rather than put back or given another mode.
-    renewed: Vec<PathBuf>,
-}
+/// By asset, the record that a change replaced in the ledger.
+type Earlier = BTreeMap<String, Option<Installed>>;
 
-pub fn install(
-    cx: &Context,
-    states: &mut AssetStates,
-    ledger_file: &mut LedgerFile,
-    drift: &mut DriftDetector,
-) {
-    for state in states.values().filter(|state| state.complete) {
-        state
-            .pending
-            .contents
-            .keys()
-            .filter_map(|path| path.parent())
-            .for_each(|dir| ledger_file.note_dir(dir));
-    }
-    ledger_file.save(cx.host);
-
-    let changes = prepare(cx, states, ledger_file);
-    let (mut ranks, mut staged, mut renewed) = (Vec::new(), Vec::new(), Vec::new());
-    for (name, change) in changes {
-        ranks.extend(change.ranks);
-        staged.extend(change.staged);
-        renewed.push((name, change.renewed));
-    }
-    let flushed = cx.host.flush(&mut staged);
-    for (name, renewed) in &renewed {
-        let Some(state) = states.get_mut(name) else { continue };
-        state.complete = false;
-        match &flushed {
-            Ok(()) => record(cx.host, name, state, !renewed.is_empty(), ledger_file, drift),
-            Err(problem) => state.problem = Some(problem.clone()),
+impl AssetReconciler {
+    /// Returns the assets whose fetched files have failed to install.
+    pub(super) fn install(
+        &mut self,
+        host: &Host,
+        mut proposals: Vec<Proposal>,
+        now: Time,
+    ) -> BTreeSet<String> {
+        proposals.extend(self.states.iter().filter_map(|(name, state)| propose(name, state)));
+        if proposals.is_empty() {
+            return BTreeSet::new();
         }
-    }
-    if flushed.is_err() {
-        return;
-    }
-    ledger_file.save(cx.host);
+        let _writing = host.writing();
+        let files = proposals.iter().flat_map(|proposal| &proposal.files);
+        files.filter_map(|file| file.path.parent()).for_each(|dir| self.ledger_file.note_dir(dir));
+        self.ledger_file.save();
 
-    let mut ranked: Vec<_> = ranks.into_iter().zip(staged).collect();
-    ranked.sort_by_key(|(rank, _)| *rank);
-    // After a failed rename the drift detector finds the file wrong, tries again and reports why it cannot.
-    let renamed = cx.host.commit(ranked.into_iter().map(|(_, staged)| staged).collect());
-    if renamed.is_ok() && cx.host.plan().is_none() {
-        announce(&renewed);
+        let ledger = &self.ledger_file.ledger;
+        let mut changes = proposal::prepare(host, &self.config, ledger, proposals, now);
+        let admitted = changes.iter().filter(|change| change.is_admitted());
+        let earlier: Earlier = admitted.filter_map(|change| self.record(change)).collect();
+        self.ledger_file.save();
+        if let Some(problem) = self.ledger_file.unsaved.as_ref().filter(|_| self.ledger_file.exists)
+        {
+            hold_back_unrecorded(&mut changes, &earlier, problem, now);
+        }
+        proposal::commit(host, &mut changes);
+        self.conclude(host, changes, earlier)
     }
-}
 
-/// Stages every asset that may be installed. One that cannot be staged may hold back its partner.
-fn prepare(
-    cx: &Context,
-    states: &mut AssetStates,
-    ledger_file: &LedgerFile,
-) -> BTreeMap<String, Change> {
-    let mut changes = BTreeMap::new();
-    loop {
-        let assets = states.iter().map(|(name, state)| admission::Asset {
-            name,
-            path: state.asset.single_path(),
-            installed: ledger_file.files(name),
-            fetched: state.complete.then_some(&state.pending.files),
-        });
-        let mut deferrals = admission::deferrals(&assets.collect::<Vec<_>>());
-        changes.retain(|name, _| !deferrals.contains_key(name));
-        let mut failed = false;
-        for (name, state) in states.iter_mut().filter(|(_, state)| state.complete) {
-            state.deferral = deferrals.remove(name);
-            if state.deferral.is_some() || changes.contains_key(name) {
+    /// Files that have left a set stay on the disk, and are no longer looked after.
+    fn record(&mut self, change: &Change) -> Option<(String, Option<Installed>)> {
+        let (files, asset) = (change.fetched.clone()?, &self.states.get(&change.asset)?.asset);
+        let ledger = &mut self.ledger_file.ledger;
+        let old = ledger.assets.get(&change.asset);
+        let mut owed_restarts = old.map(|old| old.owed_restarts.clone()).unwrap_or_default();
+        for write in change.writes.iter().filter(|write| is_new(write, old)) {
+            owed_restarts.extend(asset.restart_units.iter().cloned());
+            let before = write.admitted.old_sha256.clone();
+            ledger.replacing.extend(before.map(|sha256| (write.file.path.clone(), sha256)));
+        }
+        ledger.written.extend(files.keys().cloned());
+        let (Target::File(target) | Target::Dir(target)) = &asset.target;
+        let new = Installed {
+            from: asset.from.clone(),
+            target: target.to_path_buf(),
+            files,
+            owed_restarts,
+        };
+        self.ledger_file.dirty |= old != Some(&new);
+        Some((change.asset.clone(), ledger.assets.insert(change.asset.clone(), new)))
+    }
+
+    fn conclude(
+        &mut self,
+        host: &Host,
+        changes: Vec<Change>,
+        mut earlier: Earlier,
+    ) -> BTreeSet<String> {
+        let mut failed = BTreeSet::new();
+        for change in changes {
+            let (name, Some(state)) = (&change.asset, self.states.get_mut(&change.asset)) else {
+                continue;
+            };
+            if change.fetched.is_none() {
+                let problem = match change.verdict {
+                    Verdict::Failed(problem)
+                    | Verdict::Deferred(Deferral::Refused { problem, .. }) => Some(problem),
+                    Verdict::Admitted | Verdict::Deferred(Deferral::Partner) => None,
+                };
+                change
+                    .proposed
+                    .iter()
+                    .for_each(|path| self.drift.repaired(host, name, path, problem.clone()));
                 continue;
             }
-            match stage(cx, name, state, ledger_file) {
-                Ok(change) => drop(changes.insert(name.clone(), change)),
-                Err(problem) => {
-                    (state.problem, state.complete, failed) = (Some(problem), false, true)
+            let old = earlier.remove(name);
+            match change.verdict {
+                Verdict::Deferred(deferral) => state.deferral = Some(deferral),
+                Verdict::Failed(problem) => {
+                    (state.complete, state.deferral, state.problem) = (false, None, Some(problem));
+                    old.into_iter().for_each(|old| self.ledger_file.put_back(name, old));
+                    failed.insert(name.clone());
+                }
+                Verdict::Admitted => {
+                    (state.complete, state.deferral) = (false, None);
+                    let pending = std::mem::take(&mut state.pending);
+                    for (path, content) in &pending.contents {
+                        pending
+                            .files
+                            .get(path)
+                            .into_iter()
+                            .for_each(|entry| self.drift.wrote(host, path, entry, content));
+                    }
+                    if host.plan().is_none() {
+                        announce(name, &change.writes, old.flatten().as_ref());
+                    }
                 }
             }
         }
-        if !failed {
-            return changes;
-        }
+        failed
     }
 }
 
-fn stage(cx: &Context, name: &str, state: &AssetState, ledger_file: &LedgerFile) -> Result<Change> {
-    let (host, spec) = (cx.host, state.spec.clone()?);
-    let mut change = Change::default();
-    for (path, entry) in &state.pending.files {
-        let Some(content) = state.pending.contents.get(path) else { continue };
-        check_target(host, &cx.config, &state.asset.target, path)?;
-        if host.holds(path, content.expose(), &spec) {
-            continue;
-        }
-        let on_disk = host.read(path, MAX_FILE_BYTES).ok().flatten();
-        let recorded = ledger_file.files(name).and_then(|files| files.get(path));
-        if on_disk.as_ref() != Some(content)
-            && recorded.is_none_or(|old| old.sha256 != entry.sha256)
-        {
-            if let Some(old) = &on_disk {
-                check_replacement(path, old, content, cx.now)?;
-            }
-            if !ledger_file.ledger.written.contains(path) {
-                host.back_up(path)?;
-            }
-            change.renewed.push(path.clone());
-        }
-        change.staged.push(host.stage(path, content.expose(), &spec)?);
-        change.ranks.push(keys_first(entry));
-    }
-    Ok(change)
-}
-
-/// Finds before the first rename what would otherwise stop a later one, or lead it astray.
-fn check_target(host: &Host, config: &Config, target: &Target, path: &Path) -> Result<()> {
-    let refuse = |reason, why: &str, remedy| {
-        Err(Problem::new(reason, format!("{} {why}", path.display()), remedy))
+fn propose(name: &str, state: &AssetState) -> Option<Proposal> {
+    let spec = *state.spec.as_ref().ok().filter(|_| state.complete)?;
+    let file = |(path, content): (&PathBuf, &_)| {
+        let entry = state.pending.files.get(path)?.clone();
+        Some(NewFile { path: path.clone(), entry, content: Arc::clone(content), spec })
     };
-    if let (Target::Dir(dir), Some(parent)) = (target, path.parent())
-        && parent != &**dir
-        && !host.follow(parent).starts_with(host.follow(dir))
-    {
-        return refuse(Reason::UnsafeName, "is behind a link that leaves `dir`", "remove the link");
-    }
-    let is_cloud_config = *path == *config.cloud_config.path && config.cloud_config.has_content();
-    if is_cloud_config || path.starts_with(STATE_DIR) {
-        return refuse(Reason::PathConflict, "is nodekeeper's own", "install the asset elsewhere");
-    }
-    if host.metadata(path).is_some_and(|entry| entry.is_dir()) && !host.list(path)?.is_empty() {
-        return refuse(Reason::FileUnwritable, "is a directory with files in it", "move it away");
-    }
-    Ok(())
+    let files = state.pending.contents.iter().filter_map(file).collect();
+    Some(Proposal { asset: name.to_owned(), fetched: Some(state.pending.files.clone()), files })
 }
 
-/// Files that have left a set stay on the disk, and are no longer looked after.
-fn record(
-    host: &Host,
-    name: &str,
-    state: &mut AssetState,
-    renewed: bool,
-    ledger_file: &mut LedgerFile,
-    drift: &mut DriftDetector,
-) {
-    let pending = std::mem::take(&mut state.pending);
-    for (path, entry) in &pending.files {
-        let Some(content) = pending.contents.get(path) else { continue };
-        drift.wrote(host, path, entry, content);
-        ledger_file.ledger.written.insert(path.clone());
-    }
-    let old = ledger_file.ledger.assets.get(name);
-    let mut owed_restarts = old.map(|old| old.owed_restarts.clone()).unwrap_or_default();
-    if renewed {
-        owed_restarts.extend(state.asset.restart_units.iter().cloned());
-    }
-    let (Target::File(target) | Target::Dir(target)) = &state.asset.target;
-    let from = state.asset.from.clone();
-    let new = Installed { from, target: target.to_path_buf(), files: pending.files, owed_restarts };
-    ledger_file.dirty |= old != Some(&new);
-    ledger_file.ledger.assets.insert(name.to_owned(), new);
+/// Whether the content is new, rather than put back or given another mode.
+fn is_new(Write { file, admitted }: &Write, old: Option<&Installed>) -> bool {
+    let recorded = old.and_then(|old| old.files.get(&file.path)).map(|entry| &entry.sha256);
+    ![recorded, admitted.old_sha256.as_ref()].contains(&Some(&file.entry.sha256))
 }
 
-fn announce(renewed: &[(String, Vec<PathBuf>)]) {
-    for (name, paths) in renewed {
-        match &paths[..] {
-            [] => {}
-            [path] => tracing::info!("asset {name}: wrote {}", path.display()),
-            _ => tracing::info!("asset {name}: wrote {} files", paths.len()),
+/// While the ledger cannot be saved, a file that it vouches for stays, or a reboot in an outage
+/// would trust neither edition. A certificate that is running out matters more than that.
+fn hold_back_unrecorded(changes: &mut [Change], earlier: &Earlier, problem: &Problem, now: Time) {
+    for group in proposal::groups(changes) {
+        let mut replaced = Files::new();
+        for Change { asset, writes, .. } in group.iter().map(|index| &changes[*index]) {
+            let Some(Some(old)) = earlier.get(asset) else { continue };
+            for Write { file, admitted } in writes.iter().filter(|write| is_new(write, Some(old))) {
+                let verified = old
+                    .files
+                    .get(&file.path)
+                    .filter(|entry| admitted.old_sha256.as_ref() == Some(&entry.sha256));
+                replaced.extend(verified.map(|entry| (file.path.clone(), entry.clone())));
+            }
         }
+        let mut dates = replaced.values().filter_map(|entry| entry.certificates.as_ref());
+        if !replaced.is_empty() && dates.all(|dates| now < dates.warn_from) {
+            group
+                .into_iter()
+                .for_each(|index| changes[index].refuse(Verdict::Failed(problem.clone())));
+        }
+    }
+}
+
+fn announce(name: &str, writes: &[Write], old: Option<&Installed>) {
+    let (new, restored): (Vec<_>, Vec<_>) = writes.iter().partition(|write| is_new(write, old));
+    match new[..] {
+        [] => {}
+        [write] => tracing::info!("asset {name}: wrote {}", write.file.path.display()),
+        _ => tracing::info!("asset {name}: wrote {} files", new.len()),
+    }
+    for write in restored.iter().filter(|_| old.is_some()) {
+        tracing::info!("asset {name}: restored {}", write.file.path.display());
     }
 }

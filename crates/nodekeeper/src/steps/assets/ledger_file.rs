@@ -3,15 +3,14 @@
 use std::collections::BTreeSet;
 use std::path::{Path, PathBuf};
 
-use nodekeeper_core::Problem;
-use nodekeeper_core::assets::MAX_FILE_BYTES;
-use nodekeeper_core::assets::ledger::{Files, Ledger, keys_first};
+use nodekeeper_core::assets::ledger::{Files, Installed, Ledger};
+use nodekeeper_core::assets::names;
 use nodekeeper_core::config::{Config, Source};
 use nodekeeper_core::identity::InstanceId;
-use nodekeeper_crypto::pki::sha256_hex;
+use nodekeeper_core::{Problem, Reason, Result};
 
 use crate::host::{Host, Record};
-use crate::sources::members::LocalListing;
+use crate::sources::file::LocalListing;
 
 impl Record for Ledger {
     const FILE: &'static str = "assets.json";
@@ -19,7 +18,11 @@ impl Record for Ledger {
 
 pub struct LedgerFile {
     pub ledger: Ledger,
+    /// Without deadlines: a record that was given up on would pass for one that is lost.
+    host: Host,
     instance: InstanceId,
+    /// The disk has a ledger of this instance's.
+    pub exists: bool,
     /// The ledger is ahead of the disk.
     pub dirty: bool,
     pub unreadable: Option<Problem>,
@@ -28,18 +31,40 @@ pub struct LedgerFile {
 
 impl LedgerFile {
     pub fn open(host: &Host, instance: &InstanceId) -> Self {
-        let (mut ledger, unreadable) = match host.load::<Ledger>() {
-            Ok(Some(stored)) if stored.instance_id == *instance => (stored.data, None),
-            Ok(Some(stored)) => (stored.data.disowned(), None),
-            outcome => (Ledger::default(), outcome.err()),
+        let (mut ledger, exists, unreadable) = match host.load::<Ledger>() {
+            Ok(Some(stored)) if stored.instance_id == *instance => (stored.data, true, None),
+            Ok(Some(stored)) => (stored.data.disowned(), false, None),
+            outcome => (Ledger::default(), false, outcome.err()),
         };
-        ledger.written.retain(|path| host.metadata(path).is_some());
+        let disk = host.with_deadlines();
+        ledger.written.retain(|path| !matches!(disk.entry(path), Ok(None)));
         ledger.written.extend(ledger.assets.values().flat_map(|asset| asset.files.keys().cloned()));
-        Self { ledger, instance: instance.clone(), dirty: false, unreadable, unsaved: None }
+        let (host, instance) = (host.clone(), instance.clone());
+        Self { ledger, host, instance, exists, dirty: false, unreadable, unsaved: None }
     }
 
     pub fn files(&self, asset: &str) -> Option<&Files> {
         self.ledger.assets.get(asset).map(|installed| &installed.files)
+    }
+
+    pub fn follow(&mut self, config: &Config) {
+        let before = self.ledger.clone();
+        self.ledger.follow(config);
+        self.dirty |= self.ledger != before;
+    }
+
+    /// Takes back the record of a change that was not made.
+    pub fn put_back(&mut self, asset: &str, old: Option<Installed>) {
+        self.ledger.assets.remove(asset);
+        self.ledger.assets.extend(old.map(|old| (asset.to_owned(), old)));
+        self.dirty = true;
+    }
+
+    /// Forgets what a file held before a change, once that change `is_over`.
+    pub fn end_changes(&mut self, is_over: impl Fn(&Path) -> bool) {
+        let before = self.ledger.replacing.len();
+        self.ledger.replacing.retain(|path, _| !is_over(path));
+        self.dirty |= self.ledger.replacing.len() != before;
     }
 
     /// Call it, and save, before anything is staged in `dir`.
@@ -47,54 +72,49 @@ impl LedgerFile {
         self.dirty |= self.ledger.dirs.insert(dir.to_owned());
     }
 
-    /// A failure is reported and stops nothing: kubelet needs the files more than we need a record.
-    pub fn save(&mut self, host: &Host) {
+    /// A failure is reported, and the next run tries again.
+    pub fn save(&mut self) {
         if self.dirty {
-            self.unsaved = host.save(&self.instance, &self.ledger).err();
+            self.unsaved = self.host.save(&self.instance, &self.ledger).err();
             self.dirty = self.unsaved.is_some();
+            self.exists |= !self.dirty;
         }
     }
 }
 
 /// Whichever instance wrote it.
-fn any_ledger(host: &Host) -> Ledger {
+pub fn any_ledger(host: &Host) -> Ledger {
     host.load::<Ledger>().ok().flatten().map(|stored| stored.data).unwrap_or_default()
 }
 
-/// Runs once under the lock, before any step starts and before any other directory is swept:
-/// finishes a commit that was killed, then sweeps what is left staged in the assets' directories.
-pub fn recover(host: &Host, config: &Config) {
-    let ledger = any_ledger(host);
-    let mut files: Vec<_> = ledger.assets.values().flat_map(|asset| &asset.files).collect();
-    files.sort_by_key(|(_, entry)| keys_first(entry));
-    for (path, entry) in files {
-        // The ledger names new content only once all of it is staged.
-        if let Ok(Some(staged)) = host.read(&Host::staged_path(path), MAX_FILE_BYTES)
-            && sha256_hex(staged.expose()) == entry.sha256
-        {
-            // If this fails, the first run finds the file wrong and says why.
-            let _ = host.finish_staged(path);
-        }
-    }
-    let mut dirs = ledger.dirs;
-    dirs.extend(config.assets.values().map(|asset| asset.dir().to_owned()));
-    dirs.iter().for_each(|dir| host.sweep(dir));
-}
-
 /// The files that `prepare-image` removes: every installed asset that the state or the
-/// configuration names, and never a source.
-pub fn installed(host: &Host, config: &Config) -> Vec<PathBuf> {
+/// configuration names, and never a source. It fails rather than overlook one on a hung mount.
+pub fn installed(host: &Host, config: &Config) -> Result<Vec<PathBuf>> {
     let (mut paths, mut sources) = (any_ledger(host).written, BTreeSet::new());
+    let host = &host.with_deadlines();
     for asset in config.assets.values() {
         paths.extend(asset.single_path().map(Path::to_owned));
         let Source::Local(source) = &asset.from.source else { continue };
-        for (path, (source, _)) in LocalListing::take(host, asset, source).files.unwrap_or_default()
-        {
-            paths.insert(path);
-            sources.insert(source);
+        let files = match LocalListing::take(host, source, &asset.target).files {
+            Err(problem) if problem.reason == Reason::DiskUnresponsive => return Err(problem),
+            files => files.unwrap_or_default(),
+        };
+        for file in files {
+            let placed =
+                asset.set_dir().and_then(|dir| names::place(dir, &file.name, asset.decrypt()).ok());
+            // A set that is decrypted in place also matches its own output.
+            if placed.as_ref() != Some(&file.path) {
+                paths.extend(placed);
+                sources.insert(file.path);
+            }
         }
     }
-    let with_staged =
-        paths.difference(&sources).flat_map(|path| [Host::staged_path(path), path.clone()]);
-    with_staged.filter(|path| host.is_file(path)).collect()
+    let mut found = Vec::new();
+    for path in paths.difference(&sources).flat_map(|path| [Host::staged_path(path), path.clone()])
+    {
+        if host.entry(&host.follow(&path))?.is_some_and(|file| file.is_file()) {
+            found.push(path);
+        }
+    }
+    Ok(found)
 }

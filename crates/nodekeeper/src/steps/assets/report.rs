@@ -2,6 +2,7 @@
 
 use std::time::Instant;
 
+use nodekeeper_core::Reason;
 use nodekeeper_core::assets::ledger::Files;
 use nodekeeper_core::assets::status::{self, AssetStatus};
 use nodekeeper_core::status::condition::Condition;
@@ -14,7 +15,7 @@ impl AssetReconciler {
     pub(super) fn is_ready(&self, name: &str) -> bool {
         self.ledger_file
             .files(name)
-            .is_some_and(|files| files.keys().all(|path| self.drift.is_sound(path)))
+            .is_some_and(|files| files.keys().all(|path| self.drift.is_in_place(path)))
     }
 
     pub(super) fn report(&self, cx: &Context, now: Instant) -> Report {
@@ -23,7 +24,7 @@ impl AssetReconciler {
             let files = || self.ledger_file.files(name).into_iter().flatten();
             let dated = || {
                 files().filter_map(|(path, entry)| {
-                    Some((path.as_path(), entry.certificates.as_ref()?))
+                    Some((path.as_path(), self.drift.certificates(path, entry)?))
                 })
             };
             // A new mismatch is no alarm while the other half is on its way.
@@ -33,9 +34,12 @@ impl AssetReconciler {
                     .is_some_and(|other| other.is_busy() && other.trouble().is_none())
             };
             let is_early = !state.was_refused && state.partners().iter().any(is_awaited);
-            let problem = (state.trouble().filter(|_| !is_early).cloned())
-                .or_else(|| files().find_map(|(path, _)| self.drift.problem(path, now)))
-                .or_else(|| dated().find_map(|(path, one)| status::expired(path, one, cx.now)));
+            let problem = (state.trouble().filter(|_| !is_early).cloned().into_iter())
+                .chain(files().filter_map(|(path, _)| self.drift.problem(path, now)))
+                .chain(dated().filter_map(|(path, one)| status::expired(path, one, cx.now)))
+                .chain(state.writer.clone())
+                // Waiting for a writer is no alarm, so it must hide none.
+                .min_by_key(|problem| problem.reason == Reason::FileBeingWritten);
             statuses.push(AssetStatus { name, ready: self.is_ready(name), problem });
             certificates.extend(dated().map(|(path, one)| (name.as_str(), path, one)));
             count += self.ledger_file.files(name).map_or(0, Files::len);

@@ -37,7 +37,7 @@ impl Restarts {
             let Some(installed) = ledger_file.ledger.assets.get(name) else { continue };
             owed.extend(installed.owed_restarts.iter().cloned());
             if !installed.owed_restarts.is_empty()
-                && !installed.files.keys().all(|path| drift.is_sound(path))
+                && !installed.files.keys().all(|path| drift.is_in_place(path))
             {
                 later.extend(installed.owed_restarts.iter().cloned());
             }

@@ -10,6 +10,7 @@ use tokio::task::AbortHandle;
 use crate::lock;
 use crate::runtime::Context;
 use crate::sources::fetch::Outcome;
+use crate::sources::limits::Limits;
 
 /// How long an outcome waits for others to join it, at least.
 const LINGER: Duration = Duration::from_millis(250);
@@ -19,6 +20,7 @@ pub struct FetchTasks {
     progress: Arc<Mutex<Progress>>,
     /// What the last batch took to install.
     pub batch_cost: Duration,
+    pub limits: Arc<Limits>,
 }
 
 #[derive(Default)]
@@ -62,7 +64,7 @@ impl<W: Fn()> Drop for Completion<W> {
 }
 
 impl FetchTasks {
-    pub fn start_fetches(
+    pub fn start(
         &self,
         cx: &Context,
         fetch: impl Future<Output = Outcome> + Send + 'static,
@@ -81,8 +83,9 @@ impl FetchTasks {
     pub fn wait(&self, now: Instant) -> Option<Duration> {
         let progress = lock(&self.progress);
         // Dearer batches are rarer, so installing stays a fixed share of the whole time.
+        let nothing_can_join = progress.running == 0 || self.limits.is_short();
         let linger =
-            if progress.running == 0 { Duration::ZERO } else { LINGER.max(self.batch_cost * 4) };
+            if nothing_can_join { Duration::ZERO } else { LINGER.max(self.batch_cost * 4) };
         Some((progress.first_finish? + linger).saturating_duration_since(now))
     }
 

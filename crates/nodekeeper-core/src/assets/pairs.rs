@@ -1,11 +1,11 @@
-//! Which fetched assets may be installed now, judged by what the disk would hold afterwards.
+//! Keeps each certificate with its key, judging a change by what the disk would hold afterwards.
 
 use std::collections::BTreeMap;
 use std::path::{Path, PathBuf};
 
 use super::ledger::{Entry, Files};
 use super::names;
-use crate::{Problem, Reason};
+use crate::{Problem, Reason, Result};
 
 #[derive(Clone, Copy)]
 pub struct Asset<'a> {
@@ -32,7 +32,6 @@ pub fn deferrals(assets: &[Asset]) -> BTreeMap<String, Deferral> {
     // Holding one asset back can leave another without its other half.
     loop {
         let mut found = broken_pairs(&assets);
-        found.extend(overlaps(&assets));
         if found.is_empty() {
             return deferred;
         }
@@ -51,32 +50,6 @@ impl<'a> Asset<'a> {
     fn old(&self, path: &Path) -> Option<&'a Entry> {
         self.installed?.get(path)
     }
-
-    fn refuse(&self, problem: Problem) -> (String, Deferral) {
-        (self.name.to_owned(), Deferral::Refused { problem, ask: Vec::new() })
-    }
-}
-
-/// A path belongs to the asset that names it, else to the set that had it first.
-fn overlaps(assets: &[Asset]) -> Vec<(String, Deferral)> {
-    let mut owners = BTreeMap::new();
-    for asset in assets {
-        let paths = asset.installed.into_iter().flat_map(Files::keys);
-        owners.extend(paths.map(|path| (path.as_path(), asset.name)));
-    }
-    owners.extend(assets.iter().filter_map(|asset| Some((asset.path?, asset.name))));
-    let check = |asset: &Asset<'_>, path: &Path, owner: &str| {
-        let message = format!("asset {owner} also writes {}", path.display());
-        asset.refuse(Problem::new(Reason::PathConflict, message, "give the file only one source"))
-    };
-    let mut refused = Vec::new();
-    for asset in assets {
-        let paths = asset.fetched.into_iter().flat_map(Files::keys);
-        let mut claims = paths.map(|path| (path, *owners.entry(path).or_insert(asset.name)));
-        let lost = claims.find(|(_, owner)| *owner != asset.name);
-        refused.extend(lost.map(|(path, owner)| check(asset, path, owner)));
-    }
-    refused
 }
 
 struct Half<'a> {
@@ -94,8 +67,7 @@ fn broken_pairs(assets: &[Asset]) -> BTreeMap<String, Deferral> {
         let present = asset.afterwards().map(|(path, entry)| (path.as_path(), Some(entry)));
         for (path, entry) in present.chain(absent.map(|path| (path, None))) {
             let changes = entry.map(|new| &new.sha256) != asset.old(path).map(|old| &old.sha256);
-            // A file with both a certificate and a key was checked on its own.
-            let is_half = entry.is_none_or(|new| new.key.is_some() != new.certificates.is_some());
+            let is_half = entry.is_none_or(Entry::is_half);
             if let Some(name) = names::pair(path).filter(|_| is_half) {
                 pairs.entry(name).or_default().push(Half {
                     asset: asset.name,
@@ -124,36 +96,55 @@ fn judge(halves: &[Half]) -> Option<Deferral> {
     let mut keys = halves.iter().filter_map(|half| Some((half.path, half.entry?.key.as_ref()?)));
     let (certificate, _) = certificates().next()?;
     let (key, _) = keys.find(|(_, key)| !certificates().any(|(_, one)| one.keys.contains(key)))?;
-    let problem = Problem::new(
-        Reason::KeyMismatch,
-        format!("{} would not be the key of {}", key.display(), certificate.display()),
-        "publish a certificate and key that belong together; neither file changes until then",
-    );
     Some(Deferral::Refused {
-        problem,
+        problem: mismatch(key, certificate),
         ask: halves.iter().map(|half| half.asset.to_owned()).collect(),
     })
+}
+
+/// Refuses a change to the files of one pair's name that would part a key from its certificate.
+/// Unlike [`deferrals`], this goes by what the disk holds, including halves that are no asset.
+pub fn check_on_disk(before: &Files, after: &Files) -> Result<()> {
+    let works = |files: &Files| {
+        let certified = || files.values().filter_map(|file| file.certificates.as_ref());
+        let mut keys = files.values().filter_map(|file| file.key.as_ref());
+        keys.any(|key| certified().any(|one| one.keys.contains(key)))
+    };
+    let key = after.iter().find(|(_, file)| file.key.is_some());
+    let certificate = after.iter().find(|(_, file)| file.certificates.is_some());
+    match key.zip(certificate) {
+        Some(((key, _), (certificate, _))) if works(before) && !works(after) => {
+            Err(mismatch(key, certificate))
+        }
+        _ => Ok(()),
+    }
+}
+
+fn mismatch(key: &Path, certificate: &Path) -> Problem {
+    Problem::new(
+        Reason::KeyMismatch,
+        format!("{} would not be the key of {}", key.display(), certificate.display()),
+        "publish a certificate and key that belong together, or remove the one that is no longer \
+         used; neither file changes until then",
+    )
 }
 
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::assets::ledger::Certificates;
+    use crate::assets::ledger::{Certificates, Validity};
 
     /// `/a.crt=1` is a certificate for the key `1`, and `/a.key=1` that key.
     fn files(words: &str) -> Option<Files> {
         let file = |word: &str| {
             let (path, key) = word.split_once('=').unwrap();
             let end = crate::Time::UNIX_EPOCH;
-            let keys = vec![key.to_owned()];
-            let dates = Certificates { keys, first_expiry: end, usable_until: end, warn_from: end };
+            let validity = Validity { key, is_ca: false, not_before: end, not_after: end };
             let entry = Entry {
-                source: path.into(),
-                etag: None,
-                source_sha256: key.into(),
                 sha256: key.into(),
-                certificates: path.ends_with(".crt").then_some(dates),
+                certificates: Certificates::of(&[validity]).filter(|_| path.ends_with(".crt")),
                 key: path.ends_with(".key").then(|| key.into()),
+                ..Entry::default()
             };
             (path.into(), entry)
         };
@@ -198,8 +189,15 @@ mod tests {
     }
 
     #[test]
-    fn a_path_has_one_owner() {
-        assert_eq!(deferred(&[["set", "", "/a=1"], ["/a", "", "/a=2"]]), ["set path-conflict"]);
-        assert_eq!(deferred(&[["new", "", "/a=1"], ["old", "/a=2", ""]]), ["new path-conflict"]);
+    fn a_working_pair_on_the_disk_is_never_left_mismatched() {
+        let refused = |before: &str, after: &str| {
+            let [before, after] = [before, after].map(|words| files(words).unwrap_or_default());
+            check_on_disk(&before, &after).is_err()
+        };
+        assert!(refused("/a.crt=1 /a.key=1", "/a.crt=1 /a.key=2"));
+        assert!(!refused("/a.crt=1 /a.key=1", "/a.crt=2 /a.key=2"));
+        assert!(!refused("/a.crt=1 /a.key=1", "/a.crt=1 /a-cert.crt=2 /a.key=2"));
+        assert!(!refused("/a.crt=1 /a.key=3", "/a.crt=1 /a.key=2"), "it was broken already");
+        assert!(!refused("/a.key=1", "/a.key=2"));
     }
 }

@@ -1,0 +1,106 @@
+//! Who may write which file.
+//!
+//! Files are compared by their location: a path that the caller has freed of links and bind
+//! mounts, so that every spelling of one file gives the same.
+
+use std::collections::BTreeMap;
+use std::path::{Path, PathBuf};
+
+use crate::{Problem, Reason, Result};
+
+/// What belongs to a part of the agent other than the assets.
+pub enum Reserved {
+    File(PathBuf),
+    /// A directory, with all that is below it.
+    Tree(PathBuf),
+    /// The client certificates in this directory. Kubelet's serving files lie there too.
+    ClientStore(PathBuf),
+}
+
+impl Reserved {
+    fn covers(&self, location: &Path) -> bool {
+        match self {
+            Self::File(file) => location == file,
+            Self::Tree(dir) => location.starts_with(dir),
+            Self::ClientStore(dir) => {
+                let name = location.file_name().unwrap_or_default().to_string_lossy();
+                location.parent() == Some(dir)
+                    && name.starts_with("kubelet-client-")
+                    && name.ends_with(".pem")
+            }
+        }
+    }
+}
+
+#[derive(Default)]
+pub struct Owners {
+    /// Each with the words that follow the file's name in a refusal.
+    reserved: Vec<(Reserved, &'static str)>,
+    /// By location: the asset, and the path by which it knows the file.
+    claims: BTreeMap<PathBuf, (String, PathBuf)>,
+}
+
+impl Owners {
+    pub fn reserve(&mut self, what: Reserved, why: &'static str) {
+        self.reserved.push((what, why));
+    }
+
+    /// Refuses a file that another step writes.
+    pub fn check(&self, path: &Path, location: &Path) -> Result<()> {
+        match self.reserved.iter().find(|(what, _)| what.covers(location)) {
+            Some((_, why)) => Err(Problem::new(
+                Reason::PathConflict,
+                format!("{} {why}", path.display()),
+                "install it at another path",
+            )),
+            None => Ok(()),
+        }
+    }
+
+    /// Gives the file to the first asset that asks for it.
+    pub fn claim(&mut self, asset: &str, path: &Path, location: PathBuf) -> Result<()> {
+        self.check(path, &location)?;
+        let (owner, known_as) =
+            self.claims.entry(location).or_insert_with(|| (asset.to_owned(), path.to_owned()));
+        if owner == asset && known_as == path {
+            return Ok(());
+        }
+        let mut message = format!("asset {owner} also writes {}", path.display());
+        if known_as != path {
+            message += &format!(", as {}", known_as.display());
+        }
+        Err(Problem::new(Reason::PathConflict, message, "give the file only one source"))
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_file_goes_to_the_first_that_asks_by_whatever_name() {
+        let mut owners = Owners::default();
+        let mut claim = |asset, path: &str| {
+            owners.claim(asset, path.as_ref(), "/real".into()).err().map(|problem| problem.message)
+        };
+        assert_eq!((claim("a", "/one"), claim("a", "/one")), (None, None));
+        assert_eq!(claim("b", "/one").unwrap(), "asset a also writes /one");
+        assert_eq!(claim("a", "/other").unwrap(), "asset a also writes /other, as /one");
+    }
+
+    #[test]
+    fn only_what_another_step_writes_is_reserved() {
+        let mut owners = Owners::default();
+        owners.reserve(Reserved::File("/etc/hosts".into()), "");
+        owners.reserve(Reserved::Tree("/state".into()), "");
+        owners.reserve(Reserved::ClientStore("/pki".into()), "");
+        let is_free = |path: &str| owners.check(path.as_ref(), path.as_ref()).is_ok();
+        for taken in ["/etc/hosts", "/state", "/state/a/b", "/pki/kubelet-client-current.pem"] {
+            assert!(!is_free(taken), "{taken}");
+        }
+        for free in ["/etc/hosts.d/a", "/states", "/pki/kubelet.crt", "/pki/a/kubelet-client-1.pem"]
+        {
+            assert!(is_free(free), "{free}");
+        }
+    }
+}

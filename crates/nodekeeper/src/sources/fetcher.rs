@@ -1,0 +1,72 @@
+//! What every kind of source can do. Decrypting, checking and limits are the same for all.
+
+use std::path::Path;
+
+use futures_util::future::BoxFuture;
+use nodekeeper_core::config::Source;
+use nodekeeper_core::{Problem, Reason, Result, Secret};
+use nodekeeper_net::aws::Aws;
+
+use super::file::FileFetcher;
+use super::s3::S3Fetcher;
+use crate::host::Host;
+
+/// One file, object or parameter.
+pub struct Item {
+    /// What its source knows it by. The ledger records this.
+    pub id: String,
+    /// Changes whenever the content does. `None` if only reading it can tell.
+    pub version: Option<String>,
+    /// As stored. `None` if only reading it can tell.
+    pub size: Option<u64>,
+}
+
+pub enum Answer {
+    /// It still has the version that was given.
+    Unchanged,
+    Content {
+        stored: Secret,
+        version: Option<String>,
+    },
+}
+
+pub trait Fetcher: Send + Sync {
+    /// The one item that the source names.
+    fn single(&self) -> BoxFuture<'_, Result<Item>>;
+
+    /// The items of a set that is installed in `dir`, each with its name below the source.
+    fn list<'a>(&'a self, dir: &'a Path) -> BoxFuture<'a, Result<Vec<(String, Item)>>>;
+
+    /// Fails for an item that is larger than an asset may be.
+    fn get<'a>(&'a self, item: &'a Item, known: Option<&'a str>) -> BoxFuture<'a, Result<Answer>>;
+
+    /// Like `get`, but `None` for an item of more than `limit` bytes. Only a source whose items
+    /// can be both large and of unknown size needs more than this default.
+    fn get_if_within<'a>(
+        &'a self,
+        item: &'a Item,
+        known: Option<&'a str>,
+        _limit: usize,
+    ) -> BoxFuture<'a, Result<Option<Answer>>> {
+        Box::pin(async move { self.get(item, known).await.map(Some) })
+    }
+
+    /// How a message names the item.
+    fn describe(&self, item: &Item) -> String;
+}
+
+pub fn fetcher(host: &Host, aws: &Aws, source: &Source) -> Box<dyn Fetcher> {
+    match source {
+        Source::Local(path) => {
+            Box::new(FileFetcher { host: host.with_deadlines(), source: path.to_path_buf() })
+        }
+        Source::S3 { bucket, key } => {
+            Box::new(S3Fetcher { aws: aws.clone(), bucket: bucket.clone(), key: key.clone() })
+        }
+    }
+}
+
+pub fn not_sent() -> Problem {
+    let message = "the source answered \"not modified\" to a request that had no condition";
+    Problem::new(Reason::BadReply, message, "check its endpoint and any proxy before it")
+}

@@ -1,0 +1,66 @@
+//! Objects in S3, as a source.
+
+use std::path::Path;
+
+use futures_util::future::BoxFuture;
+use nodekeeper_core::assets::{MAX_FILE_BYTES, MAX_SET_FILES};
+use nodekeeper_core::{Result, requirements, text};
+use nodekeeper_net::aws::{Aws, Listed, Object};
+
+use super::fetcher::{Answer, Fetcher, Item};
+use crate::host::assets::Glob;
+
+pub struct S3Fetcher {
+    pub aws: Aws,
+    pub bucket: String,
+    /// For a set: a prefix, with or without its last slash, or a pattern with `*`.
+    pub key: String,
+}
+
+impl Fetcher for S3Fetcher {
+    fn single(&self) -> BoxFuture<'_, Result<Item>> {
+        Box::pin(async { Ok(Item { id: self.key.clone(), version: None, size: None }) })
+    }
+
+    fn list<'a>(&'a self, _dir: &'a Path) -> BoxFuture<'a, Result<Vec<(String, Item)>>> {
+        Box::pin(async {
+            let Self { aws, bucket, key } = self;
+            let (base, glob) = Glob::split(key, &['*'])
+                .map_err(|problem| problem.about(format_args!("s3://{bucket}/{key}")))?;
+            let (prefix, _) = requirements::listing(key);
+            let member = |Listed { key: id, etag, size }| {
+                let name = id.strip_prefix(&prefix).unwrap_or(&id).to_owned();
+                let item = Item { id, version: etag, size: Some(size) };
+                (base == key || glob.matches(&name)).then_some((name, item))
+            };
+            let objects = aws.list(bucket, &prefix, MAX_SET_FILES).await?;
+            Ok(objects.into_iter().filter_map(member).collect())
+        })
+    }
+
+    fn get<'a>(&'a self, item: &'a Item, known: Option<&'a str>) -> BoxFuture<'a, Result<Answer>> {
+        let object = self.aws.get_object(&self.bucket, &item.id, known, MAX_FILE_BYTES);
+        Box::pin(async { object.await.map(answer) })
+    }
+
+    fn get_if_within<'a>(
+        &'a self,
+        item: &'a Item,
+        known: Option<&'a str>,
+        limit: usize,
+    ) -> BoxFuture<'a, Result<Option<Answer>>> {
+        let object = self.aws.get_object_if_within(&self.bucket, &item.id, known, limit);
+        Box::pin(async { Ok(object.await?.map(answer)) })
+    }
+
+    fn describe(&self, item: &Item) -> String {
+        format!("s3://{}/{}", self.bucket, text::one_line(&item.id, 300))
+    }
+}
+
+fn answer(object: Object) -> Answer {
+    match object {
+        Object::Unchanged => Answer::Unchanged,
+        Object::Fetched { body, etag } => Answer::Content { stored: body, version: etag },
+    }
+}
