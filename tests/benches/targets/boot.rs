@@ -27,6 +27,11 @@ for n in 0 1 2 3 4 5 6 7 8 9; do eval "fetch $n $1"; done
 wait
 "#;
 
+/// The variables that the unit gives the daemon.
+pub fn unit_variables() -> impl Iterator<Item = (&'static str, &'static str)> {
+    UNIT.lines().filter_map(|line| line.strip_prefix("Environment=")?.split_once('='))
+}
+
 /// A node at its first boot, whose assets each hold a certificate and its key.
 pub struct Blank {
     pub node: Node,
@@ -60,8 +65,7 @@ impl Blank {
     /// `run`, with the variables that the unit gives it.
     pub fn daemon(&self) -> Command {
         let mut command = self.command("run");
-        let assignments = UNIT.lines().filter_map(|line| line.strip_prefix("Environment="));
-        command.envs(assignments.filter_map(|assignment| assignment.split_once('=')));
+        command.envs(unit_variables());
         command
     }
 

@@ -2,6 +2,7 @@
 
 mod boot;
 mod measure;
+mod memory;
 mod resident;
 
 use std::process::ExitCode;
@@ -11,11 +12,12 @@ use measure::Table;
 type Part = fn(&mut Table);
 
 fn main() -> ExitCode {
-    let parts: [(&str, Part); 6] = [
+    let parts: [(&str, Part); 7] = [
         ("cold", boot::cold),
         ("script", boot::against_the_script),
         ("reboot", boot::reboot),
         ("scale", boot::scale),
+        ("memory", memory::assets),
         ("idle", resident::idle),
         ("health", resident::health),
     ];

@@ -151,3 +151,31 @@ fn an_empty_directory_in_its_place_is_replaced_but_a_full_one_is_not() {
     node.apply();
     assert_eq!(node.read(CLOUD_CONFIG), "[Global]\n");
 }
+
+#[test]
+fn an_empty_source_is_refused_unless_allowed_and_the_last_content_is_still_put_back() {
+    let node = Node::new();
+    node.configure("cloud_config.source = '/opt/cloud.conf'");
+    node.write("/opt/cloud.conf", THEIRS);
+    let agent = node.daemon();
+    agent.wait_healthy();
+    node.write("/opt/cloud.conf", "\n");
+    agent.wait_for("cloud-config", "degraded", "source-empty");
+    node.remove(CLOUD_CONFIG);
+    agent.wait_until("a repair", |_| node.try_read(CLOUD_CONFIG).as_deref() == Some(THEIRS));
+    agent.stop();
+    node.run("apply --timeout 1h").exits(1).says("source-empty");
+
+    node.configure("cloud_config = { source = '/opt/cloud.conf', allow_empty = true }");
+    node.apply();
+    assert_eq!(node.read(CLOUD_CONFIG), "\n");
+}
+
+#[test]
+fn a_link_does_not_lead_it_into_another_steps_file() {
+    let node = Node::new();
+    node.configure(PROD);
+    node.link(CLOUD_CONFIG, "../hosts");
+    node.run("apply --timeout 1h").exits(1).says("path-conflict");
+    assert!(node.read("/etc/hosts").starts_with("127.0.0.1 localhost\n"));
+}

@@ -109,6 +109,20 @@ fn a_file_that_is_being_rewritten_in_place_is_not_taken_from_under_its_writer() 
     let mut writer = std::fs::File::create(node.path("/etc/hosts")).unwrap();
     std::thread::sleep(std::time::Duration::from_millis(700));
     writer.write_all(b"10.0.0.7 registry\n").unwrap();
+    drop(writer);
     agent.wait_until("our line", |_| !our_lines(&node).is_empty());
     assert!(node.read("/etc/hosts").starts_with("10.0.0.7 registry\n"));
+}
+
+#[test]
+fn a_link_to_a_special_file_is_reported_and_that_file_is_not_replaced() {
+    use std::os::unix::fs::FileTypeExt;
+
+    for path in [HOSTS, "/etc/hostname"] {
+        let node = Node::new();
+        nix::unistd::mkfifo(&node.path("/pipe"), nix::sys::stat::Mode::S_IRWXU).unwrap();
+        node.link(path, "../pipe");
+        node.run("apply --timeout 1h").exits(1).says("/pipe");
+        assert!(node.path("/pipe").metadata().unwrap().file_type().is_fifo());
+    }
 }

@@ -1,23 +1,37 @@
-//! Assets, through the built binary. Only `envelopes` and `live` need root and real software.
+//! Assets, through the built binary. Those that mount or use real software need root.
 
+mod admission;
 mod envelopes;
 mod forms;
 mod keys;
 mod limits;
 mod live;
+mod mounts;
+mod owners;
+mod pairs;
 mod pem;
 mod refresh;
 mod repair;
 mod sets;
+mod stalls;
+mod writers;
 
 use std::io::Write;
 
+use nodekeeper_sim::{Pair, Validity};
 use nodekeeper_tests::quick::{Node, Output, eventually};
 
 /// Where a test with one asset installs it.
 const FILE: &str = "/etc/kubernetes/secret";
 /// Where a test with one set installs it.
 const DIR: &str = "/etc/kubernetes/ssl";
+const CERTIFICATE: &str = "/etc/kubernetes/ssl/etcd.crt";
+const KEY: &str = "/etc/kubernetes/ssl/etcd.key";
+const LEDGER: &str = "/var/lib/nodekeeper/assets.json";
+
+fn pair(node: &Node, validity: Validity) -> Pair {
+    node.ca.client("etcd", "etcd", validity)
+}
 
 fn file(name: &str, source: &str, path: &str) -> String {
     format!("[assets.{name}]\nsource = \"{source}\"\npath = \"{path}\"\n")

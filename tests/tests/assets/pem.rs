@@ -8,14 +8,7 @@ use nodekeeper_tests::lab::{Need, require, run};
 use nodekeeper_tests::quick::{BUCKET, Node};
 use time::Duration;
 
-use crate::{DIR, file, in_dir, refused, set, wait_for_file};
-
-const CERTIFICATE: &str = "/etc/kubernetes/ssl/etcd.crt";
-const KEY: &str = "/etc/kubernetes/ssl/etcd.key";
-
-fn pair(node: &Node, validity: Validity) -> Pair {
-    node.ca.client("etcd", "etcd", validity)
-}
+use crate::{CERTIFICATE, DIR, KEY, file, in_dir, pair, refused, set, wait_for_file};
 
 #[test]
 fn broken_pem_never_replaces_a_good_file() {

@@ -160,6 +160,29 @@ fn an_oversized_set_and_many_oversized_objects_at_once_are_refused() {
 }
 
 #[test]
+fn assets_that_add_up_to_more_than_the_cap_are_all_installed() {
+    if !require(&[Need::Program("prlimit")]) {
+        return;
+    }
+    let (node, content) = (Node::new(), vec![b'x'; 2 * MIB as usize]);
+    node.write("/srv/in", &content);
+    node.s3.put(BUCKET, "in", &content);
+    for source in ["/srv/in", "s3://assets/in"] {
+        let asset = |n| format!("assets.a{n} = {{ source = '{source}', path = '/out/{n}' }}\n");
+        node.configure((0..70).map(asset).collect::<String>());
+        let agent = Daemon::start(&mut capped(&node, "run"), node.health());
+        agent.wait_healthy();
+        println!(
+            "140 MiB from {source}: {} MiB resident at most",
+            usage::status(&agent, "VmHWM") >> 10
+        );
+        agent.stop();
+        assert_eq!(node.list("/out").len(), 70);
+        node.remove("/out");
+    }
+}
+
+#[test]
 fn every_reply_has_a_limit_whether_or_not_it_announces_its_length() {
     type Case = (&'static str, u64, fn(&Node) -> (&Server, &'static str));
     let cases: [Case; 8] = [

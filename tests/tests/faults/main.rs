@@ -6,6 +6,7 @@ mod clocks;
 mod crashes;
 mod disks;
 mod durability;
+mod events;
 mod fleet;
 mod host;
 mod limits;

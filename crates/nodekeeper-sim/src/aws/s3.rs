@@ -42,6 +42,7 @@ struct Bucket {
     objects: BTreeMap<String, Object>,
     denials: Vec<(String, Denial)>,
     listing_denied: bool,
+    retry_after: Option<std::time::Duration>,
 }
 
 pub(super) struct Object {
@@ -89,6 +90,11 @@ impl S3 {
         self.change(bucket, |bucket| (bucket.denials, bucket.listing_denied) = (vec![], false));
     }
 
+    /// Answers every request with `SlowDown`, and names this pause in `Retry-After`.
+    pub fn throttle(&self, bucket: &str, pause: std::time::Duration) {
+        self.change(bucket, |bucket| bucket.retry_after = Some(pause));
+    }
+
     /// Replaces the accepted access keys; at first there is only [`ACCESS_KEY_ID`].
     pub fn accept_keys(&self, access_keys: &[&str]) {
         self.state().access_keys = access_keys.iter().map(ToString::to_string).collect();
@@ -134,7 +140,11 @@ impl Service for State {
         let (name, key) = self.locate(request);
         let id = hex::encode_upper(crate::random::<8>());
         let host_id = hex::encode(crate::random::<24>());
-        let outcome = self.handle(request, name, key);
+        let retry_after = self.buckets.get(name).and_then(|bucket| bucket.retry_after);
+        let outcome = match retry_after {
+            Some(_) => Err(Error::new(503, "SlowDown", "Please reduce your request rate.")),
+            None => self.handle(request, name, key),
+        };
         let tells_region =
             key.is_empty() || matches!(outcome, Err(Error { status: 301 | 400, .. }));
         let mut reply = outcome.unwrap_or_else(|error| {
@@ -143,6 +153,9 @@ impl Service for State {
         });
         if let Some(bucket) = self.buckets.get(name).filter(|_| tells_region) {
             reply = reply.header("x-amz-bucket-region", self.region_of(bucket));
+        }
+        if let Some(pause) = retry_after {
+            reply = reply.header("retry-after", &pause.as_secs().to_string());
         }
         let reply = reply.header("x-amz-request-id", &id).header("x-amz-id-2", &host_id);
         reply.header("server", "AmazonS3").into()

@@ -65,17 +65,15 @@ impl CloudConfig {
                 host.write(&file, config.text().as_bytes(), &FileSpec::PUBLIC).map(drop)
             });
         }
-        owners::check_cloud_config(host, &cx.config)?;
         let Some(source) = &config.source else {
             self.copied = None;
-            return self.reconciler.ensure_file(cx, &config.path, config.text().as_bytes(), false);
+            return ensure(cx, host, &mut self.reconciler, &config.text());
         };
         let followed = self.follow_source(cx, host, source);
         // While the source is of no use, its last good content is still looked after.
-        let kept = self.copied.as_ref().map_or(Ok(()), |content| {
-            self.reconciler.ensure_file(cx, &config.path, content.as_bytes(), config.allow_empty)
-        });
-        followed.and(kept)
+        let kept =
+            self.copied.as_ref().map(|content| ensure(cx, host, &mut self.reconciler, content));
+        followed.and(kept.unwrap_or(Ok(())))
     }
 
     fn follow_source(&mut self, cx: &Context, host: &Host, source: &Path) -> Result<()> {
@@ -92,8 +90,16 @@ impl CloudConfig {
         }
         // Following the source is no repair, and so no sign of flapping.
         let mut reconciler = FileReconciler::default();
-        reconciler.ensure_file(cx, &config.path, content.as_bytes(), config.allow_empty)?;
+        ensure(cx, host, &mut reconciler, &content)?;
         *self = Self { reconciler, copied: Some(content) };
         Ok(())
     }
+}
+
+fn ensure(cx: &Context, host: &Host, reconciler: &mut FileReconciler, content: &str) -> Result<()> {
+    let config = &cx.config.cloud_config;
+    if !host.holds(&host.follow(&config.path), content.as_bytes(), &FileSpec::PUBLIC) {
+        owners::check_cloud_config(host, &cx.config)?;
+    }
+    reconciler.ensure_file(cx, &config.path, content.as_bytes(), config.allow_empty)
 }

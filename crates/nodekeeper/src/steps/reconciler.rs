@@ -64,7 +64,7 @@ impl FileReconciler {
         allow_empty: bool,
     ) -> Result<()> {
         let host = &cx.host.with_deadlines();
-        let (file, was_right) = (host.follow(path), self.was_right);
+        let (file, was_right) = (host.follow(path), self.was_right && !cx.reloaded);
         let intent = if was_right { Intent::Restore } else { Intent::Replace { allow_empty } };
         self.ensure(cx, path.display(), host.holds(&file, content, &FileSpec::PUBLIC), || {
             let Some(admitted) = admit(host, cx, &file, content, intent)? else { return Ok(()) };

@@ -183,6 +183,9 @@ impl AssetState {
     }
 
     pub fn reschedule(&mut self, now: Instant, jitter: f64) {
+        if self.task.is_some() {
+            return;
+        }
         let trouble = self.trouble().cloned();
         let was_told_to_wait =
             trouble.as_ref().is_some_and(|problem| problem.retry_after.is_some());

@@ -1,0 +1,155 @@
+//! A mount that hangs or is full fails only what is on it. The mounts are real, in a namespace.
+
+use std::fs::{self, File};
+use std::path::PathBuf;
+use std::process::Command;
+
+use nodekeeper_sim::Validity;
+use nodekeeper_tests::Reporter;
+use nodekeeper_tests::lab::{isolated, run, skip};
+use nodekeeper_tests::quick::{Node, Process};
+use time::Duration;
+
+use crate::{CERTIFICATE, FILE, file, pair, wait_for_file};
+
+/// A FUSE mount whose server never answers, until it is dropped.
+struct HungMount {
+    dir: PathBuf,
+    device: Option<File>,
+}
+
+impl HungMount {
+    fn at(node: &Node, dir: &str) -> Self {
+        let dir = node.path(dir);
+        fs::create_dir_all(&dir).unwrap();
+        let device = File::options().read(true).write(true).open("/dev/fuse").unwrap();
+        let options = "fd=0,rootmode=40000,user_id=0,group_id=0";
+        let mut mount = Command::new("mount");
+        mount.args(["--internal-only", "--no-canonicalize", "-t", "fuse", "-o", options, "hung"]);
+        run(mount.arg(&dir).stdin(device.try_clone().unwrap()));
+        Self { dir, device: Some(device) }
+    }
+}
+
+impl Drop for HungMount {
+    fn drop(&mut self) {
+        self.device = None;
+        run(Command::new("umount").args(["--lazy", "--no-canonicalize"]).arg(&self.dir));
+    }
+}
+
+fn with_fuse(test: impl FnOnce()) {
+    match fs::exists("/dev/fuse") {
+        Ok(true) => isolated(&[], test),
+        _ => skip("it needs /dev/fuse"),
+    }
+}
+
+#[test]
+fn a_mount_that_hangs_at_boot_stops_no_other_asset_no_renewal_and_no_command() {
+    with_fuse(|| {
+        let node = Node::new();
+        node.join(Validity::fresh());
+        node.write("/mnt/source", "local");
+        node.write("/mnt/cloud", "[Global]\n");
+        node.link("/srv/link", "/mnt/dir-0");
+        let on_mount =
+            (0..30).map(|n| node.asset(&format!("a{n}"), &format!("/mnt/dir-{n}/a"), "a"));
+        let config = "cloud_config.source = '/mnt/cloud'\n".to_owned()
+            + &on_mount.collect::<String>()
+            + &node.asset("linked", "/srv/link/b", "b")
+            + &file("local", "/mnt/source", "/local")
+            + &node.asset("sound", FILE, "old");
+        node.configure(config);
+        node.apply();
+        node.reboot();
+        let due = node.join(Validity::due()).info();
+        node.upload("sound.enc", "new");
+        let mount = HungMount::at(&node, "/mnt");
+
+        node.run("prepare-image").exits(1).says("disk-unresponsive");
+        node.run("doctor").exits(1).says("disk-unresponsive").says("/mnt does not answer");
+        let agent = node.daemon();
+        wait_for_file(&node, FILE, "new");
+        agent.wait_until("a renewal", |_| node.certificate() != due);
+        agent.wait_for("assets", "failed", "disk-unresponsive").says("one of 32");
+        agent.wait_for("cloud-config", "degraded", "disk-unresponsive");
+        node.remove(FILE);
+        wait_for_file(&node, FILE, "new");
+        agent.stop();
+
+        let agent = node.daemon();
+        agent.wait_for_reason("assets", "disk-unresponsive");
+        drop(mount);
+        agent.wait_healthy();
+    });
+}
+
+#[test]
+fn a_mount_that_hangs_later_leaves_the_node_ready_and_costs_no_thread_for_each_look() {
+    with_fuse(|| {
+        let node = Node::new();
+        node.configure(node.asset("a", "/mnt/a", "old") + &node.asset("sound", FILE, "old"));
+        let agent = node.daemon();
+        agent.wait_healthy();
+        let mount = HungMount::at(&node, "/mnt");
+        node.upload("a.enc", "new");
+        for round in 0..10 {
+            node.upload("sound.enc", round.to_string());
+            agent.reload();
+            wait_for_file(&node, FILE, &round.to_string());
+        }
+        agent.wait_for("assets", "degraded", "disk-unresponsive");
+        assert_eq!(agent.get("/readyz").code, 200);
+        assert_eq!(threads_named(&agent, "disk"), 1);
+
+        drop(mount);
+        wait_for_file(&node, "/mnt/a", "new");
+        agent.wait_healthy();
+    });
+}
+
+fn threads_named(process: &Process, name: &str) -> usize {
+    let threads = fs::read_dir(format!("/proc/{}/task", process.pid())).unwrap().flatten();
+    let names = threads.filter_map(|thread| fs::read_to_string(thread.path().join("comm")).ok());
+    names.filter(|found| found.trim() == name).count()
+}
+
+#[test]
+fn while_the_record_cannot_be_saved_only_a_certificate_that_is_running_out_is_replaced() {
+    isolated(&[], || {
+        let node = Node::new();
+        let state = node.path("/var/lib/nodekeeper");
+        fs::create_dir_all(&state).unwrap();
+        run(Command::new("mount").args(["-t", "tmpfs", "-o", "size=256k", "state"]).arg(&state));
+        let ending = pair(&node, Validity::between(Duration::days(-365), Duration::days(1)));
+        node.configure(
+            node.asset("a", FILE, "old") + &node.asset("b", CERTIFICATE, ending.cert_pem),
+        );
+        node.apply();
+        fs::write(state.join("ballast"), vec![0; 256 << 10]).unwrap_err();
+
+        node.upload("a.enc", "new");
+        let agent = node.daemon();
+        agent.wait_for("assets", "degraded", "disk-full").says("asset a");
+        agent.kill();
+        node.reboot();
+        node.s3.stop();
+        let agent = node.daemon();
+        agent.wait_ready();
+        assert_eq!(node.read(FILE), "old");
+
+        let renewed = pair(&node, Validity::fresh()).cert_pem;
+        node.upload("b.enc", &renewed);
+        node.s3.restart();
+        agent.reload();
+        wait_for_file(&node, CERTIFICATE, &renewed);
+
+        fs::remove_file(state.join("ballast")).unwrap();
+        wait_for_file(&node, FILE, "new");
+        agent.wait_healthy();
+        agent.kill();
+        node.s3.stop();
+        node.daemon().wait_ready();
+    });
+}
