@@ -43,7 +43,12 @@ pub(super) fn read(bytes: &[u8]) -> Result<Document, String> {
         copied_bytes: 0,
         repeated_key_line: None,
     };
-    let value = reader.node(0).map_err(|why| format!("line {} {why}", reader.line))?;
+    let value = reader.node(0).and_then(|root| match root {
+        // A first line without its colon reads as one word, and the fault shows only after it.
+        Some(Value::String(_)) => reader.node(0).and(Ok(root)),
+        _ => Ok(root),
+    });
+    let value = value.map_err(|why| format!("line {} {why}", reader.line))?;
     Ok(Document { value: value.unwrap_or_default(), repeated_key_line: reader.repeated_key_line })
 }
 
@@ -183,6 +188,11 @@ mod tests {
         assert_eq!(value("x: &x {a: 1}\n<<: *x\na: 2")["a"], 2);
         assert_eq!(value("x: &x {a: 1}\na: 2\n<<: *x")["a"], 1);
         assert_eq!(value("<<: [{a: 1}, {a: 2}]")["a"], 1);
+    }
+
+    #[test]
+    fn a_fault_in_the_first_line_is_a_syntax_error() {
+        assert!(read("a:\u{a0}1\nb: 2\n".as_bytes()).err().unwrap().contains(INVALID));
     }
 
     #[test]
