@@ -8,10 +8,13 @@ use crate::judges::{kubeadm_loads_key, kubectl_gets, openssl};
 use crate::{compare_all, ensure, isolated};
 
 /// What the agent puts at `path` when this is published.
-fn installed(node: &Node, _path: &str, published: &[u8]) -> Result<Vec<u8>, String> {
-    let _ = node;
-    let cleaned = nodekeeper_crypto::pki::normalize(published).map_err(|p| p.to_string())?;
-    Ok(cleaned.map_or(published.to_vec(), |cleaned| cleaned.expose().to_vec()))
+fn installed(node: &Node, path: &str, published: &[u8]) -> Result<Vec<u8>, String> {
+    if node.exists(path) {
+        node.remove(path);
+    }
+    node.configure(node.asset("pem", path, published));
+    let output = node.run("apply --timeout 10s");
+    std::fs::read(node.path(path)).map_err(|_| output.to_string())
 }
 
 fn compare(node: &Node, path: &str, forms: Forms, loads: impl Fn(&[u8]) -> bool) {
