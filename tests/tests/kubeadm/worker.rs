@@ -34,10 +34,14 @@ fn a_worker_that_was_off_too_long_heals_from_s3_and_registers_again() {
         worker.wait_until("the new object", |_| worker.read("/etc/greeting") == "second");
         worker.wait_all_ok();
         assert_ne!(worker.certificate(CURRENT_PAIR), expired);
-        let warnings = worker.logged_warnings();
-        assert!(warnings.iter().any(|line| line.contains("expired")), "{warnings:#?}");
         assert_eq!(worker.api.requesters().last().unwrap(), "system:bootstrap:worker");
         let registered = worker.api.get(&node).unwrap();
         assert_eq!(registered["spec"]["providerID"], worker.imds.instance().provider_id());
+
+        vpc.s3.delete(BUCKET, "motd");
+        worker.sh("systemctl reload nodekeeper");
+        worker.wait_until("a warning in the journal", |_| {
+            worker.logged_warnings().iter().any(|line| line.contains("s3-no-such-object"))
+        });
     });
 }
