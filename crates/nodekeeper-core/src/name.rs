@@ -14,6 +14,11 @@ impl NodeName {
         &self.0
     }
 
+    /// Stands in where a node has no name yet. The top-level domain is reserved, so none ever has it.
+    pub fn unknown() -> Self {
+        Self("unknown.invalid".into())
+    }
+
     /// The name in a client certificate's CN.
     pub fn from_common_name(common_name: &str) -> Option<Self> {
         common_name.strip_prefix("system:node:")?.parse().ok()

@@ -1,7 +1,7 @@
 //! The one part of the state files that only a running kubelet keeps alive, and that
 //! tests/tests/faults/state.rs therefore cannot follow through the binary.
 
-use nodekeeper_core::cert::restart::LoadedCert;
+use nodekeeper_core::cert::loaded::LoadedCert;
 use serde_json::Value;
 
 #[test]

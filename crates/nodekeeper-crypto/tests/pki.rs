@@ -1,6 +1,7 @@
 //! Certificates and keys that OpenSSL made (see `fixtures/make-pki`), and ones that we issue.
 
 use nodekeeper_core::Reason;
+use nodekeeper_core::cert::profile::CertProfile;
 use nodekeeper_crypto::pki::{self, Certificate, Contents, Pair, PrivateKey};
 use time::macros::datetime;
 use x509_parser::prelude::{FromDer, X509CertificationRequest, parse_x509_pem};
@@ -25,10 +26,10 @@ fn a_certificate_tells_its_subject_usage_and_dates() {
         panic!("three certificates");
     };
     assert_eq!(client.common_name(), Some("system:node:a"));
-    assert_eq!(client.organizations(), ["system:nodes"]);
+    assert_eq!(client.info().subject.organizations, ["system:nodes"]);
     assert_eq!((client.not_after() - client.not_before()).whole_days(), 365);
     assert_eq!([client, server, ca].map(Certificate::is_ca), [false, false, true]);
-    assert_eq!([client, server, ca].map(Certificate::allows_client_auth), [true, false, true]);
+    assert_eq!([client, server, ca].map(|one| one.info().usages.client), [true, false, true]);
     assert_eq!(client.to_pem(), text(&["client.crt"]));
 }
 
@@ -133,10 +134,14 @@ fn a_certificate_that_is_no_ca_cannot_vouch_for_another() {
     assert_eq!(pki::issuer_in(&chain, &chain[1..]), None);
 }
 
+fn node(name: &str) -> CertProfile {
+    CertProfile::kubelet_client(&name.parse().unwrap(), None)
+}
+
 #[test]
 fn a_request_has_the_node_subject_and_nothing_else() {
     let key = PrivateKey::generate();
-    let (_, pem) = parse_x509_pem(pki::node_csr(&key, "a.b").unwrap().as_bytes()).unwrap();
+    let (_, pem) = parse_x509_pem(pki::csr(&key, &node("a.b")).unwrap().as_bytes()).unwrap();
     let (_, request) = X509CertificationRequest::from_der(&pem.contents).unwrap();
     request.verify_signature().unwrap();
     assert!(request.requested_extensions().is_none());
@@ -155,18 +160,18 @@ fn a_signed_certificate_verifies_whatever_the_name_and_key_of_the_ca() {
         ["intermediate.crt", "pkcs8.key"],
     ] {
         let ca = pair(&names).unwrap();
-        let signed = [(); 2].map(|()| pki::sign_node(&ca, &key, "a", from, to).unwrap());
+        let signed = [(); 2].map(|()| pki::sign(&ca, &key, &node("a"), from, to).unwrap());
         assert_eq!(pki::issuer_in(&signed[..1], ca.chain()), Some(ca.leaf()));
         let [first, second] =
             signed.each_ref().map(|one| x509_parser::parse_x509_certificate(one.der()).unwrap().1);
         assert_ne!(first.raw_serial(), second.raw_serial());
         let signed = &signed[0];
-        assert!(key.matches(signed) && signed.allows_client_auth() && !signed.is_ca());
+        assert!(key.matches(signed) && signed.info().usages.client && !signed.is_ca());
         assert_eq!((signed.not_before(), signed.not_after()), (from, to));
         assert_eq!(signed.common_name(), Some("system:node:a"));
     }
     let not_a_ca = pair(&["client.crt", "sec1.key"]).unwrap();
-    let problem = pki::sign_node(&not_a_ca, &key, "a", from, to).unwrap_err();
+    let problem = pki::sign(&not_a_ca, &key, &node("a"), from, to).unwrap_err();
     assert_eq!(problem.reason, Reason::RecoveryCredentialInvalid);
 }
 

@@ -79,12 +79,15 @@ impl Ca {
     }
 
     pub fn with_validity(name: &str, validity: Validity) -> Self {
-        let mut params = params(name, None, validity);
-        params.is_ca = IsCa::Ca(BasicConstraints::Unconstrained);
-        params.key_usages.push(KeyUsagePurpose::KeyCertSign);
+        let params = ca_params(name, validity);
         let key = KeyPair::generate().expect("a key");
         let cert_pem = params.self_signed(&key).expect("a CA certificate").pem();
         Self(Pair { cert_pem, key_pem: key.serialize_pem() })
+    }
+
+    /// A CA that this one has signed.
+    pub fn intermediate(&self, name: &str) -> Self {
+        Self(self.pair(&ca_params(name, self.info().validity)))
     }
 
     /// A CA made elsewhere, for example by kubeadm.
@@ -163,6 +166,13 @@ pub(crate) fn params(name: &str, group: Option<&str>, validity: Validity) -> Cer
     (params.not_before, params.not_after) = (validity.not_before, validity.not_after);
     params.is_ca = IsCa::ExplicitNoCa;
     params.key_usages = vec![KeyUsagePurpose::DigitalSignature];
+    params
+}
+
+fn ca_params(name: &str, validity: Validity) -> CertificateParams {
+    let mut params = params(name, None, validity);
+    params.is_ca = IsCa::Ca(BasicConstraints::Unconstrained);
+    params.key_usages.push(KeyUsagePurpose::KeyCertSign);
     params
 }
 

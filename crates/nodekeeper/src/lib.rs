@@ -6,6 +6,7 @@ mod cli;
 mod doctor;
 mod host;
 mod node;
+mod pki;
 mod report;
 mod runtime;
 mod sources;

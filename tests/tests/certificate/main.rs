@@ -1,5 +1,6 @@
 //! Kubelet's client certificate, kept by the shipped binary against the stand-in API server.
 
+mod acceptance;
 mod joining;
 mod kubeconfigs;
 mod recovery;

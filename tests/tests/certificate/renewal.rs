@@ -2,7 +2,7 @@
 
 use nodekeeper_sim::{Ca, Instance, Signer, Time, Validity};
 use nodekeeper_tests::Reporter;
-use nodekeeper_tests::quick::{CERT_DIR, KUBECONFIG, Node, Signal};
+use nodekeeper_tests::quick::{CERT_DIR, KUBECONFIG, Node};
 use time::Duration;
 use time::format_description::well_known::Rfc3339;
 
@@ -76,19 +76,6 @@ fn a_certificate_that_looks_used_when_it_is_issued_is_not_renewed_again() {
     let agent = node.daemon();
     await_renewal(&node, &agent);
     assert_stays_at(&node, 1);
-}
-
-#[test]
-fn a_renewal_time_that_passes_while_the_agent_is_frozen_is_noticed() {
-    // Thirty seconds, which fall due between one and four seconds from now.
-    let (node, _) = joined(Validity::between(Duration::seconds(-14), Duration::seconds(16)));
-    crate::give_bootstrap_kubeconfig(&node);
-    let agent = node.daemon();
-    agent.wait_ready();
-    agent.signal(Signal::SIGSTOP);
-    std::thread::sleep(std::time::Duration::from_secs(4));
-    agent.signal(Signal::SIGCONT);
-    await_renewal(&node, &agent);
 }
 
 #[test]

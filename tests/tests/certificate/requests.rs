@@ -155,3 +155,25 @@ fn an_impostor_at_the_servers_address_is_sent_nothing() {
     node.daemon().wait_for_reason(STEP, "tls-failed");
     assert_eq!(impostor.requests().len(), 0);
 }
+
+#[test]
+fn csrs_that_something_deletes_are_named_and_not_sent_in_a_loop() {
+    let (node, old) = joined(Validity::due());
+    node.api.set_signer(Signer::Deleted);
+    let agent = node.daemon();
+    agent.wait_for(STEP, "degraded", "csr-deleted").says(&first_csr(&node).name);
+    assert_stays_at(&node, 3);
+    assert_eq!((agent.get("/healthz").code, node.certificate()), (503, old));
+    node.api.set_signer(Signer::Working);
+    node.run("renew").exits(0);
+}
+
+#[test]
+fn a_server_that_asks_for_a_pause_gets_it() {
+    let (node, _) = joined(Validity::due());
+    node.api.inject(Fault::Throttle(4).once());
+    let (start, agent) = (std::time::Instant::now(), node.daemon());
+    await_renewal(&node, &agent);
+    // A slow machine only makes it longer.
+    assert!(start.elapsed().as_secs() >= 4);
+}

@@ -247,6 +247,11 @@ faults! { anywhere;
         node.write_kubeconfig(KUBECONFIG, Login::Embedded(&node.ca.node(NAME, Validity::fresh())));
         node.write("/var/lib/kubelet/config.yaml", "rotateCertificates: true\n");
     };
+    the_only_spare_pair_is_another_nodes: "certificate certificate-expired", "gets a new one", |node| {
+        node.unjoin();
+        node.install_pair(&node.ca.node("another", Validity::fresh()));
+        node.join(Validity::expired());
+    };
     the_certificate_is_overdue: "renewal certificate-overdue", "nodekeeper renew", |node| {
         node.join(Validity::due())
     };

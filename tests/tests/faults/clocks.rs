@@ -7,7 +7,7 @@ use nodekeeper_sim::{BOOTSTRAP_TOKEN, CertInfo, Login, Signer, Time, Validity};
 use nodekeeper_tests::Reporter;
 use nodekeeper_tests::lab::{Need, program, require, run};
 use nodekeeper_tests::quick::{
-    BOOTSTRAP_KUBECONFIG, CURRENT_PAIR, Daemon, KUBECONFIG, Node, eventually, holds_for,
+    BOOTSTRAP_KUBECONFIG, CURRENT_PAIR, Daemon, KUBECONFIG, Node, Signal, eventually, holds_for,
 };
 use time::Duration;
 
@@ -73,6 +73,18 @@ fn a_node_that_wakes_past_its_renewal_time_renews_with_nothing_to_prompt_it() {
 }
 
 #[test]
+fn a_renewal_time_that_passes_while_the_agent_is_frozen_is_noticed() {
+    let Some((node, agent, old)) = start(Validity::fresh(), Signer::Working) else { return };
+    agent.wait_healthy();
+    // As in hibernation: the monotonic clock hardly moves, so no timer that is set comes due.
+    agent.signal(Signal::SIGSTOP);
+    node.api.set_skew(Duration::days(250));
+    set_clock(&node, Duration::days(250));
+    agent.signal(Signal::SIGCONT);
+    assert_renewed_once(&node, &agent, &old);
+}
+
+#[test]
 fn a_node_that_wakes_past_its_expiry_recovers() {
     let week = Validity::issued_now(Duration::days(7));
     let Some((node, agent, old)) = start(week, Signer::Working) else { return };
@@ -100,19 +112,20 @@ fn a_clock_that_runs_far_ahead_and_comes_back_costs_one_csr_and_no_good_certific
 }
 
 #[test]
-fn a_clock_set_back_by_years_changes_no_file() {
+fn a_clock_set_back_by_years_is_reported_with_nothing_to_prompt_it_and_changes_no_file() {
     let Some((node, agent, _)) = start(Validity::fresh(), Signer::Working) else { return };
     agent.wait_healthy();
     let before = node.snapshot().without(OFFSET);
     set_clock(&node, Duration::days(-3650));
-    agent.reload();
-    // By that clock the API server's certificate is not valid yet.
+    agent.wait_for(STEP, "degraded", "clock-skew").says("not valid until");
+    // By that clock the API server's certificate is not valid yet either.
     agent.wait_for_warning("clock-skew");
     assert_stays_at(&node, 0);
     assert_eq!(agent.get("/readyz").code, 200);
 
     set_clock(&node, Duration::ZERO);
     agent.wait_until("the warning to go", |status| status.warning("clock-skew").is_none());
+    agent.wait_for(STEP, "ok", "certificate-valid");
     before.assert_same(&node.snapshot().without(OFFSET));
 }
 

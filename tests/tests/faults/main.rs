@@ -12,6 +12,7 @@ mod host;
 mod limits;
 mod soak;
 mod state;
+mod store;
 mod trace;
 mod usage;
 mod work;

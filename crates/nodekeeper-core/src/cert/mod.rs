@@ -1,4 +1,14 @@
-//! The life of a certificate.
+//! The life of a certificate: what it must be, how it stands, and what to do about it.
 
+pub mod assess;
+pub mod info;
+pub mod issuer;
+pub mod loaded;
+pub mod policy;
+pub mod profile;
 pub mod renewal;
-pub mod restart;
+pub mod state;
+pub mod trust;
+
+#[cfg(test)]
+mod samples;

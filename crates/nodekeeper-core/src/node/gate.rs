@@ -5,6 +5,7 @@ use std::path::PathBuf;
 
 use serde::{Deserialize, Serialize};
 
+use crate::name::NodeName;
 use crate::node::kubelet::NodeFlags;
 use crate::{Problem, Reason};
 
@@ -16,6 +17,14 @@ pub struct GateRecord {
     pub kubeconfig: PathBuf,
     pub cert_dir: PathBuf,
     pub assets_written: bool,
+}
+
+impl GateRecord {
+    /// The flags that the gate adds. None if the node has joined under another name, as it may
+    /// have while the agent was not running.
+    pub fn flags_for(&self, certified: Option<&NodeName>) -> Option<&NodeFlags> {
+        Some(&self.flags).filter(|flags| certified.is_none_or(|name| *name == flags.name))
+    }
 }
 
 #[derive(Clone, Copy, Default)]

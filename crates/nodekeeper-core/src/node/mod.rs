@@ -4,5 +4,6 @@ pub mod gate;
 pub mod hosts;
 pub mod kubeconfig;
 pub mod kubelet;
+pub mod kubelet_name;
 pub mod naming;
 mod yaml;

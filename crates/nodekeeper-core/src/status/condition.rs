@@ -100,6 +100,11 @@ impl Condition {
         Self::waiting(Problem::new(Reason::WaitingForStep, message, format!("see the {step} step")))
     }
 
+    /// The step only waits for another, whose trouble is the cause.
+    pub fn is_blocked(&self) -> bool {
+        self.detail.reason == Reason::WaitingForStep
+    }
+
     pub fn degraded(detail: Problem) -> Self {
         Self { state: State::Degraded, detail }
     }

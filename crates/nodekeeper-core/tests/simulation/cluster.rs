@@ -4,8 +4,11 @@ use std::ops::Range;
 
 use fastrand::Rng;
 use nodekeeper_core::Time;
-use nodekeeper_core::cert::renewal::{BACKDATE, Dates};
+use nodekeeper_core::cert::info::CertInfo;
+use nodekeeper_core::cert::trust::TrustBundle;
 use time::Duration;
+
+use crate::disk;
 
 pub const START: Time = Time::UNIX_EPOCH;
 pub const SPAN: Duration = Duration::days(3 * 365);
@@ -18,6 +21,7 @@ pub enum Outage {
 }
 
 struct Ca {
+    name: &'static str,
     /// When it takes over from the one before.
     from: Time,
     end: Time,
@@ -49,9 +53,9 @@ impl Cluster {
         // The first CA is replaced three days before its end, and the second six hours after.
         let late = day(950)..day(950) + Duration::hours(6);
         let cas = [
-            Ca { from: START, end: day(500) },
-            Ca { from: day(497), end: late.start },
-            Ca { from: late.end, end: day(5000) },
+            Ca { name: "first", from: START, end: day(500) },
+            Ca { name: "second", from: day(497), end: late.start },
+            Ca { name: "third", from: late.end, end: day(5000) },
         ];
         // A renewal loop would show in that CA's last hours, so no outage may hide them.
         outages.retain(|(span, _)| span.end < day(949) || span.start > late.end);
@@ -70,21 +74,25 @@ impl Cluster {
         self.timeline[self.timeline.partition_point(|(time, _)| *time <= now) - 1].1
     }
 
-    pub fn ca_end(&self, now: Time) -> Time {
-        self.cas.iter().rfind(|ca| ca.from <= now).unwrap().end
-    }
-
     /// From when there is a CA that lasts beyond `end`.
     pub fn outlasts_from(&self, end: Time) -> Time {
         self.cas.iter().find(|ca| ca.end > end).unwrap().from
     }
 
-    /// As Kubernetes signs: backdated, and cut to the CA's end.
-    pub fn issue(&self, now: Time) -> Dates {
-        Dates {
-            fingerprint: now.unix_timestamp_nanos().to_string(),
-            not_before: now - BACKDATE,
-            not_after: (now + self.life).min(self.ca_end(now)),
-        }
+    /// The CAs so far, the one that signs first.
+    pub fn trust(&self, now: Time) -> TrustBundle {
+        let so_far = self.cas.iter().rev().filter(|ca| ca.from <= now);
+        TrustBundle(so_far.map(|ca| disk::ca(ca.name, ca.from, ca.end)).collect())
+    }
+
+    /// When a bundle next changes.
+    pub fn next_rotation(&self, now: Time) -> Option<Time> {
+        self.cas.iter().map(|ca| ca.from).find(|from| *from > now)
+    }
+
+    /// Cut to the CA's end, as Kubernetes signs.
+    pub fn issue(&self, key: &str, now: Time) -> CertInfo {
+        let ca = self.cas.iter().rfind(|ca| ca.from <= now).unwrap();
+        disk::certificate(key, ca.name, now, (now + self.life).min(ca.end))
     }
 }

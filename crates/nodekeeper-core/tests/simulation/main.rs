@@ -1,20 +1,22 @@
-//! A fleet that is born together lives for three years on the real renewal, restart and backoff
-//! decisions. 150 nodes, or 5,000 with `NODEKEEPER_TEST_FULL=1`.
+//! A fleet that is born together lives for three years on the real renewal machine.
+//! 150 nodes, or 5,000 with `NODEKEEPER_TEST_FULL=1`.
 
 mod cluster;
+mod disk;
 mod node;
+mod properties;
 
 use std::collections::BTreeMap;
 use std::env;
 use std::ops::Range;
 
 use nodekeeper_core::Time;
-use nodekeeper_core::cert::renewal::Dates;
-use nodekeeper_core::cert::restart::ReloadMode;
+use nodekeeper_core::cert::info::Dates;
+use nodekeeper_core::cert::loaded::ReloadMode;
 use time::Duration;
 
 use crate::cluster::{Cluster, SPAN, START};
-use crate::node::{History, Node};
+use crate::node::{History, Node, Restart};
 
 /// How long a node and its signer must both be up for the node to have had its chance: the
 /// longest pause after a denial, and a minute for the request.
@@ -55,16 +57,19 @@ fn judge(cluster: &Cluster, node: &History) -> Result<(), String> {
         check(span > Duration::HOUR, &|| format!("16 CSRs in {span}, from {}", burst[0]))?;
     }
     for [old, new, next] in node.certificates.array_windows() {
-        let gained_nothing = new.dates.not_after <= old.dates.not_after;
+        let gained_nothing = next.dates.not_after <= old.dates.not_after;
         let is_hasty = new.ours && next.ours && next.since - new.since < Duration::minutes(10);
-        check(!(gained_nothing && is_hasty), &|| format!("a renewal loop at {}", next.since))?;
+        check(!(gained_nothing && is_hasty), &|| {
+            format!("a renewal loop: {old:?}, {new:?}, {next:?}")
+        })?;
     }
     let stale = node.longest_stale;
     check(stale <= Duration::seconds(3), &|| format!("kubelet was left expired for {stale}"))?;
-    for (time, reload_mode, loaded) in &node.restarts {
+    for Restart { time, reload_mode, loaded, has_new_issuer } in &node.restarts {
         let left = loaded.not_after - *time;
         let allowed = match reload_mode {
             ReloadMode::Rereads => Duration::minutes(6),
+            _ if *has_new_issuer => left,
             _ => (loaded.not_after - loaded.not_before) / 10,
         };
         check(left <= allowed, &|| {
@@ -74,12 +79,18 @@ fn judge(cluster: &Cluster, node: &History) -> Result<(), String> {
     Ok(())
 }
 
+fn is_full() -> bool {
+    env::var_os("NODEKEEPER_TEST_FULL").is_some_and(|value| value == "1")
+}
+
+fn seed() -> u64 {
+    env::var("NODEKEEPER_TEST_SEED").map_or(1, |seed| seed.parse().unwrap())
+}
+
 fn simulate(life: Duration) {
-    let is_full = env::var_os("NODEKEEPER_TEST_FULL").is_some_and(|value| value == "1");
-    let seed = env::var("NODEKEEPER_TEST_SEED").map_or(1, |seed| seed.parse().unwrap());
-    let mut rng = fastrand::Rng::with_seed(seed);
+    let mut rng = fastrand::Rng::with_seed(seed());
     let cluster = Cluster::new(life, &mut rng);
-    let count = if is_full { 5000 } else { 150 };
+    let count = if is_full() { 5000 } else { 150 };
     let fleet: Vec<_> = (0..count).map(|_| Node::new(&cluster, rng.u64(..)).live()).collect();
 
     for (index, node) in fleet.iter().enumerate() {

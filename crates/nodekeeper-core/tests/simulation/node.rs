@@ -1,30 +1,44 @@
-//! One node's three years. Every choice of when to act is the product's; this file stands in for
-//! the certificate step's I/O, for kubelet and for the power switch.
+//! One node's three years. The product's renewal machine makes every choice; this file stands in
+//! for its I/O, for kubelet and for the power switch.
 
 use std::ops::Range;
 use std::time::Instant;
 
 use fastrand::Rng;
-use nodekeeper_core::backoff::{self, Schedule};
-use nodekeeper_core::cert::renewal::{
-    Cooldown, Dates, IssuerKind, Next, Policy, Situation, node_jitter,
-};
-use nodekeeper_core::cert::restart::{LoadedCert, ReloadMode};
+use nodekeeper_core::cert::info::{CertInfo, Dates};
+use nodekeeper_core::cert::issuer::IssuerKind;
+use nodekeeper_core::cert::loaded::{Consumer, ReloadMode};
+use nodekeeper_core::cert::policy::{Policy, node_jitter};
+use nodekeeper_core::cert::renewal::{Action, Answer, Event, Now, Renewal, Snapshot};
 use nodekeeper_core::config::RenewAt;
-use nodekeeper_core::{Problem, Reason, Time};
+use nodekeeper_core::{Problem, Reason, Result, Time};
 use time::Duration;
 
 use crate::cluster::{Cluster, Outage, SPAN, START, spell};
+use crate::disk::{Disk, key_name};
 
 /// The step runs this often when nothing wakes it. The simulation skips the runs that do nothing.
 const POLL: Duration = Duration::seconds(15);
+/// Until the agent may take it that kubelet has re-read its files.
+const REREAD: Duration = Duration::minutes(6);
 
 /// A certificate that was on the disk.
+#[derive(Debug)]
 pub struct Stored {
     pub since: Time,
     pub dates: Dates,
     /// The agent obtained it, not kubelet or an operator.
     pub ours: bool,
+}
+
+/// A restart of kubelet by the agent.
+pub struct Restart {
+    pub time: Time,
+    pub reload_mode: ReloadMode,
+    /// What kubelet held.
+    pub loaded: Dates,
+    /// What it was restarted for is from another CA.
+    pub has_new_issuer: bool,
 }
 
 /// What happened, for the tests to judge.
@@ -34,10 +48,20 @@ pub struct History {
     pub off: Vec<Range<Time>>,
     pub certificates: Vec<Stored>,
     pub csrs: Vec<Time>,
-    /// When the agent restarted kubelet, what kind of kubelet it was, and what that held.
-    pub restarts: Vec<(Time, ReloadMode, Dates)>,
+    pub restarts: Vec<Restart>,
     /// The longest that kubelet held an expired certificate while a valid one was on the disk.
     pub longest_stale: Duration,
+}
+
+struct Kubelet {
+    starts: u32,
+    reload_mode: ReloadMode,
+    /// What it really holds, whatever the agent believes.
+    loaded: CertInfo,
+    /// What it held when the disk last changed.
+    loaded_before: CertInfo,
+    /// When it next rotates or re-reads its files.
+    acts: Time,
 }
 
 pub struct Node<'a> {
@@ -45,22 +69,11 @@ pub struct Node<'a> {
     rng: Rng,
     policy: Policy,
     history: History,
-    disk: Dates,
-    /// The agent, not kubelet, put `disk` there.
-    ours: bool,
-    cooldown: Option<Cooldown>,
-    /// When the outstanding CSR was sent.
-    pending: Option<Time>,
-    polls: u32,
-    schedule: Schedule,
-    monotonic_start: Instant,
-    loaded: LoadedCert,
-    /// What kubelet really holds, kept apart from what the agent believes it to hold.
-    kubelet: Dates,
-    /// What it held when the disk last changed.
-    kubelet_before: Dates,
-    /// When kubelet next rotates or re-reads its files.
-    kubelet_acts: Time,
+    disk: Disk,
+    kubelet: Kubelet,
+    /// The name of the last CSR that the server was sent.
+    csr: Option<String>,
+    issued: Option<CertInfo>,
     /// Since when kubelet and the disk have been as they are.
     changed: Time,
 }
@@ -71,27 +84,20 @@ impl<'a> Node<'a> {
         let instance = format!("i-{:017x}", rng.u64(..)).parse().unwrap();
         let mut off: Vec<_> = (0..6).map(|_| spell(&mut rng, Duration::days(250))).collect();
         off.sort_by_key(|span| span.start);
-        let reload_mode =
-            rng.choice([ReloadMode::Rotates, ReloadMode::Rereads, ReloadMode::Never]).unwrap();
-        let disk = cluster.issue(START);
-        let certificates = vec![Stored { since: START, dates: disk.clone(), ours: false }];
+        let modes = [ReloadMode::Rotates, ReloadMode::Rereads, ReloadMode::Never];
+        let (reload_mode, first) = (rng.choice(modes).unwrap(), cluster.issue("joined", START));
+        let certificates = vec![Stored { since: START, dates: first.dates.clone(), ours: false }];
+        let (loaded, loaded_before) = (first.clone(), first.clone());
         let mut node = Self {
             cluster,
             policy: Policy { renew_at: RenewAt::default(), jitter: node_jitter(&instance) },
             history: History { has_token: rng.bool(), off, certificates, ..History::default() },
             rng,
-            ours: false,
-            cooldown: None,
-            pending: None,
-            polls: 0,
-            schedule: Schedule::default(),
-            monotonic_start: Instant::now(),
-            loaded: LoadedCert::at_start(String::new(), reload_mode, None),
-            kubelet: disk.clone(),
-            kubelet_before: disk.clone(),
-            kubelet_acts: START,
+            disk: Disk::holding(first),
+            kubelet: Kubelet { starts: 0, reload_mode, loaded, loaded_before, acts: START },
+            csr: None,
+            issued: None,
             changed: START,
-            disk,
         };
         node.start_kubelet(START);
         node
@@ -99,146 +105,185 @@ impl<'a> Node<'a> {
 
     pub fn live(mut self) -> History {
         let (mut now, mut off) = (START, self.history.off.clone().into_iter().peekable());
+        let (mut renewal, mut jitter, boot) = (Renewal::default(), self.rng.fork(), Instant::now());
         while now < START + SPAN {
             self.note_staleness(now);
             if let Some(span) = off.next_if(|span| span.start <= now) {
                 // Only what is on the disk survives.
                 now = now.max(span.end);
-                (self.schedule, self.polls) = Default::default();
+                renewal = Renewal::new(self.disk.saved.clone());
                 self.start_kubelet(now);
                 continue;
             }
             self.run_kubelet(now);
-            let renewal = self.renew(now);
-            let restart = self.tend_kubelet(now);
-            let others = [Some(self.kubelet_acts), restart, off.peek().map(|span| span.start)];
-            now = others.into_iter().flatten().fold(renewal, Time::min);
+            let operator = self.run_operator(now);
+            let (clock, starts) = (
+                Now { wall: now, monotonic: boot + (now - START).unsigned_abs() },
+                self.kubelet.starts,
+            );
+            let perform = |action, renewal: &Renewal| self.perform(action, renewal, now);
+            let pause = renewal.run(|| clock, || jitter.f64(), perform).unwrap();
+            self.disk.saved = renewal.state().clone();
+
+            let is_rereading =
+                self.kubelet.reload_mode == ReloadMode::Rereads && now < self.changed + REREAD;
+            let poll = (is_rereading || self.kubelet.starts != starts).then_some(now + POLL);
+            let (power, rotation) =
+                (off.peek().map(|span| span.start), self.cluster.next_rotation(now));
+            let others = [Some(self.kubelet.acts), poll, operator, power, rotation];
+            // With no credential to try, the machine only goes on saying so.
+            let is_stranded = operator.is_some() && self.current().dates.is_expired(now);
+            let pause = if is_stranded { SPAN.unsigned_abs() } else { pause };
+            let next = others.into_iter().flatten().fold(now + pause, Time::min);
+            assert!(next > now, "the machine does not rest at {now}: {:?}", renewal.phase());
+            now = next;
         }
         self.history
     }
 
+    fn current(&self) -> &CertInfo {
+        self.disk.certificate().unwrap()
+    }
+
     fn note_staleness(&mut self, now: Time) {
-        let stale = now.min(self.disk.not_after) - self.changed.max(self.kubelet.not_after);
+        let since = self.changed.max(self.kubelet.loaded.dates.not_after);
+        let stale = now.min(self.current().dates.not_after) - since;
         self.history.longest_stale = self.history.longest_stale.max(stale);
     }
 
-    /// Returns when to look again.
-    fn renew(&mut self, now: Time) -> Time {
-        let valid = Some(&self.disk).filter(|disk| !disk.is_expired(now));
-        let situation = Situation {
-            current: valid,
-            urgent: self.pending.is_some(),
-            cooldown: self.cooldown.as_ref(),
-        };
-        if let Next::Rest(until) = self.policy.next(&situation, now) {
-            return until;
-        }
-        let recovery = self.history.has_token.then_some(IssuerKind::BootstrapToken);
-        if IssuerKind::in_order(valid.is_some(), recovery.as_slice()).is_empty() {
-            // An operator joins it again, some hours later.
-            if now > self.disk.not_after + Duration::DAY && self.cluster.outage(now).is_none() {
-                self.install(self.cluster.issue(now), false, now);
-                self.start_kubelet(now);
+    fn perform(&mut self, action: Action, renewal: &Renewal, now: Time) -> Option<Event> {
+        Some(match action {
+            Action::Observe => Event::Observed(Box::new(self.snapshot(now))),
+            Action::SaveState | Action::SaveKey => {
+                self.disk.saved = renewal.state().clone();
+                (action == Action::SaveKey).then_some(Event::KeySaved(Ok(())))?
             }
-            return now + Duration::HOUR;
-        }
-        let instant = self.monotonic_start + (now - START).unsigned_abs();
-        if self.schedule.is_due(instant) {
-            self.request(now, instant);
-        }
-        now + self.schedule.wait(instant)
+            Action::CreateKey => Event::KeyCreated(self.disk.new_key()),
+            Action::Submit(issuer) => Event::Answered(self.reach(issuer, now).map(|()| {
+                // From the disk, so that a key which was not saved shows.
+                self.csr = Some(self.disk.saved.pending.as_ref().unwrap().name.clone());
+                self.history.csrs.push(now);
+                Answer::Submitted
+            })),
+            Action::Poll(issuer) => {
+                Event::Answered(self.reach(issuer, now).map(|()| self.poll(now)))
+            }
+            Action::Verify(_) => {
+                Event::Verified(self.reach(IssuerKind::BootstrapToken, now).map(|()| true))
+            }
+            Action::Install(_) => {
+                let issued = self.issued.take().unwrap();
+                self.install(issued, true, now);
+                Event::Stored(Ok(()))
+            }
+            Action::FallBack(spare) => {
+                self.install(*spare, true, now);
+                Event::Stored(Ok(()))
+            }
+            Action::ReloadConsumer(_) => {
+                self.restart_kubelet(now);
+                Event::ConsumerReloaded(Ok(()))
+            }
+            Action::SetAside | Action::WakeAfter(_) => panic!("{action:?}"),
+        })
     }
 
-    fn request(&mut self, now: Time, instant: Instant) {
-        let jitter = self.rng.f64();
-        match (self.cluster.outage(now), self.pending) {
-            (Some(Outage::Unreachable), _) => {
-                self.schedule.failed(Reason::ConnectFailed, instant, jitter);
-            }
-            (_, None) | (Some(Outage::Unsigned), _) => {
-                let sent = *self.pending.get_or_insert_with(|| {
-                    self.history.csrs.push(now);
-                    now
-                });
-                // The step's own pauses for a CSR that is young, and for one that is not.
-                let longest = if now - sent < Duration::seconds(30) { 3_000 } else { 30_000 };
-                let [first, longest] = [50, longest].map(std::time::Duration::from_millis);
-                let pause = backoff::delay(first, longest, self.polls, jitter);
-                self.schedule.succeeded(pause, instant, 0.5);
-                self.polls += 1;
-            }
-            (Some(Outage::Denying), Some(_)) => {
-                let (why, disk) = (Problem::new(Reason::CsrDenied, "", ""), Some(&self.disk));
-                self.cooldown =
-                    Some(Cooldown::refused(self.cooldown.as_ref(), why, disk, now, jitter));
-                (self.pending, self.schedule, self.polls) = Default::default();
-            }
-            (None, Some(_)) => {
-                let (new, ca_end) = (self.cluster.issue(now), self.cluster.ca_end(now));
-                let cooldown = self.policy.after_issue(Some(&self.disk), &new, Some(ca_end), now);
-                self.install(new, true, now);
-                self.cooldown = cooldown;
-            }
+    fn snapshot(&self, now: Time) -> Snapshot {
+        let token = self.history.has_token.then_some(IssuerKind::BootstrapToken);
+        let consumer = Some(Consumer {
+            process: self.kubelet.starts.to_string(),
+            reload_mode: self.kubelet.reload_mode,
+            can_bootstrap: false,
+            reads_own_files: false,
+        });
+        Snapshot {
+            consumer,
+            ..self.disk.snapshot(self.cluster.trust(now), self.policy, token.as_slice())
         }
     }
 
-    fn install(&mut self, new: Dates, ours: bool, now: Time) {
-        self.loaded.observe(Some(&self.disk), self.ours, now);
-        self.history.certificates.push(Stored { since: now, dates: new.clone(), ours });
-        (self.disk, self.ours, self.changed) = (new, ours, now);
-        self.kubelet_before = self.kubelet.clone();
-        (self.pending, self.cooldown, self.schedule, self.polls) = Default::default();
-        if self.loaded.reload_mode == ReloadMode::Rereads {
-            self.kubelet_acts = now + Duration::minutes(5) * self.rng.f64();
+    fn reach(&self, issuer: IssuerKind, now: Time) -> Result<()> {
+        let is_expired = self.current().dates.is_expired(now);
+        assert!(issuer != IssuerKind::Certificate || !is_expired, "an expired one was presented");
+        match self.cluster.outage(now) {
+            Some(Outage::Unreachable) => Err(Problem::new(Reason::ConnectFailed, "", "")),
+            _ => Ok(()),
         }
+    }
+
+    fn poll(&mut self, now: Time) -> Answer {
+        let pending = self.disk.saved.pending.as_ref().unwrap();
+        match self.cluster.outage(now) {
+            _ if self.csr.as_ref() != Some(&pending.name) => Answer::Gone,
+            Some(Outage::Denying) => Answer::Denied("no".into()),
+            Some(_) => Answer::Approved,
+            None => {
+                let issued = self.issued.insert(self.cluster.issue(key_name(&pending.key), now));
+                Answer::Issued(Ok(Box::new(issued.clone())))
+            }
+        }
+    }
+
+    fn install(&mut self, new: CertInfo, ours: bool, now: Time) {
+        self.history.certificates.push(Stored { since: now, dates: new.dates.clone(), ours });
+        self.disk.install(new);
+        (self.kubelet.loaded_before, self.changed) = (self.kubelet.loaded.clone(), now);
+        if self.kubelet.reload_mode == ReloadMode::Rereads {
+            self.kubelet.acts = now + Duration::minutes(5) * self.rng.f64();
+        }
+    }
+
+    /// Joins a node that cannot recover again, a day later. Returns when to look again.
+    fn run_operator(&mut self, now: Time) -> Option<Time> {
+        let noticed = self.current().dates.not_after + Duration::DAY;
+        if !self.history.has_token && now >= noticed && self.cluster.outage(now).is_none() {
+            self.install(self.cluster.issue("joined again", now), false, now);
+            self.start_kubelet(now);
+        }
+        (!self.history.has_token).then_some(noticed.max(now + Duration::HOUR))
+    }
+
+    fn restart_kubelet(&mut self, time: Time) {
+        // The agent cannot see whether kubelet happened to re-read its files early.
+        let Kubelet { reload_mode, loaded, loaded_before, .. } = &self.kubelet;
+        let loaded = if *reload_mode == ReloadMode::Rereads { loaded_before } else { loaded };
+        let has_new_issuer = loaded.signed_by != self.current().signed_by;
+        let (reload_mode, loaded) = (*reload_mode, loaded.dates.clone());
+        self.history.restarts.push(Restart { time, reload_mode, loaded, has_new_issuer });
+        self.start_kubelet(time);
     }
 
     fn start_kubelet(&mut self, now: Time) {
         // By now the agent has pointed the kubeconfig at the store.
-        let is_repointed = self.loaded.reload_mode == ReloadMode::Never && self.ours;
-        let reload_mode = if is_repointed { ReloadMode::Rereads } else { self.loaded.reload_mode };
-        self.loaded = LoadedCert::at_start(String::new(), reload_mode, Some(self.disk.clone()));
+        let is_ours = self.history.certificates.last().is_some_and(|last| last.ours);
+        if self.kubelet.reload_mode == ReloadMode::Never && is_ours {
+            self.kubelet.reload_mode = ReloadMode::Rereads;
+        }
+        self.kubelet.starts += 1;
         self.load(now);
     }
 
     fn load(&mut self, now: Time) {
-        (self.kubelet, self.changed) = (self.disk.clone(), now);
-        let Dates { not_before, not_after, .. } = self.kubelet;
+        (self.kubelet.loaded, self.changed) = (self.current().clone(), now);
+        let Dates { not_before, not_after, .. } = self.kubelet.loaded.dates;
         let own_time = not_before + (not_after - not_before) * (0.7 + self.rng.f64() / 5.0);
-        self.kubelet_acts = match self.loaded.reload_mode {
+        self.kubelet.acts = match self.kubelet.reload_mode {
             ReloadMode::Rotates => own_time.max(now + Duration::MINUTE),
             _ => START + SPAN,
         };
     }
 
     fn run_kubelet(&mut self, now: Time) {
-        if now < self.kubelet_acts {
+        if now < self.kubelet.acts {
             return;
         }
-        if self.loaded.reload_mode == ReloadMode::Rotates {
-            if self.kubelet.is_expired(now) || self.cluster.outage(now).is_some() {
-                self.kubelet_acts = now + Duration::HOUR;
+        if self.kubelet.reload_mode == ReloadMode::Rotates {
+            if self.kubelet.loaded.dates.is_expired(now) || self.cluster.outage(now).is_some() {
+                self.kubelet.acts = now + Duration::HOUR;
                 return;
             }
-            self.install(self.cluster.issue(now), false, now);
+            self.install(self.cluster.issue("kubelet's own", now), false, now);
         }
         self.load(now);
-    }
-
-    /// Returns when to look again, if there is a reason to.
-    fn tend_kubelet(&mut self, now: Time) -> Option<Time> {
-        self.loaded.observe(Some(&self.disk), self.ours, now);
-        let restart = self.loaded.restart_time(Some(&self.disk), self.policy.jitter, now);
-        if restart.is_some_and(|time| time <= now) {
-            // The agent cannot see whether kubelet happened to re-read its files early.
-            let rereads = self.loaded.reload_mode == ReloadMode::Rereads;
-            let loaded = if rereads { &self.kubelet_before } else { &self.kubelet };
-            self.history.restarts.push((now, self.loaded.reload_mode, loaded.clone()));
-            self.start_kubelet(now);
-            return None;
-        }
-        let is_rereading =
-            self.loaded.reload_mode == ReloadMode::Rereads && self.loaded.replaced.is_some();
-        is_rereading.then_some(now + POLL).into_iter().chain(restart).min()
     }
 }

@@ -1,25 +1,21 @@
-//! One parsed certificate, and which root a chain of them leads to.
+//! One parsed certificate.
 
+use std::net::IpAddr;
+
+use nodekeeper_core::cert::info::{CertInfo, Dates, San, Subject, Usages};
 use nodekeeper_core::{Result, Time};
+use x509_parser::extensions::GeneralName;
 use x509_parser::{certificate::X509Certificate, x509::AttributeTypeAndValue};
 
 use super::{pem, sha256_hex};
 
 pub(super) const LABEL: &str = "CERTIFICATE";
 
-/// Longer than any real chain; it bounds the signatures that one call checks.
-const MAX_INTERMEDIATES: usize = 16;
-
 #[derive(Clone, PartialEq, Eq)]
 pub struct Certificate {
     der: Vec<u8>,
-    common_name: Option<String>,
-    organizations: Vec<String>,
-    not_before: Time,
-    not_after: Time,
-    is_ca: bool,
-    allows_client_auth: bool,
-    key_fingerprint: String,
+    /// As of a certificate that stands alone.
+    info: CertInfo,
 }
 
 impl Certificate {
@@ -30,54 +26,63 @@ impl Certificate {
     fn read(der: &[u8]) -> Option<Self> {
         let x509 = parse(der)?;
         let text = |value: &AttributeTypeAndValue| value.as_str().ok().map(str::to_owned);
-        let usage = x509.extended_key_usage().ok()?;
-        Some(Self {
-            der: der.to_vec(),
-            // Of several, Kubernetes takes the last.
-            common_name: x509.subject().iter_common_name().last().and_then(text),
-            organizations: x509.subject().iter_organization().filter_map(text).collect(),
-            not_before: x509.validity().not_before.to_datetime(),
-            not_after: x509.validity().not_after.to_datetime(),
-            is_ca: x509.is_ca(),
-            allows_client_auth: usage
-                .is_none_or(|usage| usage.value.any || usage.value.client_auth),
+        let usage = x509.extended_key_usage().ok()?.map(|usage| usage.value);
+        let names = x509.subject_alternative_name().ok().flatten();
+        let names = names.iter().flat_map(|names| &names.value.general_names);
+        let info = CertInfo {
+            dates: Dates {
+                fingerprint: sha256_hex(der),
+                not_before: x509.validity().not_before.to_datetime(),
+                not_after: x509.validity().not_after.to_datetime(),
+            },
             key_fingerprint: sha256_hex(x509.public_key().raw),
-        })
+            subject: Subject {
+                // Of several, Kubernetes takes the last.
+                common_name: x509.subject().iter_common_name().last().and_then(text),
+                organizations: x509.subject().iter_organization().filter_map(text).collect(),
+            },
+            sans: names.filter_map(san).collect(),
+            usages: Usages {
+                client: usage.is_none_or(|usage| usage.any || usage.client_auth),
+                server: usage.is_none_or(|usage| usage.any || usage.server_auth),
+            },
+            is_ca: x509.is_ca(),
+            issuer_name: x509.issuer().iter_common_name().last().and_then(text).unwrap_or_default(),
+            signed_by: Vec::new(),
+            intermediates_end: None,
+        };
+        Some(Self { der: der.to_vec(), info })
+    }
+
+    /// Of this certificate alone; [`describe`](super::describe) takes in a chain and its CAs.
+    pub fn info(&self) -> &CertInfo {
+        &self.info
     }
 
     pub fn common_name(&self) -> Option<&str> {
-        self.common_name.as_deref()
-    }
-
-    pub fn organizations(&self) -> &[String] {
-        &self.organizations
+        self.info.subject.common_name.as_deref()
     }
 
     pub fn not_before(&self) -> Time {
-        self.not_before
+        self.info.dates.not_before
     }
 
     pub fn not_after(&self) -> Time {
-        self.not_after
+        self.info.dates.not_after
     }
 
     pub fn is_ca(&self) -> bool {
-        self.is_ca
-    }
-
-    /// Also true of a certificate that names no extended usage, as it is for the API server.
-    pub fn allows_client_auth(&self) -> bool {
-        self.allows_client_auth
+        self.info.is_ca
     }
 
     /// Hex SHA-256 of the whole certificate.
-    pub fn fingerprint(&self) -> String {
-        sha256_hex(&self.der)
+    pub fn fingerprint(&self) -> &str {
+        self.info.fingerprint()
     }
 
     /// Equal to [`PrivateKey::fingerprint`](super::PrivateKey::fingerprint) of its key.
     pub fn key_fingerprint(&self) -> &str {
-        &self.key_fingerprint
+        &self.info.key_fingerprint
     }
 
     pub fn der(&self) -> &[u8] {
@@ -88,7 +93,7 @@ impl Certificate {
         pem::encode(LABEL, &self.der)
     }
 
-    fn is_signed_by(&self, issuer: &Certificate) -> bool {
+    pub(super) fn is_signed_by(&self, issuer: &Certificate) -> bool {
         let (Some(this), Some(issuer)) = (parse(&self.der), parse(&issuer.der)) else {
             return false;
         };
@@ -102,7 +107,18 @@ impl Certificate {
 
 impl std::fmt::Debug for Certificate {
     fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
-        write!(f, "Certificate({:?}, {})", self.common_name, self.fingerprint())
+        write!(f, "Certificate({:?}, {})", self.common_name(), self.fingerprint())
+    }
+}
+
+fn san(name: &GeneralName) -> Option<San> {
+    match *name {
+        GeneralName::DNSName(name) => Some(San::Dns(name.to_owned())),
+        GeneralName::IPAddress(octets) => {
+            let v4 = <[u8; 4]>::try_from(octets).map(IpAddr::from);
+            v4.or(<[u8; 16]>::try_from(octets).map(IpAddr::from)).ok().map(San::Ip)
+        }
+        _ => None,
     }
 }
 
@@ -123,18 +139,4 @@ pub fn certificates(pem: &[u8]) -> Result<Vec<Certificate>> {
 pub(super) fn among(blocks: &[pem::Block]) -> Result<Vec<Certificate>> {
     let blocks = blocks.iter().filter(|block| block.label == LABEL);
     blocks.map(|block| Certificate::from_der(block.der()?.expose())).collect()
-}
-
-/// The root that `chain` (the leaf, then intermediates in any order) verifies up to, by
-/// signature. Dates are not considered; of several such roots, the one that lasts longest.
-pub fn issuer_in<'a>(chain: &[Certificate], roots: &'a [Certificate]) -> Option<&'a Certificate> {
-    let (leaf, rest) = chain.split_first()?;
-    let mut unused: Vec<_> = rest.iter().take(MAX_INTERMEDIATES).filter(|c| c.is_ca).collect();
-    let mut reached = vec![leaf];
-    let mut issuers = Vec::new();
-    while let Some(certificate) = reached.pop() {
-        issuers.extend(roots.iter().filter(|root| certificate.is_signed_by(root)));
-        reached.extend(unused.extract_if(.., |issuer| certificate.is_signed_by(issuer)));
-    }
-    issuers.into_iter().max_by_key(|root| root.not_after)
 }

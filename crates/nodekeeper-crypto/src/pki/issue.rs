@@ -1,6 +1,8 @@
-//! Asks for a node's client certificate, or signs one with the cluster's CA key.
+//! Makes a request from a profile, or signs a certificate for one with a CA's key.
 
 use aws_lc_rs::rand;
+use nodekeeper_core::cert::info::San;
+use nodekeeper_core::cert::profile::CertProfile;
 use nodekeeper_core::{Problem, Reason, Result, Time};
 use rcgen::{
     CertificateParams, DistinguishedName, DnType, ExtendedKeyUsagePurpose, IsCa, Issuer,
@@ -9,9 +11,9 @@ use rcgen::{
 
 use super::{Certificate, Pair, PrivateKey, certificate};
 
-/// A PEM request with exactly the subject that Kubernetes approves by itself, and no SANs.
-pub fn node_csr(key: &PrivateKey, node_name: &str) -> Result<String> {
-    let request = node(node_name).serialize_request(key.signer());
+/// A PEM request with the profile's subject and SANs. Usages go beside it, in the CSR object.
+pub fn csr(key: &PrivateKey, profile: &CertProfile) -> Result<String> {
+    let request = params(profile).and_then(|params| params.serialize_request(key.signer()));
     request.and_then(|request| request.pem()).map_err(|error| {
         Problem::new(
             Reason::CertificateUnusable,
@@ -21,24 +23,26 @@ pub fn node_csr(key: &PrivateKey, node_name: &str) -> Result<String> {
     })
 }
 
-/// A client certificate for the node and `key`, signed by `ca`.
-pub fn sign_node(
+/// A certificate for `profile` and `key`, signed by `ca`.
+pub fn sign(
     ca: &Pair,
     key: &PrivateKey,
-    node_name: &str,
+    profile: &CertProfile,
     not_before: Time,
     not_after: Time,
 ) -> Result<Certificate> {
-    let mut params = node(node_name);
-    params.not_before = not_before;
-    params.not_after = not_after;
-    params.is_ca = IsCa::ExplicitNoCa;
-    params.key_usages = vec![KeyUsagePurpose::DigitalSignature];
-    params.extended_key_usages = vec![ExtendedKeyUsagePurpose::ClientAuth];
-    let signed = sign(params, key, ca).and_then(|der| Certificate::from_der(&der).ok());
-    let verifies = |signed: &Certificate| {
-        super::issuer_in(std::slice::from_ref(signed), std::slice::from_ref(ca.leaf())).is_some()
-    };
+    let signed = params(profile).ok().and_then(|mut params| {
+        (params.not_before, params.not_after) = (not_before, not_after);
+        params.is_ca = IsCa::ExplicitNoCa;
+        params.key_usages = vec![KeyUsagePurpose::DigitalSignature];
+        let usages = [
+            profile.usages.server.then_some(ExtendedKeyUsagePurpose::ServerAuth),
+            profile.usages.client.then_some(ExtendedKeyUsagePurpose::ClientAuth),
+        ];
+        params.extended_key_usages = usages.into_iter().flatten().collect();
+        Certificate::from_der(&sign_params(params, key, ca)?).ok()
+    });
+    let verifies = |signed: &Certificate| signed.is_signed_by(ca.leaf());
     signed.filter(verifies).ok_or_else(|| {
         Problem::new(
             Reason::RecoveryCredentialInvalid,
@@ -48,18 +52,23 @@ pub fn sign_node(
     })
 }
 
-fn node(name: &str) -> CertificateParams {
-    let mut params = CertificateParams::default();
-    params.distinguished_name = DistinguishedName::new();
-    params.distinguished_name.push(DnType::OrganizationName, "system:nodes");
-    params.distinguished_name.push(DnType::CommonName, format!("system:node:{name}"));
-    params
+fn params(profile: &CertProfile) -> Result<CertificateParams, rcgen::Error> {
+    let name = |san: &San| match san {
+        San::Dns(name) => name.clone(),
+        San::Ip(address) => address.to_string(),
+    };
+    let mut params = CertificateParams::new(profile.sans.iter().map(name).collect::<Vec<_>>())?;
+    let mut subject = DistinguishedName::new();
+    profile.subject.organizations.iter().for_each(|o| subject.push(DnType::OrganizationName, o));
+    profile.subject.common_name.iter().for_each(|name| subject.push(DnType::CommonName, name));
+    params.distinguished_name = subject;
+    Ok(params)
 }
 
 /// The API server finds the CA by the exact bytes of its name, and rcgen keeps only one value per
 /// attribute (`DC=corp, DC=example` loses one). So rcgen makes a draft, which gets the CA's own
 /// bytes as its issuer and is signed again.
-fn sign(mut params: CertificateParams, key: &PrivateKey, ca: &Pair) -> Option<Vec<u8>> {
+fn sign_params(mut params: CertificateParams, key: &PrivateKey, ca: &Pair) -> Option<Vec<u8>> {
     const ISSUER_FIELD: usize = 3;
 
     let mut serial = [0; 16];

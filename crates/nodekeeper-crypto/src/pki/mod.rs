@@ -1,6 +1,7 @@
 //! X.509 certificates and their keys, as kubelet and kubeadm keep them.
 
 mod certificate;
+mod chain;
 mod contents;
 mod exotic;
 mod issue;
@@ -9,9 +10,10 @@ mod normalize;
 mod pair;
 mod pem;
 
-pub use certificate::{Certificate, certificates, issuer_in};
+pub use certificate::{Certificate, certificates};
+pub use chain::{bundle, complete, describe, issuer_in};
 pub use contents::Contents;
-pub use issue::{node_csr, sign_node};
+pub use issue::{csr, sign};
 pub use key::PrivateKey;
 pub use normalize::normalize;
 pub use pair::Pair;

@@ -1,8 +1,9 @@
 //! A certificate chain together with the key that is known to belong to it.
 
+use nodekeeper_core::cert::info::CertInfo;
 use nodekeeper_core::{Problem, Reason, Result, Secret, Time};
 
-use super::{Certificate, PrivateKey, certificates, pem};
+use super::{Certificate, PrivateKey, certificates, describe, pem};
 
 #[derive(Clone, Debug)]
 pub struct Pair {
@@ -36,6 +37,11 @@ impl Pair {
 
     pub fn key(&self) -> &PrivateKey {
         &self.key
+    }
+
+    /// As one who trusts `cas` sees it.
+    pub fn info(&self, cas: &[Certificate]) -> CertInfo {
+        describe(self.leaf(), self.chain.get(1..).unwrap_or_default(), cas)
     }
 
     /// When the first certificate of the chain expires, which is how kubelet judges it.

@@ -13,7 +13,7 @@ use serde_json::{Value, json};
 use url::Url;
 
 pub use self::objects::{CsrStatus, Node};
-use self::objects::{Failure, Object};
+use self::objects::{Failure, Object, Version};
 pub use crate::Probe;
 use crate::transport::{
     Proxies, Reply, Request, Tls, Transport, host_of, is_loopback, secret_header,
@@ -157,6 +157,19 @@ impl Client {
     /// One request for the server's version. Any HTTP status will do.
     pub async fn probe(&self) -> Result<Probe> {
         self.count(self.send("version", None, None).await.map(Reply::into_probe))
+    }
+
+    /// Whether the server knows who presents this credential, whatever it then allows.
+    pub async fn is_accepted(&self) -> Result<bool> {
+        let reply = self.send("version", None, None).await;
+        let outcome = self.count(reply.and_then(|reply| match reply.status.as_u16() {
+            200 if serde_json::from_slice::<Version>(&reply.body).is_ok() => Ok(true),
+            200 => Err(reply.peer.bad_reply("sent no version")),
+            403 if failure(&reply).kind == "Status" => Ok(true),
+            _ => Err(refused(&reply, "read its version")),
+        }));
+        outcome
+            .or_else(|why| if why.reason == Reason::ApiUnauthorized { Ok(false) } else { Err(why) })
     }
 
     async fn may_create(&self, subresource: &str) -> Result<bool> {

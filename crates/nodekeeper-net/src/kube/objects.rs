@@ -50,6 +50,13 @@ struct Condition {
     message: String,
 }
 
+/// Only the API server's reply has this field.
+#[derive(Deserialize)]
+pub(super) struct Version {
+    #[serde(rename = "gitVersion")]
+    _git_version: String,
+}
+
 /// The body of an error reply.
 #[derive(Default, Deserialize)]
 #[serde(default)]

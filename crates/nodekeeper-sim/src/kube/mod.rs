@@ -65,6 +65,11 @@ impl KubeApi {
         state.controllers.ca = ca.clone();
     }
 
+    /// Accepts no certificate of `ca` from now on, even if it still signs.
+    pub fn retire_ca(&self, ca: &Ca) {
+        self.state().access.cas.retain(|known| known.info() != ca.info());
+    }
+
     pub fn grant(&self, binding: Binding) {
         self.change(|state| state.access.bindings.push(binding));
     }

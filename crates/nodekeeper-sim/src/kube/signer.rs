@@ -17,6 +17,8 @@ pub enum Signer {
     /// Approved, but the signer is not running.
     Unsigned,
     Denied,
+    /// Something removes it as soon as it is made.
+    Deleted,
     /// Approved, then marked `Failed`.
     Failed,
     /// Approved, and answered with something that must not be installed.
@@ -69,6 +71,7 @@ impl Controllers {
         if csr.conditions.is_empty() {
             match self.signer {
                 Signer::Pending => {}
+                Signer::Deleted => csr.deleted = true,
                 Signer::Denied => csr.conditions.push("Denied"),
                 _ if permitted && csr.is_node_client => csr.conditions.push("Approved"),
                 _ => {}
@@ -76,7 +79,7 @@ impl Controllers {
         }
         if csr.conditions == ["Approved"] && csr.answer.is_none() {
             match self.signer {
-                Signer::Pending | Signer::Unsigned | Signer::Denied => {}
+                Signer::Pending | Signer::Unsigned | Signer::Denied | Signer::Deleted => {}
                 Signer::Failed => csr.conditions.push("Failed"),
                 Signer::Working => csr.answer = Some(self.sign(csr, None, now)),
                 Signer::Wrong(flaw) => csr.answer = Some(self.sign(csr, Some(flaw), now)),

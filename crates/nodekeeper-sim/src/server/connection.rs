@@ -73,6 +73,9 @@ async fn exchange(
         Some(Fault::Hang) => std::future::pending().await,
         Some(Fault::Close) => return Err(io::ErrorKind::ConnectionAborted.into()),
         Some(Fault::Reply { status, body }) => Reply::new(*status, "text/plain", body.clone()),
+        Some(Fault::Throttle(seconds)) => {
+            Reply::text(429, "").header("retry-after", &seconds.to_string())
+        }
         Some(Fault::Nonsense) => Reply::new(200, "text/html", PORTAL),
         Some(Fault::Endless | Fault::Oversized(_)) => Reply::text(200, ""),
         None | Some(Fault::Delay(_) | Fault::LoseReply | Fault::CutOff) => {

@@ -18,6 +18,8 @@ pub enum Fault {
         status: u16,
         body: Vec<u8>,
     },
+    /// 429, with this many seconds in `Retry-After`.
+    Throttle(u32),
     /// 200 with the kind of page that a captive portal serves.
     Nonsense,
     /// 200 with a body that never ends.

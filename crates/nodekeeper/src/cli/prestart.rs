@@ -3,14 +3,19 @@
 use std::path::Path;
 use std::time::{Duration, Instant};
 
+use nodekeeper_core::cert::assess::CertHealth;
+use nodekeeper_core::config::Config;
 use nodekeeper_core::node::gate::{self, GateInput, GateRecord, Verdict};
 use nodekeeper_core::node::kubelet::{Args, NodeFlags, env_line};
 use nodekeeper_core::{Result, Time};
 
 use super::{Globals, note};
 use crate::host::{FileSpec, Host};
-use crate::node::credentials::{KubeletCredentials, filled};
+use crate::node::client_cert::{self, ClientCert};
+use crate::node::credentials::KubeletCredentials;
 use crate::node::gate::{ENV_FILE, FOREIGN_MARK, FRESH_GATE_RECORD};
+use crate::node::identity;
+use crate::node::name::kubelet_name;
 
 /// Overrides variables of kubeadm's unit. The drop-in removes it before each start.
 pub const KUBEADM_ENV_FILE: &str = "/run/nodekeeper/kubeadm.env";
@@ -70,10 +75,9 @@ fn check(globals: &Globals, host: &Host, unit: &Args) -> GateCheck {
     };
     let credentials = credentials.or_kubelets_own(host, unit);
     let certified = credentials.certified_name(host);
-    let flags = record.as_ref().map(|record| record.flags.clone());
-    // The node may have joined under another name while the agent was not running.
-    let flags = flags.filter(|flags| certified.as_ref().is_none_or(|name| *name == flags.name));
-    let name = unit.node_name(flags.as_ref().map_or(&host.hostname(), |flags| flags.name.as_str()));
+    let flags = record.as_ref().and_then(|record| record.flags_for(certified.as_ref())).cloned();
+    let ours = flags.as_ref().map(|flags| &flags.name);
+    let name = kubelet_name(host, unit, ours, identity::stored(host).as_ref()).map(|own| own.name);
     let verdict = gate::judge(&GateInput {
         record: record.as_ref(),
         is_fresh,
@@ -116,16 +120,19 @@ fn write_flags(host: &Host, check: &GateCheck, unit: &Args) -> Result<()> {
         );
     }
 
-    // With a lapsed certificate kubelet turns to its bootstrap kubeconfig. It exits if that is
+    // With an expired certificate kubelet turns to its bootstrap kubeconfig. It exits if that is
     // missing, and without rotation it blocks on an API server that may be its own static pod.
-    let is_lapsed =
-        filled(check.credentials.named()).is_some_and(|pair| pair.not_after() <= Time::now_utc());
+    let (config, credentials) = (&Config::default(), &check.credentials);
+    let certificate = ClientCert { host, config, credentials, roots: &[], now: Time::now_utc() };
+    let verdict = certificate.assess(settings.rotates(), None, &client_cert::policy(config, None));
     let mut args = Args::split(&variable(KUBECONFIG_ARGS));
     let would_stall = |file: &str| {
         !host.is_file(file.as_ref())
             || (!settings.rotates() && host.is_file(API_SERVER_MANIFEST.as_ref()))
     };
-    if is_lapsed && args.value("bootstrap-kubeconfig").is_some_and(would_stall) {
+    if verdict.health == CertHealth::Expired
+        && args.value("bootstrap-kubeconfig").is_some_and(would_stall)
+    {
         note(
             "the client certificate has expired, so kubelet starts without --bootstrap-kubeconfig",
         );

@@ -2,7 +2,8 @@
 //! Access reviews stand in for CSRs, so nothing is created.
 
 use futures_util::future::join_all;
-use nodekeeper_core::cert::renewal::IssuerKind;
+use nodekeeper_core::cert::assess::Assessment;
+use nodekeeper_core::cert::issuer::{BOOTSTRAP_BINDING_REMEDY, IssuerKind};
 use nodekeeper_core::config::NamePolicy;
 use nodekeeper_core::identity::Identity;
 use nodekeeper_core::name::NodeName;
@@ -10,7 +11,7 @@ use nodekeeper_core::node::naming::PinnedName;
 use nodekeeper_core::requirements::Fetch;
 use nodekeeper_core::{Problem, Reason, Result, text};
 use nodekeeper_net::aws::Aws;
-use nodekeeper_net::kube::{Auth, Client, Node};
+use nodekeeper_net::kube::{Auth, Node};
 use nodekeeper_net::{Counters, Probe};
 
 use super::{Check, CheckContext, Finding, Verdict, aws, certificate, node};
@@ -27,10 +28,6 @@ pub fn find(cx: &CheckContext) -> Option<Result<Cluster>> {
     }
 }
 
-fn client(cluster: &Cluster, auth: Auth) -> Result<Client> {
-    Client::new(cluster.server.clone(), auth, Counters::default())
-}
-
 fn peer(cluster: &Cluster) -> String {
     format!("the API server at {}", cluster.server.url.host_str().unwrap_or_default())
 }
@@ -42,7 +39,7 @@ pub async fn reach(
     let Some(Ok(cluster)) = cluster else {
         return (cluster.map(|_| Check::ApiServer.skipped_for(Check::Ca)), None);
     };
-    let probe = async { client(cluster, Auth::Anonymous)?.probe().await };
+    let probe = async { cluster.client(Auth::Anonymous, &Counters::default())?.probe().await };
     let probe = cx.ask(&peer(cluster), probe).await;
     let mut finding = aws::reached(Check::ApiServer, Verdict::Failed, &probe).needs([Check::Ca]);
     if node::hosts_api_server(cx) {
@@ -55,25 +52,25 @@ pub async fn reach(
 pub async fn registration(
     cx: &CheckContext<'_>,
     cluster: Option<&Result<Cluster>>,
+    verdict: &Assessment,
     node: Option<(&Identity, &PinnedName)>,
 ) -> Vec<Finding> {
     if !cx.credentials.is_joined() || cx.credentials.has_other_auth() {
         return Vec::new();
     }
     let skipped = |cause| [Check::Node, Check::RightToRenew].map(|c| c.skipped_for(cause)).into();
-    let (cluster, pair, (identity, pin)) = match (cluster, certificate::own_pair(cx), node) {
+    let (cluster, pair, (identity, pin)) = match (cluster, certificate::own_pair(cx, verdict), node)
+    {
         (Some(Ok(cluster)), Some(pair), Some(node)) => (cluster, pair, node),
         (Some(Ok(_)), _, None) => return skipped(Check::Name),
         // A certificate that is not a node's own is not renewed.
-        _ if cx.credentials.certified_name(cx.host).is_none()
-            && matches!(cx.credentials.named(), Ok(Some(_))) =>
-        {
+        _ if !verdict.is_renewable && verdict.certificate().is_some() => {
             return Vec::new();
         }
         (Some(Ok(_)), None, _) => return skipped(Check::Certificate),
         _ => return skipped(Check::Ca),
     };
-    let client = match client(cluster, Auth::Certificate(pair.to_pem())) {
+    let client = match cluster.client(Auth::Certificate(pair.to_pem()), &Counters::default()) {
         Ok(client) => client,
         Err(_) => return skipped(Check::ApiServer),
     };
@@ -133,6 +130,7 @@ fn registered(
 pub async fn recovery(
     cx: &CheckContext<'_>,
     cluster: Option<&Result<Cluster>>,
+    verdict: &Assessment,
     aws: Option<&Aws>,
 ) -> Vec<Finding> {
     let cluster = match cluster.filter(|_| !cx.credentials.has_other_auth()) {
@@ -140,7 +138,7 @@ pub async fn recovery(
         Some(Err(_)) => return vec![Check::Recovery.skipped_for(Check::Ca)],
         Some(Ok(cluster)) => cluster,
     };
-    let is_needed = certificate::own_pair(cx).is_none();
+    let is_needed = !verdict.health.is_usable();
     let on_hand = recovery::on_hand(cx.host, cx.config);
     if on_hand.is_empty() {
         let mut problem = recovery::no_recovery();
@@ -169,7 +167,7 @@ async fn try_out(
     aws: Option<&Aws>,
     credential: IssuerKind,
 ) -> Finding {
-    let (host, config, what) = (cx.host, cx.config, recovery::describe(credential));
+    let (host, config, what) = (cx.host, cx.config, credential);
     let finding = |outcome: Result<&str>| {
         let outcome = outcome.map(|verdict| format!("{what} {verdict}"));
         Check::Recovery.judge(Verdict::Degraded, outcome.map_err(|p| p.about(what))).of(what)
@@ -198,16 +196,14 @@ async fn try_out(
 }
 
 async fn may_bootstrap(cluster: &Cluster, auth: Auth) -> Result<&'static str> {
-    let client = client(cluster, auth)?;
+    let client = cluster.client(auth, &Counters::default())?;
     let (message, remedy) = match tokio::try_join!(client.may_send_csr(), client.may_bootstrap()) {
         Ok((true, true)) => return Ok("would get a certificate"),
         Ok((false, _)) => (
             "it may not create CSRs".into(),
             "bind the ClusterRole system:node-bootstrapper to the group system:bootstrappers",
         ),
-        Ok((true, false)) => {
-            ("its CSR would not be approved".into(), access::BOOTSTRAP_BINDING_REMEDY)
-        }
+        Ok((true, false)) => ("its CSR would not be approved".into(), BOOTSTRAP_BINDING_REMEDY),
         Err(problem) if problem.reason == Reason::ApiUnauthorized => (
             problem.message,
             "replace it: tokens last 24 hours unless made with `kubeadm token create --ttl`",

@@ -154,10 +154,11 @@ async fn examine(cx: &CheckContext<'_>) -> (Vec<Finding>, Option<Identity>, Opti
         let identity = instance.as_ref().map(|instance| &instance.identity);
         let (names, pin) = node::names(cx, identity);
         let node = identity.zip(pin.as_ref());
+        let verdict = certificate::assess(cx, found.as_ref(), node);
         let ((services, clocks), status, recovery) = tokio::join!(
             aws::services(cx, instance.as_ref()),
-            cluster::registration(cx, found.as_ref(), node),
-            cluster::recovery(cx, found.as_ref(), instance.as_ref().map(|i| &i.aws)),
+            cluster::registration(cx, found.as_ref(), &verdict, node),
+            cluster::recovery(cx, found.as_ref(), &verdict, instance.as_ref().map(|i| &i.aws)),
         );
         // The token comes the same way as the assets, and one denial often stops both.
         let recovery = recovery.into_iter().map(|own| {
@@ -167,7 +168,7 @@ async fn examine(cx: &CheckContext<'_>) -> (Vec<Finding>, Option<Identity>, Opti
         findings.extend(recovery);
         findings.extend([names, services, status].concat());
         findings.extend(node::kubelet(cx, node));
-        findings.extend(certificate::on_disk(cx, found.as_ref(), identity));
+        findings.extend(certificate::on_disk(cx, found.as_ref(), &verdict, identity));
         (findings, clocks, identity.cloned(), pin.map(|pin| pin.name))
     };
     let ((mut findings, mut clocks, identity, name), (server, clock)) =

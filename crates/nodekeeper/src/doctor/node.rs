@@ -3,10 +3,9 @@
 use std::path::{Path, PathBuf};
 use std::time::Duration;
 
-use nodekeeper_core::config::NamePolicy;
 use nodekeeper_core::identity::Identity;
-use nodekeeper_core::name::NodeName;
-use nodekeeper_core::node::kubelet::{Args, NodeFlags};
+use nodekeeper_core::node::kubelet::NodeFlags;
+use nodekeeper_core::node::kubelet_name::KubeletName;
 use nodekeeper_core::node::naming::{Decision, PinnedName};
 use nodekeeper_core::{Problem, Reason, text};
 use nodekeeper_net::Probe;
@@ -46,9 +45,11 @@ pub fn names(cx: &CheckContext, identity: Option<&Identity>) -> (Vec<Finding>, O
     let (host, credentials) = (cx.host, &cx.credentials);
     let failed = |problem| vec![Check::Name.finds(Verdict::Failed, problem)];
     let (hostname, certified) = (host.hostname(), credentials.certified_name(host));
-    let kubelet = kubelet_name(cx, identity, &hostname, certified.as_ref());
-    let mismatch = kubelet.as_ref().zip(certified.as_ref()).filter(|((own, _), cn)| own != *cn);
-    let mismatch = mismatch.map(|((own, origin), certified)| {
+    let record = identity.filter(|_| cx.process.is_none()).and_then(|identity| cx.record(identity));
+    let ours = record.as_ref().and_then(|record| record.flags_for(certified.as_ref()));
+    let kubelet = name::kubelet_name(host, &cx.args, ours.map(|flags| &flags.name), identity);
+    let mismatch = kubelet.as_ref().zip(certified.as_ref()).filter(|(own, cn)| own.name != **cn);
+    let mismatch = mismatch.map(|(KubeletName { name: own, origin }, certified)| {
         let message = format!(
             "kubelet's name is {own} ({origin}), but its certificate is for {certified}, so the \
              API server forbids it to act as that Node"
@@ -99,29 +100,6 @@ pub fn names(cx: &CheckContext, identity: Option<&Identity>) -> (Vec<Finding>, O
     });
     findings.extend(warning.map(|warning| Check::Name.finds(Verdict::Warning, warning)));
     (findings, Some(pin))
-}
-
-/// The name that kubelet registers under, and where it has that from.
-fn kubelet_name(
-    cx: &CheckContext,
-    identity: Option<&Identity>,
-    hostname: &str,
-    certified: Option<&NodeName>,
-) -> Option<(NodeName, &'static str)> {
-    if cx.args.value("cloud-provider") == Some("aws") {
-        let name = NamePolicy::PrivateDns.name(identity?, hostname).ok()?;
-        return Some((name, "from --cloud-provider=aws"));
-    }
-    // The gate adds the agent's flag at the next start, unless the certificate disagrees with it.
-    let record = identity.filter(|_| cx.process.is_none()).and_then(|identity| cx.record(identity));
-    let flags = record.map(|record| record.flags).filter(|flags| certified == Some(&flags.name));
-    let args =
-        Args([flags.map(|flags| flags.args()).unwrap_or_default(), cx.args.0.clone()].concat());
-    let origin = match args.value("hostname-override") {
-        Some(_) => "from --hostname-override",
-        None => "from the hostname",
-    };
-    Some((args.node_name(hostname)?, origin))
 }
 
 pub fn kubelet(cx: &CheckContext, node: Option<(&Identity, &PinnedName)>) -> Option<Finding> {

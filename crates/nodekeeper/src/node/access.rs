@@ -1,12 +1,10 @@
 //! What the API server says of this node: its right to renew, and whose Node bears its name.
 
+use nodekeeper_core::cert::issuer::BINDING_REMEDY;
 use nodekeeper_core::identity::Identity;
 use nodekeeper_core::name::NodeName;
 use nodekeeper_core::{Problem, Reason, Result, text};
 use nodekeeper_net::kube::{Client, Node};
-
-pub const BINDING_REMEDY: &str = "bind the ClusterRole system:certificates.k8s.io:certificatesigningrequests:selfnodeclient to the group system:nodes";
-pub const BOOTSTRAP_BINDING_REMEDY: &str = "bind the ClusterRole system:certificates.k8s.io:certificatesigningrequests:nodeclient to the group system:bootstrappers";
 
 pub async fn right_to_renew(client: &Client) -> Result<()> {
     // The approver accepts either right.

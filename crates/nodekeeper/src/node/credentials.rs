@@ -2,15 +2,14 @@
 
 use std::path::{Path, PathBuf};
 
-use nodekeeper_core::cert::renewal::Dates;
 use nodekeeper_core::config;
 use nodekeeper_core::name::NodeName;
 use nodekeeper_core::node::kubeconfig::{self, Blob, Kubeconfig, User};
 use nodekeeper_core::node::kubelet::Args;
-use nodekeeper_core::{Problem, Reason, Result, Secret, text};
+use nodekeeper_core::{Result, Secret};
 use nodekeeper_crypto::pki::Pair;
 
-use super::store::{CURRENT, Store};
+use super::store::{CURRENT, CertDir};
 use crate::host::Host;
 
 pub const MAX_PEM_BYTES: usize = 1 << 20;
@@ -21,7 +20,7 @@ pub type PairFile = Result<Option<Pair>>;
 pub struct KubeletCredentials {
     pub path: PathBuf,
     pub kubeconfig: Result<Option<Kubeconfig>>,
-    pub store: Store,
+    pub store: CertDir,
     /// The store's current pair.
     pub current: PairFile,
     /// The kubeconfig's own pair, if it embeds one or names files other than the store's.
@@ -49,7 +48,7 @@ impl KubeletCredentials {
                 }
             }
         }
-        let store = Store::new(dir);
+        let store = CertDir::new(dir);
         Self { path: path.to_owned(), current: store.current(host), store, outside, kubeconfig }
     }
 
@@ -78,9 +77,14 @@ impl KubeletCredentials {
         self.outside.as_ref().unwrap_or(&self.current)
     }
 
-    /// The pair that a kubelet would load now. A rotating one prefers its store.
-    pub fn loaded_by(&self, rotates: bool) -> Option<&Pair> {
-        filled(&self.current).filter(|_| rotates).or(filled(self.named()))
+    /// The pair with this fingerprint, wherever it lies, and its dated file if it has one.
+    pub fn find(&self, host: &Host, fingerprint: &str) -> Option<(Option<PathBuf>, Pair)> {
+        let is_it = |pair: &Pair| pair.leaf().fingerprint() == fingerprint;
+        let mut in_use = [filled(&self.current), filled(self.named())].into_iter().flatten();
+        in_use.find(|pair| is_it(pair)).map(|pair| (None, pair.clone())).or_else(|| {
+            let mut dated = self.store.pairs(host).into_iter();
+            dated.find(|(_, pair)| is_it(pair)).map(|(file, pair)| (Some(file), pair))
+        })
     }
 
     /// The node named in the certificate that kubelet would load, expired or not.
@@ -99,7 +103,7 @@ impl KubeletCredentials {
     /// Whether kubelet has credentials, sound or not. A kubeconfig that names certificates which
     /// have yet to arrive is not enough.
     pub fn is_joined(&self) -> bool {
-        let broken_or_filled = |slot: &PairFile| !matches!(slot, Ok(None));
+        let broken_or_filled = |file: &PairFile| !matches!(file, Ok(None));
         match &self.kubeconfig {
             Ok(None) => false,
             Err(_) => true,
@@ -139,21 +143,12 @@ impl KubeletCredentials {
     }
 }
 
-pub fn filled(slot: &PairFile) -> Option<&Pair> {
-    slot.as_ref().ok()?.as_ref()
+pub fn filled(file: &PairFile) -> Option<&Pair> {
+    file.as_ref().ok()?.as_ref()
 }
 
 pub fn node_of(pair: &Pair) -> Option<NodeName> {
-    NodeName::from_common_name(pair.leaf().common_name()?)
-}
-
-pub fn dates(pair: &Pair) -> Dates {
-    let leaf = pair.leaf();
-    Dates {
-        fingerprint: leaf.fingerprint(),
-        not_before: leaf.not_before(),
-        not_after: pair.not_after(),
-    }
+    pair.leaf().info().node_name()
 }
 
 impl Host {
@@ -174,30 +169,5 @@ impl Host {
             return Ok(None);
         }
         Pair::from_pem(self.blob(certificate)?.expose(), self.blob(key)?.expose()).map(Some)
-    }
-}
-
-pub fn not_joined(credentials: &KubeletCredentials) -> Problem {
-    let message = format!("the node has not joined: there is no {}", credentials.path.display());
-    let remedy = "run `kubeadm join`, or set [cluster] join = true; if the file is elsewhere, \
-                      set [kubelet] kubeconfig";
-    Problem::new(Reason::NotJoined, message, remedy)
-}
-
-/// Why `slot` holds no valid certificate.
-pub fn lack(credentials: &KubeletCredentials, slot: &PairFile) -> (Reason, String) {
-    match slot {
-        Ok(Some(pair)) => (
-            Reason::CertificateExpired,
-            format!("the client certificate expired at {}", text::timestamp(pair.not_after())),
-        ),
-        Ok(None) if credentials.kubeconfig().is_none() => {
-            (Reason::NoRecoveryCredential, "the node has yet to join".into())
-        }
-        Ok(None) => (
-            Reason::CertificateUnusable,
-            format!("the client certificate that {} names is missing", credentials.path.display()),
-        ),
-        Err(problem) => (Reason::CertificateUnusable, problem.message.clone()),
     }
 }

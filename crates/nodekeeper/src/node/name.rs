@@ -3,6 +3,8 @@
 use nodekeeper_core::config::Config;
 use nodekeeper_core::identity::Identity;
 use nodekeeper_core::name::NodeName;
+use nodekeeper_core::node::kubelet::Args;
+use nodekeeper_core::node::kubelet_name::{KubeletName, KubeletNameInput};
 use nodekeeper_core::node::naming::{self, Decision, NamingInput, PinnedName};
 use nodekeeper_core::{Problem, Reason, Result, text};
 
@@ -53,7 +55,9 @@ impl PinnedNames {
         });
         let joined =
             credentials.filter(|credentials| credentials.is_joined() && self.own.is_none());
-        let running_as = joined.and_then(|_| host.kubelet()?.args.node_name(&os_hostname));
+        let running_as =
+            joined.and_then(|_| kubelet_name(host, &host.kubelet()?.args, None, Some(identity)));
+        let running_as = running_as.map(|running| running.name);
         if let Some(Err(problem)) = joined.map(|credentials| &credentials.kubeconfig)
             && certified.is_none()
             && running_as.is_none()
@@ -71,6 +75,16 @@ impl PinnedNames {
             running_as: running_as.as_ref(),
         })
     }
+}
+
+/// The name that a kubelet with `args` registers under. `ours` is what the gate will add.
+pub fn kubelet_name(
+    host: &Host,
+    args: &Args,
+    ours: Option<&NodeName>,
+    identity: Option<&Identity>,
+) -> Option<KubeletName> {
+    KubeletNameInput { args, ours, hostname: &host.hostname(), identity }.name()
 }
 
 pub fn foreign(name: &NodeName, remedy: &str) -> Problem {

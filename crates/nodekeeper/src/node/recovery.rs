@@ -1,6 +1,6 @@
 //! The credentials that can get this node a certificate when it has none.
 
-use nodekeeper_core::cert::renewal::IssuerKind;
+use nodekeeper_core::cert::issuer::{IssuerKind, RECOVERY_REMEDY};
 use nodekeeper_core::config::Config;
 use nodekeeper_core::node::kubeconfig::User;
 use nodekeeper_core::{Problem, Reason, Result};
@@ -10,15 +10,6 @@ use nodekeeper_net::kube::Auth;
 
 use crate::host::Host;
 use crate::sources;
-
-pub fn describe(credential: IssuerKind) -> &'static str {
-    match credential {
-        IssuerKind::Certificate => "kubelet's certificate",
-        IssuerKind::BootstrapKubeconfig => "the bootstrap kubeconfig",
-        IssuerKind::BootstrapToken => "the bootstrap token",
-        IssuerKind::CaKey => "the CA key",
-    }
-}
 
 /// The recovery credentials that are on hand, in order.
 pub fn on_hand(host: &Host, config: &Config) -> Vec<IssuerKind> {
@@ -30,8 +21,6 @@ pub fn on_hand(host: &Host, config: &Config) -> Vec<IssuerKind> {
     ];
     on_hand.into_iter().flatten().collect()
 }
-
-pub const RECOVERY_REMEDY: &str = "set [certificate] bootstrap_token, or ca_key on a control-plane node, or supply a bootstrap kubeconfig";
 
 pub fn no_recovery() -> Problem {
     let message = "if the client certificate expires, say while the instance is stopped, nothing can replace it";

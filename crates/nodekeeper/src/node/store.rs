@@ -1,24 +1,20 @@
-//! Kubelet's certificate store, in kubelet's own layout so that either side can take over.
+//! Kubelet's certificate directory: dated pairs, and a link to the current one.
 
 use std::path::{Path, PathBuf};
-use std::time::Duration;
 
-use nodekeeper_core::{Problem, Reason, Result, Time, text};
+use nodekeeper_core::{Problem, Reason, Time};
 use nodekeeper_crypto::pki::{self, Pair};
 
 use super::credentials::{MAX_PEM_BYTES, PairFile};
-use crate::host::{FileSpec, Host};
+use crate::host::Host;
 
 pub(super) const CURRENT: &str = "kubelet-client-current.pem";
-const UPDATED: &str = "kubelet-client-updated.pem";
-/// Earlier pairs kept beside the current one, to fall back on.
-const KEEP: usize = 2;
 /// Kubelet never prunes, so a store can be huge.
 const MAX_CONSIDERED: usize = 32;
 
-pub struct Store(PathBuf);
+pub struct CertDir(PathBuf);
 
-impl Store {
+impl CertDir {
     pub fn new(dir: &Path) -> Self {
         Self(dir.to_owned())
     }
@@ -43,7 +39,7 @@ impl Store {
     }
 
     /// Dated files, newest first. By their times, since kubelet names them in local time.
-    fn dated(&self, host: &Host) -> Vec<PathBuf> {
+    pub fn dated(&self, host: &Host) -> Vec<PathBuf> {
         let mut files = host.list(&self.0).unwrap_or_default();
         files.retain(|file| {
             let stamp =
@@ -79,42 +75,6 @@ impl Store {
         let read = |name| host.read(&self.0.join(name), MAX_PEM_BYTES).ok()?;
         let pem = ["kubelet-server-current.pem", "kubelet.crt"].into_iter().find_map(read)?;
         Some(pki::certificates(pem.expose()).ok()?.first()?.not_after())
-    }
-
-    /// Writes `pair` under a dated name, makes it current, and prunes.
-    pub fn install(&self, host: &Host, pair: &Pair, mut now: Time) -> Result<()> {
-        let pem = pair.to_pem();
-        // A run that was killed before the swap has written it already.
-        let written = self.dated(host).into_iter().take(KEEP + 1);
-        let mut written = written.filter(|file| host.holds(file, pem.expose(), &FileSpec::PRIVATE));
-        let file = written.next().unwrap_or_else(|| {
-            loop {
-                let stamp = text::timestamp(now).replace(['T', ':'], "-");
-                let file =
-                    self.0.join(format!("kubelet-client-{}.pem", stamp.trim_end_matches('Z')));
-                if host.metadata(&file).is_none() {
-                    break file;
-                }
-                now += Duration::from_secs(1);
-            }
-        });
-        host.write(&file, pem.expose(), &FileSpec::PRIVATE)?;
-        self.make_current(host, &file)?;
-        let earlier = self.dated(host).into_iter().filter(|other| *other != file);
-        // A pair that cannot be removed does no harm, and the renewal has happened.
-        earlier.skip(KEEP).for_each(|old| drop(host.remove(&old)));
-        Ok(())
-    }
-
-    /// Kubelet's own swap, less its unlink: the rename alone leaves no moment without a link.
-    /// If we are killed in between, the old link stands, and either side's next swap tidies up.
-    pub fn make_current(&self, host: &Host, file: &Path) -> Result<()> {
-        let (updated, current) = (self.0.join(UPDATED), self.current_path());
-        if host.metadata(&current).is_some_and(|metadata| metadata.is_file()) {
-            host.back_up(&current)?;
-        }
-        host.link(&updated, file)?;
-        host.rename(&updated, &current)
     }
 }
 

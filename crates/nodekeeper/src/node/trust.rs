@@ -2,12 +2,12 @@
 
 use std::path::Path;
 
-use nodekeeper_core::cert::renewal::CA_NOTICE;
 use nodekeeper_core::config::Config;
 use nodekeeper_core::node::kubeconfig::{Blob, Kubeconfig};
-use nodekeeper_core::{Problem, Reason, Result, Time, text};
+use nodekeeper_core::{Problem, Reason, Result};
 use nodekeeper_crypto::pki::{self, Certificate, Pair, PrivateKey};
-use nodekeeper_net::kube::Server;
+use nodekeeper_net::Counters;
+use nodekeeper_net::kube::{Auth, Client, Server};
 
 use super::credentials::MAX_PEM_BYTES;
 use crate::host::Host;
@@ -57,12 +57,8 @@ impl Cluster {
         Ok(Self { server, roots })
     }
 
-    /// The end of the CA that signed `pair`, or failing that of the longest-lived one. The CA of an
-    /// expired pair no longer matters: it may have been replaced since.
-    pub fn ca_end(&self, pair: Option<&Pair>, now: Time) -> Option<Time> {
-        let pair = pair.filter(|pair| now < pair.not_after());
-        let issuer = pair.and_then(|pair| pki::issuer_in(pair.chain(), &self.roots));
-        issuer.map(Certificate::not_after).or(self.roots.iter().map(Certificate::not_after).max())
+    pub fn client(&self, auth: Auth, counters: &Counters) -> Result<Client> {
+        Client::new(self.server.clone(), auth, counters.clone())
     }
 
     /// The CA key with its certificate, which is one of the roots or lies beside the key.
@@ -89,12 +85,7 @@ impl Cluster {
     }
 }
 
-pub fn ca_trouble(end: Time, now: Time) -> Option<Problem> {
-    let (reason, verb) =
-        if now >= end { (Reason::CaExpired, "expired") } else { (Reason::CaExpiring, "expires") };
-    let message = format!(
-        "the cluster's CA {verb} at {}, and every node's certificate with it",
-        text::timestamp(end)
-    );
-    (now + CA_NOTICE >= end).then(|| Problem::new(reason, message, "rotate the cluster's CA"))
+/// The CAs of a cluster that may not be known.
+pub fn roots(cluster: &Result<Cluster>) -> &[Certificate] {
+    cluster.as_ref().map_or(&[], |cluster| &cluster.roots)
 }

@@ -20,7 +20,7 @@ use tracing_subscriber::prelude::*;
 use tracing_subscriber::registry::LookupSpan;
 
 use crate::runtime::log::{span, warn};
-use crate::runtime::{Facts, News, is_blocked};
+use crate::runtime::{Facts, News};
 
 static LEVEL: AtomicU8 = AtomicU8::new(LogLevel::Info as u8);
 
@@ -101,7 +101,7 @@ pub fn tell(step: StepName, facts: &Facts, news: News) {
             (State::Failed, _) => say!(error),
             // The end of an alarm goes with it, so that `journalctl -p warning` shows both.
             (State::Degraded, _) | (_, Line::Recovered { .. }) => say!(warn),
-            _ if is_blocked(&condition) => say!(debug),
+            _ if condition.is_blocked() => say!(debug),
             _ => say!(info),
         }
     }

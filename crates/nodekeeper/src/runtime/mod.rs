@@ -15,7 +15,7 @@ use tokio::runtime::{Builder, Handle, Runtime};
 
 pub use self::periodic::PeriodicTask;
 pub use self::shared::{Notice, SharedState};
-pub use self::state::{News, is_blocked};
+pub use self::state::News;
 pub use self::step::{
     Context, Facts, Gauges, POLL, Report, Role, Step, StepSpec, Subscriber, jitter,
 };

@@ -62,7 +62,7 @@ impl StepState {
     pub fn accept(&mut self, mut report: Report, now: Instant, wall: Time) -> News {
         let condition = &mut report.condition;
         // A blocked step stays `waiting`: its cause raises the alarm.
-        let waits = condition.state == State::Waiting && !is_blocked(condition);
+        let waits = condition.state == State::Waiting && !condition.is_blocked();
         self.waiting_since = waits.then(|| self.waiting_since.unwrap_or(now));
         if self.waiting_since.is_some_and(|since| now - since >= WAITING_TIMEOUT) {
             condition.state = State::Degraded;
@@ -93,14 +93,9 @@ impl StepState {
     pub fn is_settled(&self) -> bool {
         let condition = &self.report.condition;
         let is_final =
-            condition.detail.reason.retry_class() != RetryClass::Retry || is_blocked(condition);
+            condition.detail.reason.retry_class() != RetryClass::Retry || condition.is_blocked();
         self.is_current() && !self.report.working && is_final
     }
-}
-
-/// The step only waits for another, whose trouble is the cause.
-pub fn is_blocked(condition: &Condition) -> bool {
-    condition.detail.reason == Reason::WaitingForStep
 }
 
 #[cfg(test)]

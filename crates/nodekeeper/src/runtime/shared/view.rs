@@ -9,7 +9,7 @@ use tokio::sync::watch;
 
 use super::SharedState;
 use crate::lock;
-use crate::runtime::state::{StepState, is_blocked};
+use crate::runtime::state::StepState;
 use crate::runtime::{Facts, Gauges, Report, Role};
 
 /// Far above the poll, and above any one request.
@@ -29,7 +29,7 @@ impl SharedState {
             let Report { condition, gauges, working, .. } = &state.report;
             if gauges.renewals > before {
                 Some(Ok(()))
-            } else if is_blocked(condition) {
+            } else if condition.is_blocked() {
                 let mut causes = inner.steps.values().map(|state| &state.report);
                 let cause =
                     causes.find(|report| !report.ready && report.condition.state.is_alarm())?;

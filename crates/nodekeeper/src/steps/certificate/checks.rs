@@ -2,6 +2,7 @@
 
 use std::time::Duration;
 
+use nodekeeper_core::cert::renewal::Event;
 use nodekeeper_core::identity::Identity;
 use nodekeeper_core::name::NodeName;
 use nodekeeper_core::reason::RetryClass;
@@ -18,30 +19,45 @@ const INTERVAL: Duration = Duration::from_secs(12 * 3600);
 #[derive(Default)]
 pub struct Checks {
     task: PeriodicTask<()>,
+    /// The certificate and the server of the last request.
+    asked: Option<(String, Cluster)>,
     finding: Option<Problem>,
 }
 
 impl Checks {
+    /// What a request that has ended says of the certificate that it presented.
+    pub fn collect(&mut self) -> Option<Event> {
+        let finding = self.task.collect(INTERVAL)?.err();
+        let reason = finding.as_ref().map(|finding| finding.reason);
+        let accepted = reason != Some(Reason::ApiUnauthorized);
+        // A refusal is the renewal machine's to follow up.
+        self.finding = finding.filter(|finding| accepted && finding.reason != Reason::NotJoined);
+        let (fingerprint, _) = self.asked.clone().filter(|_| reason.is_none() || !accepted)?;
+        Some(Event::Presented { fingerprint, accepted })
+    }
+
     /// Returns what makes the step degraded. A server that cannot be asked is only a warning,
     /// since nothing is needed from it yet.
-    pub fn start_if_due(
+    pub fn run(
         &mut self,
         cx: &Context,
-        cluster: &Cluster,
+        cluster: &Result<Cluster>,
         pair: &Pair,
-        node: (&NodeName, &Identity),
+        (identity, name): (&Identity, &NodeName),
         report: &mut Report,
     ) -> Option<Problem> {
-        if let Some(answer) = self.task.collect(INTERVAL) {
-            self.finding = answer.err().filter(|problem| problem.reason != Reason::NotJoined);
+        let cluster = match cluster {
+            Ok(cluster) => cluster,
+            Err(problem) => return Some(problem.clone()),
+        };
+        let asked = Some((pair.leaf().fingerprint().to_owned(), cluster.clone()));
+        if self.asked != asked {
+            // Whatever changed may have cured it. A certificate that is new to us may be no good.
+            *self = Self { asked, ..Self::default() };
         }
         self.task.start_if_due(cx, || {
-            let client = Client::new(
-                cluster.server.clone(),
-                Auth::Certificate(pair.to_pem()),
-                cx.counters.clone(),
-            );
-            let (name, identity) = (node.0.clone(), node.1.clone());
+            let client = cluster.client(Auth::Certificate(pair.to_pem()), cx.counters);
+            let (name, identity) = (name.clone(), identity.clone());
             async move { check(client?, &name, &identity).await }
         });
         report.working |= self.task.is_out();
@@ -54,13 +70,6 @@ impl Checks {
         }
         report.warnings.push(finding.about("cannot check the right to renew"));
         None
-    }
-
-    /// Asks again at once if the last answer was bad: whatever changed may have cured it.
-    pub fn reconsider(&mut self) {
-        if self.finding.is_some() {
-            *self = Self::default();
-        }
     }
 }
 

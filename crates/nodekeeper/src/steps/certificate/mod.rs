@@ -1,162 +1,153 @@
-//! Keeps kubelet's client certificate valid: repairs what it can offline, renews early, and
-//! recovers after expiry. Kubelet never waits for anything here that needs the API server.
+//! Keeps kubelet's client certificate valid, by running the renewal machine on kubelet's store.
+//! Kubelet never waits for anything here that needs the API server.
 
 mod checks;
-mod install;
-mod observed;
-mod progress;
-mod reconciler;
-mod repair;
-mod request;
-mod restart;
-mod state;
-mod verify;
+mod other_writers;
 
-use std::time::{Duration, Instant};
-
+use nodekeeper_core::cert::assess::CertHealth;
+use nodekeeper_core::cert::renewal::{Event, Phase, Renewal};
+use nodekeeper_core::cert::state::RenewalState;
+use nodekeeper_core::identity::Identity;
+use nodekeeper_core::name::NodeName;
+use nodekeeper_core::status::CertificateStatus;
 use nodekeeper_core::status::condition::{Condition, State, StepName};
-use nodekeeper_core::{Problem, Reason};
+use nodekeeper_core::{Problem, Result};
 
-use self::observed::Observed;
-use self::reconciler::CertificateReconciler;
-use self::state::StateFile;
-use crate::node::credentials::node_of;
-use crate::runtime::{Context, Report, Step};
-
-/// Kubelet's own swap unlinks the current pair for a moment.
-const SWAP_GRACE: Duration = Duration::from_secs(1);
-/// `kubeadm reset` empties kubelet's whole directory before it removes the kubeconfig.
-const RESET_GRACE: Duration = Duration::from_secs(30);
+use self::checks::Checks;
+use self::other_writers::{Swap, leave_alone};
+use crate::node::credentials::KubeletCredentials;
+use crate::node::recovery;
+use crate::node::trust::Cluster;
+use crate::pki::issuers::{CaKeyIssuer, CsrIssuer, Session};
+use crate::pki::stores::KubeletStore;
+use crate::pki::{self, Store};
+use crate::runtime::{Context, Gauges, Report, Step, jitter};
 
 #[derive(Default)]
 pub struct Certificate {
-    state: Option<StateFile>,
-    reconciler: CertificateReconciler,
-    gap: Gap,
+    renewal: Renewal,
+    /// Whether the state has been read, and why it could not be.
+    opened: Option<Option<Problem>>,
+    /// `nodekeeper renew` was run before the machine could.
+    is_requested: bool,
+    session: Session,
+    checks: Checks,
+    swap: Swap,
 }
 
 impl Step for Certificate {
     fn reconcile(&mut self, cx: &Context) -> Report {
-        self.reconciler.asked |= cx.renew;
+        self.is_requested |= cx.renew;
         let (Some(identity), Some(pin)) = (&cx.facts.identity, &cx.facts.name) else {
             return Report::waiting_for(StepName::Hostname);
         };
-        let state =
-            self.state.get_or_insert_with(|| StateFile::load(cx.host, &identity.instance_id));
-        let mut observed = Observed::observe(cx, identity, &pin.name);
-        if let Some(report) = self.gap.wait_out(&observed) {
+        let unreadable = self.open(cx, identity);
+        if cx.reloaded {
+            (self.session, self.checks) = Default::default();
+            self.tell(Event::Reloaded);
+        }
+        let credentials = KubeletCredentials::read(cx.host, &cx.config.kubelet);
+        if let Some(report) = self.swap.wait_out(cx, &credentials) {
             return report;
         }
-
-        let mut report = Report::new(Condition::waiting_for(StepName::Hostname), true);
-        report.condition = match stand_back(&observed) {
+        let (mut report, credentials) = match leave_alone(cx, &credentials, &pin.name) {
             Some(condition) => {
-                if condition.detail.reason == Reason::NotJoined {
-                    (state.pending, state.cooldown, state.loaded) = (None, None, None);
-                }
-                self.reconciler.asked &= condition.detail.reason == Reason::WaitingForStep;
-                condition
+                self.is_requested &= condition.is_blocked();
+                (Report::new(condition, true), credentials)
             }
-            None => self.reconciler.keep(&mut observed, state, &mut report),
+            None => self.renew(cx, (identity, &pin.name), credentials),
         };
-        report
-            .warnings
-            .extend(state.save(cx.host).err().into_iter().chain(state.unreadable.clone()));
-        report.gauges = observed.gauges();
-        report.gauges.csr_created = state.pending.as_ref().map(|pending| pending.created);
-        report.gauges.renewals = self.reconciler.renewals;
-        let config = &cx.config;
-        let files = [
-            Some(&config.certificate.bootstrap_kubeconfig),
-            config.certificate.ca_key.as_ref(),
-            config.cluster.ca.as_ref(),
-        ];
-        report.watch = observed.credentials.watched();
+        report.warnings.extend(unreadable);
+        report.gauges.serving_expiry = credentials.store.serving_expiry(cx.host);
+        report.gauges.csr_created = self.renewal.state().pending.as_ref().map(|csr| csr.created);
+        report.gauges.renewals = self.renewal.renewals();
+        let (config, cluster) = (&cx.config.certificate, &cx.config.cluster);
+        let files =
+            [Some(&config.bootstrap_kubeconfig), config.ca_key.as_ref(), cluster.ca.as_ref()];
+        report.watch = credentials.watched();
         report.watch.extend(files.into_iter().flatten().map(|file| file.to_path_buf()));
-        self.gap.last_sound = observed.pair().map(|_| (report.clone(), None));
+        self.swap.remember(&credentials, &report);
         report
     }
 }
 
-/// The condition of a node whose credentials are not ours to touch, for now or for good.
-fn stand_back(observed: &Observed) -> Option<Condition> {
-    let (cx, credentials) = (observed.cx, &observed.credentials);
-    let not_managed = |why: &str| {
-        let remedy = "none is needed; only a certificate for system:node:NAME is renewed";
-        Condition {
-            state: State::Ok,
-            detail: Problem::new(Reason::CertificateNotManaged, why, remedy),
-        }
-    };
-    match (&credentials.kubeconfig, observed.pair()) {
-        (Err(problem), _) => Some(Condition::failed(problem.clone())),
-        (Ok(None), _) if !cx.config.cluster.join => Some(Condition::waiting(observed.not_joined())),
-        _ if credentials.has_other_auth() => {
-            Some(not_managed("kubelet authenticates without a client certificate"))
-        }
-        (_, Some(pair)) => match node_of(pair) {
-            Some(name) => {
-                (name != *observed.name).then(|| Condition::waiting_for(StepName::Hostname))
-            }
-            None if cx.now < pair.not_after() => {
-                Some(not_managed("kubelet's client certificate is not a node's own"))
-            }
-            None => {
-                let remedy = "replace it where it came from; only a certificate for system:node:NAME is renewed";
-                Some(Condition::failed(Problem::new(
-                    Reason::CertificateExpired,
-                    observed.lack().1,
-                    remedy,
-                )))
-            }
-        },
-        _ if credentials.is_joined() || credentials.certified_name(cx.host).is_some() => None,
-        // The certificate, the CA or the token may be among them.
-        _ if cx.facts.assets_ready != Some(true) => Some(Condition::waiting_for(StepName::Assets)),
-        (Ok(Some(_)), None) if is_bootstrapping(observed) => {
-            let remedy = "if this lasts, see `journalctl -u kubelet` and `kubectl get csr`";
-            Some(Condition::waiting(Problem::new(
-                Reason::NotJoined,
-                "kubelet is getting its first certificate",
-                remedy,
-            )))
-        }
-        _ => None,
-    }
-}
-
-/// Kubelet writes its kubeconfig before it has a certificate.
-fn is_bootstrapping(observed: &Observed) -> bool {
-    let (host, config) = (observed.cx.host, &observed.cx.config);
-    if let Some(kubelet) = host.kubelet() {
-        return host.can_bootstrap(&kubelet.args);
-    }
-    // It may be between two starts, and a certificate in our name would lock it out for good.
-    let next_name =
-        || host.kubelet_next_args(&config.kubelet.unit).node_name(observed.name.as_str());
-    host.is_file(&config.certificate.bootstrap_kubeconfig)
-        && next_name().is_some_and(|name| name != *observed.name)
-}
-
-/// Bridges the time in which another program has removed the certificate and is not yet done.
-#[derive(Default)]
-struct Gap {
-    /// The last report made with a certificate in place, and when that went missing.
-    last_sound: Option<(Report, Option<Instant>)>,
-}
-
-impl Gap {
-    /// The report to repeat, while the gap is young.
-    fn wait_out(&mut self, observed: &Observed) -> Option<Report> {
-        let is_gap = observed.pair().is_none() && observed.credentials.kubeconfig != Ok(None);
-        let (report, since) = self.last_sound.as_mut().filter(|_| is_gap)?;
-        let has_store = observed.cx.host.metadata(observed.credentials.store.dir()).is_some();
-        let grace = if has_store || observed.credentials.outside.is_some() {
-            SWAP_GRACE
-        } else {
-            RESET_GRACE
+impl Certificate {
+    fn open(&mut self, cx: &Context, identity: &Identity) -> Option<Problem> {
+        let open = || {
+            let stored = cx.host.load::<RenewalState>();
+            let unreadable = stored.as_ref().err().cloned();
+            let state = stored.ok().flatten().and_then(|stored| stored.of(&identity.instance_id));
+            self.renewal = Renewal::new(state.unwrap_or_default());
+            unreadable
         };
-        let again = grace.checked_sub(since.get_or_insert_with(Instant::now).elapsed())?;
-        Some(Report { again, working: true, ..report.clone() })
+        self.opened.get_or_insert_with(open).clone()
     }
+
+    /// For the events that have no actions of their own.
+    fn tell(&mut self, event: Event) {
+        self.renewal.handle(event, pki::now(), jitter());
+    }
+
+    fn renew(
+        &mut self,
+        cx: &Context,
+        node: (&Identity, &NodeName),
+        credentials: KubeletCredentials,
+    ) -> (Report, KubeletCredentials) {
+        if std::mem::take(&mut self.is_requested) {
+            self.tell(Event::RenewRequested);
+        }
+        if let Some(event) = self.checks.collect() {
+            self.tell(event);
+        }
+        let cluster = Cluster::find(cx.host, &cx.config, credentials.kubeconfig());
+        let mut store = KubeletStore::new(cx, node, &cluster, credentials);
+        let mut csr = CsrIssuer { cx, cluster: &cluster, session: &mut self.session };
+        let mut ca_key = CaKeyIssuer { cx, cluster: &cluster };
+        let (status, again) =
+            pki::drive(cx, &mut self.renewal, &mut store, &mut [&mut csr, &mut ca_key]);
+        let is_idle = *self.renewal.phase() == Phase::Idle;
+        if is_idle {
+            self.session = Session::default();
+        }
+
+        let mut report = Report {
+            warnings: status.warnings,
+            working: status.is_working,
+            again,
+            gauges: gauges(&self.renewal, cx),
+            ..Report::new(status.condition, true)
+        };
+        let verdict = self.renewal.last_seen().map(|(_, verdict)| verdict);
+        if let Some(verdict) = verdict.filter(|v| v.is_renewable && v.health.is_usable()) {
+            report.warnings.extend(recovery_warning(cx, &cluster));
+            let is_quiet = is_idle && verdict.health != CertHealth::NotYetValid;
+            let pair = verdict.fingerprint().filter(|_| is_quiet).and_then(|own| store.pair(own));
+            let finding =
+                pair.and_then(|pair| self.checks.run(cx, &cluster, &pair, node, &mut report));
+            if let Some(finding) = finding.filter(|_| report.condition.state == State::Ok) {
+                report.condition = Condition::degraded(finding);
+            }
+        }
+        (report, store.credentials)
+    }
+}
+
+fn recovery_warning(cx: &Context, cluster: &Result<Cluster>) -> Option<Problem> {
+    match (cluster, &cx.config.certificate.ca_key) {
+        (Ok(cluster), Some(path)) => cluster.signer(cx.host, path).err(),
+        _ => recovery::on_hand(cx.host, &cx.config).is_empty().then(recovery::no_recovery),
+    }
+}
+
+fn gauges(renewal: &Renewal, cx: &Context) -> Gauges {
+    let Some((snapshot, verdict)) = renewal.last_seen() else { return Gauges::default() };
+    let client = verdict.certificate().map(|current| CertificateStatus {
+        fingerprint: current.fingerprint().to_owned(),
+        not_before: current.dates.not_before,
+        not_after: current.dates.not_after,
+        renew_at: snapshot.policy.renewal_time(&current.dates),
+    });
+    let ca_expiry = snapshot.trust.end(verdict.certificate(), cx.now);
+    Gauges { client, ca_expiry, ..Gauges::default() }
 }

@@ -1,0 +1,94 @@
+//! What a certificate says, as plain data. The crypto crate fills it in.
+
+use std::net::IpAddr;
+use std::time::Duration;
+
+use serde::{Deserialize, Serialize};
+use time::serde::rfc3339;
+
+use crate::Time;
+use crate::name::NodeName;
+
+/// How far Kubernetes' signer and kubeadm set `notBefore` back.
+pub const BACKDATE: Duration = Duration::from_secs(300);
+/// Signers that do not backdate leave no room for the clocks to differ at all.
+const TOLERATED_SKEW: Duration = Duration::from_secs(60);
+
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub struct Subject {
+    pub common_name: Option<String>,
+    pub organizations: Vec<String>,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub enum San {
+    Dns(String),
+    Ip(IpAddr),
+}
+
+/// A certificate that names no extended usage has both.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Usages {
+    pub client: bool,
+    pub server: bool,
+}
+
+/// A certificate, as far as timing is concerned.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Dates {
+    pub fingerprint: String,
+    #[serde(with = "rfc3339")]
+    pub not_before: Time,
+    /// Of whichever certificate in the chain ends first, which is how kubelet judges it.
+    #[serde(with = "rfc3339")]
+    pub not_after: Time,
+}
+
+impl Dates {
+    /// From the real moment of issue. Counted from `notBefore`, a short certificate would be
+    /// born due.
+    pub fn life(&self) -> Duration {
+        let span = Duration::try_from(self.not_after - self.not_before).unwrap_or_default();
+        if span > BACKDATE { span - BACKDATE } else { span }
+    }
+
+    pub fn is_expired(&self, now: Time) -> bool {
+        now >= self.not_after
+    }
+
+    pub fn is_not_yet_valid(&self, now: Time) -> bool {
+        self.not_before > now + TOLERATED_SKEW
+    }
+
+    pub fn is_in_date(&self, now: Time) -> bool {
+        !self.is_expired(now) && !self.is_not_yet_valid(now)
+    }
+}
+
+/// A leaf with its chain, or a CA.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct CertInfo {
+    pub dates: Dates,
+    pub key_fingerprint: String,
+    pub subject: Subject,
+    pub sans: Vec<San>,
+    pub usages: Usages,
+    pub is_ca: bool,
+    /// The issuer's common name.
+    pub issuer_name: String,
+    /// The fingerprints of the trusted CAs that it verifies up to, the nearest first.
+    pub signed_by: Vec<String>,
+    /// When the first intermediate of its chain ends.
+    pub intermediates_end: Option<Time>,
+}
+
+impl CertInfo {
+    pub fn fingerprint(&self) -> &str {
+        &self.dates.fingerprint
+    }
+
+    /// The node that a kubelet's certificate names.
+    pub fn node_name(&self) -> Option<NodeName> {
+        NodeName::from_common_name(self.subject.common_name.as_deref()?)
+    }
+}

@@ -1,0 +1,49 @@
+//! The ways to obtain a certificate.
+
+use std::time::Duration;
+
+use serde::{Deserialize, Serialize};
+
+/// The life of the temporary certificate that [`IssuerKind::CaKey`] signs.
+pub const TEMPORARY_LIFE: Duration = Duration::from_secs(3600);
+
+/// In the order tried.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+#[serde(rename_all = "kebab-case")]
+pub enum IssuerKind {
+    /// A CSR, sent with the certificate that it is to replace.
+    Certificate,
+    BootstrapKubeconfig,
+    BootstrapToken,
+    /// Signs a temporary certificate, with which a CSR can then be sent.
+    CaKey,
+    /// Signs the certificate itself, for its whole life.
+    LocalCa,
+}
+
+impl IssuerKind {
+    /// It signs on this node, with no CSR and no network.
+    pub fn is_local(self) -> bool {
+        matches!(self, Self::CaKey | Self::LocalCa)
+    }
+}
+
+/// The name in a sentence.
+impl std::fmt::Display for IssuerKind {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        f.write_str(match self {
+            Self::Certificate => "kubelet's certificate",
+            Self::BootstrapKubeconfig => "the bootstrap kubeconfig",
+            Self::BootstrapToken => "the bootstrap token",
+            Self::CaKey | Self::LocalCa => "the CA key",
+        })
+    }
+}
+
+pub const RECOVERY_REMEDY: &str = "set [certificate] bootstrap_token, or ca_key on a control-plane \
+                                   node, or supply a bootstrap kubeconfig";
+pub const BINDING_REMEDY: &str = "bind the ClusterRole \
+    system:certificates.k8s.io:certificatesigningrequests:selfnodeclient to the group system:nodes";
+pub const BOOTSTRAP_BINDING_REMEDY: &str = "bind the ClusterRole \
+    system:certificates.k8s.io:certificatesigningrequests:nodeclient to the group \
+    system:bootstrappers";

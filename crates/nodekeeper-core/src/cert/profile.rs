@@ -1,0 +1,104 @@
+//! What a certificate must be. One profile makes the request, and checks the answer.
+
+use std::time::Duration;
+
+use super::info::{CertInfo, San, Subject, Usages};
+use crate::name::NodeName;
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct CertProfile {
+    pub subject: Subject,
+    pub sans: Vec<San>,
+    pub usages: Usages,
+    /// What to ask for; `None` leaves it to the signer.
+    pub lifetime: Option<Duration>,
+}
+
+impl CertProfile {
+    /// Exactly what Kubernetes approves by itself.
+    pub fn kubelet_client(name: &NodeName, lifetime: Option<Duration>) -> Self {
+        let subject = Subject {
+            common_name: Some(format!("system:node:{name}")),
+            organizations: vec!["system:nodes".into()],
+        };
+        Self { subject, sans: Vec::new(), usages: Usages { client: true, server: false }, lifetime }
+    }
+
+    /// The same again, with new dates.
+    pub fn like(certificate: &CertInfo) -> Self {
+        Self {
+            subject: certificate.subject.clone(),
+            sans: certificate.sans.clone(),
+            usages: certificate.usages,
+            lifetime: Some(certificate.dates.life()),
+        }
+    }
+
+    /// Whose it is: the node's name, or else the whole common name.
+    pub fn holder(&self) -> &str {
+        let name = self.subject.common_name.as_deref().unwrap_or_default();
+        name.strip_prefix("system:node:").unwrap_or(name)
+    }
+
+    /// Whether `certificate` is this holder's, whatever else it says.
+    pub fn is_holder_of(&self, certificate: &CertInfo) -> bool {
+        let [own, other] = [&self.subject, &certificate.subject].map(|s| s.common_name.as_ref());
+        own.map(|name| name.to_ascii_lowercase()) == other.map(|name| name.to_ascii_lowercase())
+    }
+
+    /// Says how a newly issued certificate falls short.
+    pub fn check(&self, certificate: &CertInfo) -> Result<(), String> {
+        let (wanted, given) = (self.usages, certificate.usages);
+        let groups = &self.subject.organizations;
+        if !self.is_holder_of(certificate) {
+            Err(format!("it does not name {}", self.holder()))
+        } else if certificate.subject.organizations != *groups {
+            Err(format!("its organization is not {}", groups.join(", ")))
+        } else if wanted.client && !given.client {
+            Err("it is not for client authentication".into())
+        } else if wanted.server && !given.server {
+            Err("it is not for server authentication".into())
+        } else if !self.sans.iter().all(|name| certificate.sans.contains(name)) {
+            Err("it lacks a name or an address that was asked for".into())
+        } else if certificate.is_ca {
+            Err("it is a CA's certificate".into())
+        } else {
+            Ok(())
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::cert::samples::{T, issued, profile};
+
+    #[test]
+    fn an_answer_must_have_the_subject_and_usage_that_were_asked_for() {
+        type Flaw = fn(&mut CertInfo);
+        let flaws: [(Flaw, &str); 4] = [
+            (|one| one.subject.common_name = Some("system:node:b".into()), "does not name a"),
+            (|one| one.subject.organizations.push("system:masters".into()), "organization"),
+            (|one| one.usages.client = false, "client authentication"),
+            (|one| one.is_ca = true, "a CA's"),
+        ];
+        assert_eq!(profile().check(&issued(T, 100)), Ok(()));
+        for (flaw, words) in flaws {
+            let mut certificate = issued(T, 100);
+            flaw(&mut certificate);
+            assert!(profile().check(&certificate).unwrap_err().contains(words), "{words}");
+        }
+    }
+
+    #[test]
+    fn a_profile_like_a_certificate_insists_on_its_names_and_usages() {
+        let mut server = issued(T, 1000);
+        server.usages.server = true;
+        server.sans = vec![San::Dns("kubernetes".into()), San::Ip([10, 96, 0, 1].into())];
+        let like = CertProfile::like(&server);
+        assert_eq!((like.check(&server), like.lifetime), (Ok(()), Some(Duration::from_secs(1000))));
+        assert!(like.check(&CertInfo { sans: server.sans[..1].into(), ..server.clone() }).is_err());
+        server.usages.server = false;
+        assert!(like.check(&server).is_err());
+    }
+}

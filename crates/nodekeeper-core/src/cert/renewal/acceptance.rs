@@ -1,0 +1,70 @@
+//! What the server has said of the certificates on the disk. It has the last word on them, but one
+//! 401 is not that word: a server that is starting, or one of several, may refuse for a moment.
+
+use std::collections::BTreeMap;
+use std::time::{Duration, Instant};
+
+/// Refusals in a row before they are reported.
+const REPORTED_FROM: u32 = 3;
+/// How long they must go on before the certificate is replaced.
+const REJECTED_AFTER: Duration = Duration::from_secs(30);
+
+#[derive(Default)]
+pub(super) struct Acceptance {
+    refusals: BTreeMap<String, Refusals>,
+    last_accepted: Option<String>,
+}
+
+struct Refusals {
+    first: Instant,
+    count: u32,
+    is_final: bool,
+}
+
+impl Acceptance {
+    pub fn note(&mut self, fingerprint: &str, accepted: bool, now: Instant) {
+        if accepted {
+            self.refusals.remove(fingerprint);
+            self.last_accepted = Some(fingerprint.to_owned());
+            return;
+        }
+        self.last_accepted.take_if(|last| last == fingerprint);
+        let new = Refusals { first: now, count: 0, is_final: false };
+        let refusals = self.refusals.entry(fingerprint.to_owned()).or_insert(new);
+        refusals.count = refusals.count.saturating_add(1);
+        refusals.is_final |=
+            refusals.count >= REPORTED_FROM && now - refusals.first >= REJECTED_AFTER;
+    }
+
+    /// For a certificate that there is other evidence against.
+    pub fn reject(&mut self, fingerprint: &str, now: Instant) {
+        self.note(fingerprint, false, now);
+        self.refusals.entry(fingerprint.to_owned()).and_modify(|refusals| refusals.is_final = true);
+    }
+
+    pub fn rejected(&self) -> Vec<String> {
+        let rejected = self.refusals.iter().filter(|(_, refusals)| refusals.is_final);
+        rejected.map(|(fingerprint, _)| fingerprint.clone()).collect()
+    }
+
+    pub fn is_accepted(&self, fingerprint: &str) -> bool {
+        self.last_accepted.as_deref() == Some(fingerprint)
+    }
+
+    /// The last time that it was presented.
+    pub fn was_refused(&self, fingerprint: &str) -> bool {
+        self.refusals.contains_key(fingerprint)
+    }
+
+    pub fn is_worth_reporting(&self, fingerprint: &str) -> bool {
+        self.refusals.get(fingerprint).is_some_and(|refusals| refusals.count >= REPORTED_FROM)
+    }
+
+    pub fn is_empty(&self) -> bool {
+        self.refusals.is_empty()
+    }
+
+    pub fn retain(&mut self, is_on_disk: impl Fn(&str) -> bool) {
+        self.refusals.retain(|fingerprint, _| is_on_disk(fingerprint));
+    }
+}

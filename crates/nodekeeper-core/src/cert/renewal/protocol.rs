@@ -1,0 +1,133 @@
+//! What the machine is told, and what it asks for.
+
+use std::time::{Duration, Instant};
+
+use crate::cert::assess::Observed;
+use crate::cert::info::CertInfo;
+use crate::cert::issuer::IssuerKind;
+use crate::cert::loaded::Consumer;
+use crate::cert::policy::Policy;
+use crate::cert::profile::CertProfile;
+use crate::cert::trust::TrustBundle;
+use crate::{Problem, Result, Secret, Time};
+
+/// Dates go by the wall clock, and retries by one that nobody can set.
+#[derive(Clone, Copy, Debug)]
+pub struct Now {
+    pub wall: Time,
+    pub monotonic: Instant,
+}
+
+impl Now {
+    pub(super) fn until(self, time: Time) -> Duration {
+        Duration::try_from(time - self.wall).unwrap_or_default()
+    }
+}
+
+/// All that a decision about one certificate rests on.
+#[derive(Clone, Debug, PartialEq)]
+pub struct Snapshot {
+    /// Its name in a sentence: `the client certificate`.
+    pub title: String,
+    pub observed: Observed,
+    pub profile: CertProfile,
+    pub trust: TrustBundle,
+    pub policy: Policy,
+    /// Those that are on hand, in order.
+    pub issuers: Vec<IssuerKind>,
+    /// Why no certificate could be requested or installed, whoever issued it.
+    pub blocked: Option<Problem>,
+    /// There is a server to answer [`Action::Verify`].
+    pub can_verify: bool,
+    /// The reader, if it is running.
+    pub consumer: Option<Consumer>,
+    pub restart: RestartMethod,
+    /// Changes whenever something else does that could cure a failure, such as a credential's file.
+    pub revision: u64,
+}
+
+/// How the reader is restarted.
+#[derive(Clone, Debug, PartialEq)]
+pub struct RestartMethod {
+    /// Its name in a sentence.
+    pub reader: String,
+    /// We may do it ourselves.
+    pub is_allowed: bool,
+    /// How an operator does it.
+    pub remedy: String,
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub enum Event {
+    /// `nodekeeper renew`. Like the next two, it takes effect at the next `Observed`.
+    RenewRequested,
+    /// The configuration was reloaded, so what failed is worth trying at once.
+    Reloaded,
+    /// Someone else has presented a certificate to the server.
+    Presented {
+        fingerprint: String,
+        accepted: bool,
+    },
+
+    Observed(Box<Snapshot>),
+    KeyCreated(NewKey),
+    KeySaved(Result<()>),
+    /// An error may be the credential's fault.
+    Answered(Result<Answer>),
+    /// Whether the server accepts it. An error says that it could not be asked.
+    Verified(Result<bool>),
+    Stored(Result<()>),
+    ConsumerReloaded(Result<()>),
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub struct NewKey {
+    pub pem: Secret,
+    pub fingerprint: String,
+}
+
+/// What an issuer says.
+#[derive(Clone, Debug, PartialEq)]
+pub enum Answer {
+    /// The CSR has been created, or was there already.
+    Submitted,
+    /// The server has no such CSR.
+    Gone,
+    Pending,
+    /// Approved, with no certificate yet.
+    Approved,
+    Denied(String),
+    Failed(String),
+    /// The server would not take the CSR itself.
+    Invalid(Problem),
+    /// A certificate for our key, or why the answer is not one.
+    Issued(Result<Box<CertInfo>, String>),
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub enum Action {
+    /// Answered with [`Event::Observed`].
+    Observe,
+    /// Has no answer: a lost note costs at most a restart, and a lost certificate costs the node.
+    SaveState,
+    /// Answered with [`Event::KeyCreated`].
+    CreateKey,
+    /// Saves the state, which now holds the key. Answered with [`Event::KeySaved`].
+    SaveKey,
+    /// Sends the state's CSR, or signs on the spot. Answered with [`Event::Answered`].
+    Submit(IssuerKind),
+    /// Asks after the state's CSR. Answered with [`Event::Answered`].
+    Poll(IssuerKind),
+    /// Presents the pair with this fingerprint. Answered with [`Event::Verified`].
+    Verify(String),
+    /// Installs the pair that was just issued. Answered with [`Event::Stored`].
+    Install(IssuerKind),
+    /// Has the reader use a pair that is on the disk. Answered with [`Event::Stored`].
+    FallBack(Box<CertInfo>),
+    /// Moves a corrupt pair away. Answered with [`Event::Stored`].
+    SetAside,
+    /// With the reason, unless the reader is not running and only its pause between two starts is
+    /// cut short. Answered with [`Event::ConsumerReloaded`].
+    ReloadConsumer(Option<Problem>),
+    WakeAfter(Duration),
+}

@@ -1,0 +1,89 @@
+//! The CAs that a node trusts, and what they mean for a certificate's dates.
+
+use std::time::Duration;
+
+use super::info::CertInfo;
+use crate::{Problem, Reason, Time, text};
+
+/// How long before its end a CA is warned about.
+const CA_NOTICE: Duration = Duration::from_secs(90 * 86400);
+
+/// In the order of the file.
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub struct TrustBundle(pub Vec<CertInfo>);
+
+impl TrustBundle {
+    /// The CA that signed `certificate`; of several issues of one CA, the one that lasts longest.
+    pub fn issuer_of(&self, certificate: &CertInfo) -> Option<&CertInfo> {
+        let find = |fingerprint: &String| self.0.iter().find(|ca| ca.fingerprint() == fingerprint);
+        let nearest = find(certificate.signed_by.first()?)?;
+        let issues = self.0.iter().filter(|ca| ca.key_fingerprint == nearest.key_fingerprint);
+        issues.max_by_key(|ca| ca.dates.not_after)
+    }
+
+    /// Whether the bundle has moved on from the CA that signed `certificate`. The first CA that is
+    /// in date is the one that certificates should come from. A certificate that no CA here has
+    /// signed is from a cluster with a separate client CA, on which the bundle has no say.
+    pub fn has_superseded(&self, certificate: &CertInfo, now: Time) -> bool {
+        let first = self.0.iter().find(|ca| ca.dates.is_in_date(now));
+        let has_signed = |ca: &CertInfo| certificate.signed_by.contains(&ca.dates.fingerprint);
+        !certificate.signed_by.is_empty() && first.is_some_and(|first| !has_signed(first))
+    }
+
+    /// The end of the CA that signed `certificate`, or failing that of the longest-lived one. The
+    /// CA of an expired certificate no longer matters: it may have been replaced since.
+    pub fn end(&self, certificate: Option<&CertInfo>, now: Time) -> Option<Time> {
+        let certificate = certificate.filter(|one| !one.dates.is_expired(now));
+        let issuer = certificate.and_then(|one| self.issuer_of(one));
+        issuer.map(|ca| ca.dates.not_after).or(self.0.iter().map(|ca| ca.dates.not_after).max())
+    }
+
+    /// What no renewal of `certificate` can outlast.
+    pub fn limit(&self, certificate: &CertInfo, now: Time) -> Option<Time> {
+        self.end(Some(certificate), now).into_iter().chain(certificate.intermediates_end).min()
+    }
+}
+
+/// For a CA that ends at `end`, if that is near or past.
+pub fn ca_trouble(end: Time, now: Time) -> Option<Problem> {
+    let (reason, verb) =
+        if now >= end { (Reason::CaExpired, "expired") } else { (Reason::CaExpiring, "expires") };
+    let message = format!(
+        "the cluster's CA {verb} at {}, and every node's certificate with it",
+        text::timestamp(end)
+    );
+    (now + CA_NOTICE >= end).then(|| Problem::new(reason, message, "rotate the cluster's CA"))
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::cert::samples::{T, at, ca, issued, signed_by};
+
+    #[test]
+    fn a_certificate_is_superseded_only_by_a_first_ca_that_is_in_date() {
+        let certificate = signed_by("old", issued(T, 100));
+        let superseded = |cas: &[CertInfo]| TrustBundle(cas.into()).has_superseded(&certificate, T);
+        assert!(superseded(&[ca("new", 900), ca("old", 500)]));
+        assert!(!superseded(&[ca("old", 500), ca("new", 900)]));
+        assert!(!superseded(&[ca("ended", 0), ca("old", 500)]));
+        assert!(!TrustBundle(vec![ca("servers", 900)]).has_superseded(&issued(T, 100), T));
+    }
+
+    #[test]
+    fn the_end_that_counts_is_the_issuers_until_the_certificate_has_expired() {
+        let bundle = TrustBundle(vec![ca("old", 500), ca("new", 900)]);
+        let mut certificate = signed_by("old", issued(T, 100));
+        assert_eq!(bundle.end(Some(&certificate), T), Some(at(500)));
+        assert_eq!(bundle.end(Some(&certificate), at(100)), Some(at(900)));
+        certificate.intermediates_end = Some(at(300));
+        assert_eq!(bundle.limit(&certificate, T), Some(at(300)));
+    }
+
+    #[test]
+    fn a_ca_that_was_issued_again_with_its_key_ends_with_its_last_issue() {
+        let again = CertInfo { key_fingerprint: ca("old", 0).key_fingerprint, ..ca("again", 900) };
+        let bundle = TrustBundle(vec![ca("old", 500), again]);
+        assert_eq!(bundle.end(Some(&signed_by("old", issued(T, 100))), T), Some(at(900)));
+    }
+}

@@ -1,0 +1,70 @@
+//! Performs what the renewal machine asks for, on a store and with some issuers.
+
+mod driver;
+pub mod issuers;
+pub mod stores;
+
+use nodekeeper_core::Result;
+use nodekeeper_core::cert::issuer::IssuerKind;
+use nodekeeper_core::cert::profile::CertProfile;
+use nodekeeper_core::cert::renewal::{Answer, Renewal, Snapshot};
+use nodekeeper_core::cert::state::{Pending, RenewalState};
+use nodekeeper_crypto::pki::{Certificate, Pair, PrivateKey};
+
+pub use self::driver::{drive, now};
+
+/// Where one certificate is kept, and who reads it. Pairs are named by their leaf's fingerprint.
+pub trait Store {
+    fn observe(&mut self, renewal: &Renewal) -> Snapshot;
+
+    /// A pair that was in the last snapshot.
+    fn pair(&self, fingerprint: &str) -> Option<Pair>;
+
+    /// The CAs of the last snapshot.
+    fn roots(&self) -> &[Certificate];
+
+    /// Writes nothing if the state is unchanged.
+    fn save(&mut self, state: &RenewalState) -> Result<()>;
+
+    /// Has the reader use `pair`, which is new or one of the store's own. The change is one rename.
+    fn install(&mut self, pair: &Pair) -> Result<()>;
+
+    fn reload_consumer(&mut self) -> Result<()>;
+
+    /// Moves a corrupt pair away. Only for a place that the snapshot calls ours.
+    fn set_aside(&mut self) -> Result<()> {
+        Ok(())
+    }
+
+    /// Whether the server accepts `pair`. Only if the snapshot says that there is one to ask.
+    fn verify(&self, _pair: &Pair) -> Result<bool> {
+        Ok(true)
+    }
+}
+
+pub struct Request<'a> {
+    pub kind: IssuerKind,
+    pub profile: &'a CertProfile,
+    /// The CSR and its key, for an issuer that takes CSRs.
+    pub pending: Option<&'a Pending>,
+    /// What is to be replaced, in date or not.
+    pub current: Option<&'a Pair>,
+}
+
+pub enum Reply {
+    /// The leaf first, and the key that it should be for. Both are still to be checked.
+    Issued(Vec<Certificate>, PrivateKey),
+    Other(Answer),
+}
+
+/// A source of certificates. Each call is one bounded attempt.
+pub trait Issuer {
+    fn serves(&self, kind: IssuerKind) -> bool;
+
+    fn submit(&mut self, request: &Request) -> Result<Reply>;
+
+    /// An issuer that answers on the spot has nothing outstanding.
+    fn poll(&mut self, _request: &Request) -> Result<Reply> {
+        Ok(Reply::Other(Answer::Gone))
+    }
+}
