@@ -42,6 +42,10 @@ impl Acceptance {
         self.refusals.entry(fingerprint.to_owned()).and_modify(|refusals| refusals.is_final = true);
     }
 
+    pub fn forget_accepted(&mut self) {
+        self.last_accepted = None;
+    }
+
     pub fn rejected(&self) -> Vec<String> {
         let rejected = self.refusals.iter().filter(|(_, refusals)| refusals.is_final);
         rejected.map(|(fingerprint, _)| fingerprint.clone()).collect()

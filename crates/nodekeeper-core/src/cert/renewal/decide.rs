@@ -102,6 +102,10 @@ impl Renewal {
             revision: snapshot.revision,
         });
         if is_prompted || inputs != self.inputs {
+            // What the server said before the clock moved does not show whose clock is wrong.
+            if verdict.health == CertHealth::NotYetValid {
+                self.acceptance.forget_accepted();
+            }
             (self.phase, self.attempt, self.inputs) = (Phase::Idle, Attempt::default(), inputs);
         }
     }
