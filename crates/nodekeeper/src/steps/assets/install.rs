@@ -10,7 +10,8 @@ use nodekeeper_core::config::Target;
 use nodekeeper_core::{Problem, Time};
 
 use super::AssetReconciler;
-use super::proposal::{self, Change, NewFile, Proposal, Verdict, Write};
+use super::change::{self, Change, NewFile, Verdict, Write};
+use super::proposal::{self, Proposal};
 use super::state::AssetState;
 use crate::host::Host;
 
@@ -43,7 +44,7 @@ impl AssetReconciler {
         {
             hold_back_unrecorded(&mut changes, &earlier, problem, now);
         }
-        proposal::commit(host, &mut changes);
+        change::commit(host, &mut changes);
         self.conclude(host, changes, earlier)
     }
 
@@ -140,7 +141,7 @@ fn is_new(Write { file, admitted }: &Write, old: Option<&Installed>) -> bool {
 /// While the ledger cannot be saved, a file that it vouches for stays, or a reboot in an outage
 /// would trust neither edition. A certificate that is running out matters more than that.
 fn hold_back_unrecorded(changes: &mut [Change], earlier: &Earlier, problem: &Problem, now: Time) {
-    for group in proposal::groups(changes) {
+    for group in change::groups(changes) {
         let mut replaced = Files::new();
         for Change { asset, writes, .. } in group.iter().map(|index| &changes[*index]) {
             let Some(Some(old)) = earlier.get(asset) else { continue };

@@ -3,6 +3,7 @@
 //! Fetches run in the background and change no file, so repairs go on while S3 hangs. Every write
 //! happens in a run, on the step's own thread.
 
+mod change;
 mod drift;
 mod install;
 mod ledger_file;
@@ -12,6 +13,7 @@ mod report;
 mod restart;
 mod state;
 mod tasks;
+mod tracked_file;
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::path::Path;
@@ -25,13 +27,14 @@ use nodekeeper_core::status::condition::{Condition, StepName};
 use nodekeeper_core::{Reason, Time};
 use nodekeeper_net::aws::Aws;
 
-use self::drift::{Check, CheckResult, DriftDetector, ExpectedFile};
+use self::drift::{CheckResult, DriftDetector};
 use self::ledger_file::LedgerFile;
 pub use self::ledger_file::installed;
 pub use self::recover::recover;
 use self::restart::Restarts;
 use self::state::AssetState;
 use self::tasks::FetchTasks;
+use self::tracked_file::{Check, ExpectedFile};
 use crate::host::Host;
 use crate::host::writers::Writers;
 use crate::runtime::{Context, POLL, Report, Step, jitter};

@@ -1,19 +1,17 @@
 //! Takes every proposed change through admission, and stages those that may go ahead.
 
 use std::collections::{BTreeMap, BTreeSet};
-use std::path::{Path, PathBuf};
-use std::sync::Arc;
+use std::path::Path;
 
-use nodekeeper_core::assets::ledger::{Entry, Files, Ledger, keys_first};
-use nodekeeper_core::assets::names;
+use nodekeeper_core::assets::ledger::{Files, Ledger};
 use nodekeeper_core::assets::pairs::{self, Deferral};
 use nodekeeper_core::assets::replacement::{self, Intent};
 use nodekeeper_core::config::{Config, Source};
-use nodekeeper_core::{Problem, Result, Secret, Time};
+use nodekeeper_core::{Result, Time};
 
-use crate::host::{FileSpec, Host, Staged};
-use crate::runtime::log;
-use crate::sources::admission::{Admission, Admitted, Candidate};
+use super::change::{Change, NewFile, Verdict, Write};
+use crate::host::{Host, Staged};
+use crate::sources::admission::{Admission, Candidate};
 use crate::sources::owners::{self, FileOwners};
 
 /// Files of one asset that change together.
@@ -22,50 +20,6 @@ pub struct Proposal {
     /// All that the asset's source holds now. `None` puts back what the ledger records.
     pub fetched: Option<Files>,
     pub files: Vec<NewFile>,
-}
-
-pub struct NewFile {
-    pub path: PathBuf,
-    pub entry: Entry,
-    pub content: Arc<Secret>,
-    pub spec: FileSpec,
-}
-
-pub struct Write {
-    pub file: NewFile,
-    pub admitted: Admitted,
-}
-
-pub enum Verdict {
-    Admitted,
-    Deferred(Deferral),
-    Failed(Problem),
-}
-
-/// A proposal, and what has become of it.
-pub struct Change {
-    pub asset: String,
-    pub fetched: Option<Files>,
-    pub proposed: Vec<PathBuf>,
-    pub verdict: Verdict,
-    /// The files that are not as proposed yet.
-    pub writes: Vec<Write>,
-    /// One for each of `writes`, on the disk.
-    staged: Vec<Staged>,
-}
-
-impl Change {
-    pub fn is_admitted(&self) -> bool {
-        matches!(self.verdict, Verdict::Admitted)
-    }
-
-    pub fn refuse(&mut self, verdict: Verdict) {
-        (self.verdict, self.staged) = (verdict, Vec::new());
-    }
-
-    fn paths(&self) -> impl Iterator<Item = &PathBuf> {
-        self.writes.iter().map(|write| &write.file.path)
-    }
 }
 
 struct Review<'a> {
@@ -242,55 +196,5 @@ impl Review<'_> {
             }
         }
         Ok(host.stage(path, file.content.expose(), &file.spec)?.in_place_of(admitted.stamp))
-    }
-}
-
-/// The positions of the admitted changes, in groups that stand or fall together because each holds
-/// part of a pair.
-pub fn groups(changes: &[Change]) -> Vec<Vec<usize>> {
-    let mut leaders: Vec<_> = (0..changes.len()).collect();
-    let leader = |leaders: &[usize], mut index: usize| {
-        while leaders[index] != index {
-            index = leaders[index];
-        }
-        index
-    };
-    let admitted = || changes.iter().enumerate().filter(|(_, change)| change.is_admitted());
-    let mut first_with = BTreeMap::new();
-    for (index, change) in admitted() {
-        for name in change.paths().filter_map(|path| names::pair(path)) {
-            let (own, other) = (leader(&leaders, index), *first_with.entry(name).or_insert(index));
-            leaders[own] = leader(&leaders, other);
-        }
-    }
-    let mut groups: BTreeMap<_, Vec<_>> = BTreeMap::new();
-    for (index, _) in admitted() {
-        groups.entry(leader(&leaders, index)).or_default().push(index);
-    }
-    groups.into_values().collect()
-}
-
-/// Renames the admitted changes into place. Those that fail are undone, and marked.
-pub fn commit(host: &Host, changes: &mut [Change]) {
-    let groups = groups(changes);
-    let mut in_order = |group: &Vec<usize>| {
-        let mut files = Vec::new();
-        for &index in group {
-            let Change { writes, staged, .. } = &mut changes[index];
-            let ranks = writes.iter().map(|write| keys_first(&write.file.entry));
-            files.extend(ranks.zip(std::mem::take(staged)));
-        }
-        files.sort_by_key(|(rank, _)| *rank);
-        files.into_iter().map(|(_, staged)| staged).collect()
-    };
-    let (outcomes, flushed) = host.commit(groups.iter().map(&mut in_order).collect());
-    // The files are in place, and a power cut that took them back would be repaired.
-    flushed.err().iter().for_each(log::warn);
-    for (group, outcome) in groups.into_iter().zip(outcomes) {
-        if let Err(problem) = outcome {
-            group
-                .into_iter()
-                .for_each(|index| changes[index].refuse(Verdict::Failed(problem.clone())));
-        }
     }
 }

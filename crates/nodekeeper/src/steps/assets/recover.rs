@@ -11,8 +11,9 @@ use nodekeeper_core::config::Config;
 use nodekeeper_core::{Secret, Time};
 use nodekeeper_crypto::pki::sha256_hex;
 
+use super::change::{self, NewFile};
 use super::ledger_file::any_ledger;
-use super::proposal::{self, NewFile, Proposal};
+use super::proposal::{self, Proposal};
 use crate::host::{FileSpec, Host};
 
 /// The content that `entry` records, if it is still staged. The ledger names new content only
@@ -51,7 +52,7 @@ pub fn recover(host: &Host, config: &Config) {
     }
     if !proposals.is_empty() {
         let mut changes = proposal::prepare(host, config, &ledger, proposals, Time::now_utc());
-        proposal::commit(host, &mut changes);
+        change::commit(host, &mut changes);
         let refused = changes.iter().filter(|change| !change.is_admitted());
         for path in refused.flat_map(|change| &change.proposed) {
             leftovers.remove(&Host::staged_path(path));
