@@ -5,7 +5,7 @@ use std::net::{Ipv4Addr, Ipv6Addr};
 
 use serde::{Deserialize, Serialize};
 
-use crate::text;
+use crate::{Problem, text};
 
 macro_rules! checked_string {
     ($(#[$doc:meta])* $name:ident, $what:literal, $valid:expr) => {
@@ -87,9 +87,38 @@ pub struct Identity {
     /// The first name in IMDS's `local-hostname`, lower-cased. It carries the DHCP domain, which
     /// may be anything, so it is checked only where a name policy uses it.
     pub imds_hostname: Option<String>,
+    /// The IPv4 addresses of every interface, once they are known. Not stored, since a CNI plugin
+    /// changes them all day.
+    #[serde(skip)]
+    pub addresses: Option<Vec<Ipv4Addr>>,
+    #[serde(skip)]
+    pub unknown: Unknown,
+}
+
+/// Why an optional value is neither known nor known to be absent. Only what needs it has to wait.
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub struct Unknown {
+    pub hostname: Option<Problem>,
+    pub ipv6: Option<Problem>,
 }
 
 impl Identity {
+    /// Takes what is not known from an earlier reading, if that was of the same instance.
+    pub fn or_earlier(mut self, earlier: Option<&Self>) -> Self {
+        let Some(earlier) = earlier.filter(|earlier| earlier.instance_id == self.instance_id)
+        else {
+            return self;
+        };
+        if earlier.imds_hostname.is_some() && self.unknown.hostname.take().is_some() {
+            self.imds_hostname.clone_from(&earlier.imds_hostname);
+        }
+        if earlier.ipv6.is_some() && self.unknown.ipv6.take().is_some() {
+            self.ipv6 = earlier.ipv6;
+        }
+        self.addresses = self.addresses.or(earlier.addresses.clone());
+        self
+    }
+
     pub fn provider_id(&self) -> String {
         format!("aws:///{}/{}", self.zone, self.instance_id)
     }
@@ -104,12 +133,24 @@ pub(crate) fn sample() -> Identity {
         ipv4: Some(Ipv4Addr::new(10, 0, 0, 5)),
         ipv6: None,
         imds_hostname: Some("ip-10-0-0-5.corp.example".into()),
+        addresses: Some(Vec::new()),
+        unknown: Unknown::default(),
     }
 }
 
 #[cfg(test)]
 mod tests {
     use super::*;
+
+    #[test]
+    fn an_odd_answer_does_not_undo_a_good_one_of_the_same_instance() {
+        let hostname = Some(Problem::new(crate::Reason::BadReply, "", ""));
+        let unknown = Unknown { hostname, ipv6: None };
+        let odd = Identity { imds_hostname: None, addresses: None, unknown, ..sample() };
+        assert_eq!(odd.clone().or_earlier(Some(&sample())), sample());
+        let other = Identity { instance_id: "i-0fffffff".parse().unwrap(), ..sample() };
+        assert_eq!(odd.clone().or_earlier(Some(&other)), odd);
+    }
 
     #[test]
     fn real_identifiers_pass_and_anything_else_is_refused() {

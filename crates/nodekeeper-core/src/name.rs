@@ -4,6 +4,7 @@ use std::net::Ipv4Addr;
 
 use crate::identity::{Identity, InstanceId};
 use crate::text::text_value;
+use crate::{Problem, Reason, Result};
 
 /// A lower-case DNS name, as Kubernetes wants for a Node.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -28,14 +29,36 @@ impl NodeName {
         self.0.split('.').next().unwrap_or_default()
     }
 
-    /// For a name of a form that EC2 gives out, whether it is this instance's.
+    /// The address in a name such as `ip-10-0-0-5`.
+    pub fn address(&self) -> Option<Ipv4Addr> {
+        self.first_label().strip_prefix("ip-")?.replace('-', ".").parse().ok()
+    }
+
+    /// For a name of a form that EC2 gives out, whether it is this instance's, as far as its
+    /// addresses are known.
     pub fn is_ec2_name_of(&self, identity: &Identity) -> Option<bool> {
-        let label = self.first_label();
-        if let Ok(id) = label.parse::<InstanceId>() {
+        if let Ok(id) = self.first_label().parse::<InstanceId>() {
             return Some(id == identity.instance_id);
         }
-        let address: Ipv4Addr = label.strip_prefix("ip-")?.replace('-', ".").parse().ok()?;
-        Some(Some(address) == identity.ipv4)
+        let address = self.address()?;
+        Some(
+            identity
+                .ipv4
+                .iter()
+                .chain(identity.addresses.iter().flatten())
+                .any(|own| *own == address),
+        )
+    }
+
+    /// Fails while it cannot be told yet whose name this is. It may be a second interface's.
+    pub fn is_anothers(&self, identity: &Identity) -> Result<bool> {
+        let is_anothers = self.is_ec2_name_of(identity) == Some(false);
+        if is_anothers && self.address().is_some() && identity.addresses.is_none() {
+            let message =
+                format!("asking IMDS whether {self} is named after an address of this instance");
+            return Err(Problem::new(Reason::Fetching, message, "see the identity step"));
+        }
+        Ok(is_anothers)
     }
 }
 

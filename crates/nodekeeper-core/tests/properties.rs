@@ -21,6 +21,8 @@ fn identity() -> impl Strategy<Value = Identity> {
         ipv4,
         ipv6: None,
         imds_hostname: None,
+        addresses: Some(Vec::new()),
+        unknown: Default::default(),
     })
 }
 

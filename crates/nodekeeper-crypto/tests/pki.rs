@@ -55,7 +55,7 @@ fn an_rsa_key_too_short_to_sign_with_is_still_a_key_unless_it_is_damaged() {
     let key = PrivateKey::from_pem(pem.as_bytes()).unwrap();
     assert_eq!(key.to_pem().expose(), pem.as_bytes());
     assert!(key.check_can_sign().unwrap_err().message.contains("1024 bits"));
-    assert!(pki::node_csr(&key, "a").is_err());
+    assert!(pki::csr(&key, &CertProfile::kubelet_client(&"a".parse().unwrap(), None)).is_err());
     let lines: Vec<_> = pem.lines().collect();
     for line in &lines[2..lines.len() - 2] {
         let damaged = pem.replace(line, &line.chars().rev().collect::<String>());

@@ -62,6 +62,9 @@ impl Cluster {
         // Out of the way, since an agent may use this /etc next.
         run(Command::new("sh").args(["-c", "mv /etc/kubernetes/* ."]).current_dir(&cluster.dir));
 
+        let ca = cluster.ca();
+        cluster.set_signer(&ca);
+        cluster.set_client_cas(&[&ca]);
         cluster.start_api();
         cluster.kubeadm_phase("upload-config kubeadm --kubeconfig super-admin.conf");
         cluster.kubeadm_phase("bootstrap-token --kubeconfig super-admin.conf");
@@ -94,11 +97,23 @@ impl Cluster {
         create("rolebinding join --role join --group system:bootstrappers --group system:nodes");
     }
 
+    /// For the controllers' next start.
+    pub fn set_signer(&self, ca: &Ca) {
+        fs::write(self.path("signer.crt"), ca.cert_pem()).expect("a file");
+        fs::write(self.path("signer.key"), ca.key_pem()).expect("a file");
+    }
+
+    /// For the API server's next start.
+    pub fn set_client_cas(&self, cas: &[&Ca]) {
+        let bundle: String = cas.iter().map(|ca| ca.cert_pem()).collect();
+        fs::write(self.path("client-ca.crt"), bundle).expect("a file");
+    }
+
     pub fn start_api(&mut self) {
         let flags = "--etcd-servers=http://127.0.0.1:2379 --bind-address=10.0.0.1 \
             --advertise-address=10.0.0.1 --endpoint-reconciler-type=none \
             --authorization-mode=Node,RBAC --enable-admission-plugins=NodeRestriction \
-            --enable-bootstrap-token-auth --client-ca-file=pki/ca.crt \
+            --enable-bootstrap-token-auth --client-ca-file=client-ca.crt \
             --tls-cert-file=pki/apiserver.crt --tls-private-key-file=pki/apiserver.key \
             --service-account-issuer=lab --service-account-key-file=pki/apiserver.key \
             --service-account-signing-key-file=pki/apiserver.key \
@@ -118,7 +133,7 @@ impl Cluster {
         let signing = match controllers {
             Controllers::Signing(duration) => format!(
                 ",csrsigning --cluster-signing-duration={duration} \
-                 --cluster-signing-cert-file=pki/ca.crt --cluster-signing-key-file=pki/ca.key"
+                 --cluster-signing-cert-file=signer.crt --cluster-signing-key-file=signer.key"
             ),
             Controllers::ApprovingOnly => String::new(),
         };

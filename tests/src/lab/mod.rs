@@ -18,6 +18,6 @@ pub use command::{Server, run, try_run};
 pub use isolation::{assert_inside, is_inside, isolated};
 pub use node::Node;
 pub use package::{Release, packager};
-pub use tools::{Need, cache, program, require, skip};
+pub use tools::{Need, cache, kubernetes_dir, kubernetes_version, program, require, skip};
 
 pub use crate::wait::eventually;

@@ -91,7 +91,7 @@ pub fn program(name: &str) -> PathBuf {
 }
 
 /// The Kubernetes under test: `NODEKEEPER_TEST_KUBERNETES`, or the pinned one.
-pub(super) fn kubernetes_version() -> String {
+pub fn kubernetes_version() -> String {
     env::var("NODEKEEPER_TEST_KUBERNETES").unwrap_or_else(|_| {
         let mut settings = include_str!("../../tools/settings").lines();
         let pinned = settings.find_map(|line| line.strip_prefix("default_kubernetes="));
@@ -99,7 +99,7 @@ pub(super) fn kubernetes_version() -> String {
     })
 }
 
-pub(super) fn kubernetes_dir() -> PathBuf {
+pub fn kubernetes_dir() -> PathBuf {
     cache().join(format!("kubernetes-{}", kubernetes_version()))
 }
 

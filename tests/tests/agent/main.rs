@@ -6,6 +6,7 @@ mod configuration;
 mod daemon;
 mod demo;
 mod dry_run;
+mod fall_back;
 mod gate;
 mod health;
 mod hosts;
@@ -13,6 +14,7 @@ mod images;
 mod imds;
 mod names;
 mod outages;
+mod ownership;
 
 use nodekeeper_sim::Instance;
 use nodekeeper_tests::quick::Node;

@@ -99,7 +99,8 @@ fn credentials_are_neither_set_aside_nor_wiped_under_a_running_kubelet() {
         let (node, foreign) = (Node::new(), "ip-10-0-0-9.eu-west-1.compute.internal");
         node.join_as(foreign, Validity::due());
         let before = node.snapshot().under(CERT_DIR);
-        let running = kubelet(&node, foreign, "");
+        // Under its own name, so these credentials are of no use to it.
+        let running = kubelet(&node, NAME, "");
         let run = |words| Process::start(&mut node.live_command(words)).finish();
         run("prepare-image").exits(1).says("kubelet-running");
 

@@ -5,4 +5,5 @@ mod isolation;
 mod outages;
 mod requests;
 mod rig;
+mod signers;
 mod whole_job;

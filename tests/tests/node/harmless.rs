@@ -34,9 +34,14 @@ fn installing_stopping_killing_or_breaking_the_agent_leaves_a_joined_node_alone(
         rig.assert_one_name(SHORT_NAME);
         assert_eq!(rig.kubelet_pid(), kubelet);
 
-        // The hold would wait its full time for an agent that cannot start; it has its own test.
-        rig.node.sh("systemctl mask nodekeeper-hold");
         rig.node.write(CONFIG, rig.config("[node\n"));
+        rig.node.reboot();
+        rig.node.await_journal("nodekeeper", "running on the last valid configuration");
+        rig.node.sh("nodekeeper wait && ! nodekeeper status");
+        rig.assert_one_name(SHORT_NAME);
+
+        // The hold would wait its full time for an agent that cannot start; it has its own test.
+        rig.node.sh("systemctl mask nodekeeper-hold; rm /var/lib/nodekeeper/config.json");
         rig.node.reboot();
         rig.node.await_journal("nodekeeper", "status=2");
         rig.assert_one_name(SHORT_NAME);

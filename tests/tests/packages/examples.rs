@@ -57,7 +57,7 @@ fn packer_accepts_the_template() {
     });
 }
 
-/// `kubeadm init` needs an image registry, so of the commands only the flags are checked here.
+/// Of the commands only the flags are checked here. The `kubeadm` suite runs them.
 #[test]
 fn cloud_init_kubeadm_and_the_agent_accept_the_user_data() {
     lab::isolated(&[Need::Kubernetes, Need::NodeRoot], || {

@@ -7,16 +7,9 @@ use std::{env, fs};
 use nodekeeper_tests::lab::{self, try_run};
 use serde_json::Value;
 
-fn version() -> String {
-    let mut settings = include_str!("../../tools/settings").lines();
-    let pinned = settings.find_map(|line| line.strip_prefix("default_kubernetes=")).unwrap();
-    env::var("NODEKEEPER_TEST_KUBERNETES").unwrap_or(pinned.into())
-}
-
 fn kubernetes(program: &str) -> Command {
     lab::assert_inside();
-    let version = version();
-    let mut command = Command::new(lab::cache().join(format!("kubernetes-{version}/{program}")));
+    let mut command = Command::new(lab::kubernetes_dir().join(program));
     command.current_dir("/").env("HOME", env::temp_dir());
     command
 }
@@ -36,7 +29,7 @@ pub fn kubeadm_loads_key(pem: &[u8]) -> bool {
     let text = format!(
         "{head}\nkind: InitConfiguration\nlocalAPIEndpoint: {{advertiseAddress: 10.99.0.1}}\n---\n\
          {head}\nkind: ClusterConfiguration\nkubernetesVersion: v{}\ncertificatesDir: {}\n",
-        version(),
+        lab::kubernetes_version(),
         dir.path().display()
     );
     fs::write(&config, text).unwrap();

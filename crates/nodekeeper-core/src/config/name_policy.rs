@@ -62,11 +62,20 @@ impl NamePolicy {
         Ok(Self::Template(template))
     }
 
+    /// `private-dns` tells by it whether the subnet names instances after their ID.
+    pub fn needs_imds_hostname(&self) -> bool {
+        matches!(self, Self::PrivateDns | Self::ImdsHostname)
+    }
+
     /// The name that this policy gives a new node. It is refused rather than cut.
     pub fn name(&self, identity: &Identity, os_hostname: &str) -> Result<NodeName> {
         let remedy =
             "set [node] name to a policy that suits this instance, such as \"instance-id\"";
         let invalid = |why: String| Problem::new(Reason::NameInvalid, why, remedy);
+        if let Some(why) = identity.unknown.hostname.clone().filter(|_| self.needs_imds_hostname())
+        {
+            return Err(why);
+        }
         let dashed = identity.ipv4.map(|address| address.to_string().replace('.', "-"));
         let id = identity.instance_id.as_str();
         let text = match self {
@@ -101,7 +110,7 @@ impl NamePolicy {
         if name.first_label().starts_with("localhost") {
             return Err(invalid(format!("cannot use {name}: every machine has that name")));
         }
-        if *self == Self::OsHostname && name.is_ec2_name_of(identity) == Some(false) {
+        if *self == Self::OsHostname && name.is_anothers(identity)? {
             let message = format!("the hostname {name} is another instance's, left in the image");
             let remedy =
                 "set this instance's own, say with `preserve_hostname: false` in user-data";

@@ -1,5 +1,4 @@
-//! Whether kubelet may start. It is decided from the disk alone, so that it needs no daemon,
-//! network or valid configuration.
+//! Whether kubelet may start. It needs no daemon, network or valid configuration.
 
 use std::path::PathBuf;
 
@@ -32,7 +31,8 @@ pub struct GateInput<'a> {
     pub record: Option<&'a GateRecord>,
     /// The record was written since the last boot.
     pub is_fresh: bool,
-    pub product_uuid: Option<&'a str>,
+    /// Whether it was written on this machine, if that can be told.
+    pub same_machine: Option<bool>,
     /// The agent has found another instance's credentials, and has yet to set them aside.
     pub foreign_credentials: bool,
     pub joined: bool,
@@ -56,14 +56,13 @@ pub fn judge(input: &GateInput) -> Verdict {
         let remedy = "see `nodekeeper status`, or `nodekeeper doctor` if the agent is not running";
         Problem::new(reason, message, remedy)
     };
-    let recorded = input.record.and_then(|record| record.product_uuid.as_deref());
-    let same_machine = recorded.zip(input.product_uuid).map(|(recorded, own)| recorded == own);
+    let same_machine = if input.is_fresh { Some(true) } else { input.same_machine };
     if input.foreign_credentials || same_machine == Some(false) {
         let message = "this disk was set up for another instance, and is not yet fit for this one";
         return Verdict::Block(problem(Reason::ForeignCredentials, message));
     }
     let unnamed = || problem(Reason::HostnameNotSet, "the node's name is not set yet");
-    match input.record.filter(|_| input.is_fresh || same_machine == Some(true)) {
+    match input.record.filter(|_| same_machine == Some(true)) {
         Some(record) if input.joined || record.assets_written => Verdict::Go,
         Some(_) => Verdict::Block(problem(Reason::Fetching, "an asset has not been written yet")),
         None if input.joined && input.name_is_certified => Verdict::Unproven,
@@ -90,7 +89,7 @@ mod tests {
     fn only_a_node_that_has_not_joined_waits_for_its_assets() {
         let record = record(false);
         let input =
-            GateInput { record: Some(&record), product_uuid: Some("one"), ..GateInput::default() };
+            GateInput { record: Some(&record), same_machine: Some(true), ..GateInput::default() };
         assert!(matches!(judge(&input), Verdict::Block(why) if why.reason == Reason::Fetching));
         assert_eq!(judge(&GateInput { joined: true, ..input }), Verdict::Go);
     }
@@ -105,7 +104,7 @@ mod tests {
             ..GateInput::default()
         };
         assert!(matches!(
-            judge(&GateInput { product_uuid: Some("two"), ..input }),
+            judge(&GateInput { same_machine: Some(false), ..input }),
             Verdict::Block(_)
         ));
         assert_eq!(judge(&input), Verdict::Unproven);

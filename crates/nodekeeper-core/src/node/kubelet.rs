@@ -118,11 +118,6 @@ impl Args {
             self.0.drain(at..at + words);
         }
     }
-
-    /// The name that kubelet registers under.
-    pub fn node_name(&self, hostname: &str) -> Option<NodeName> {
-        self.value("hostname-override").unwrap_or(hostname).parse().ok()
-    }
 }
 
 #[cfg(test)]
@@ -134,11 +129,10 @@ mod tests {
     fn the_last_flag_wins_in_either_spelling() {
         let mut args =
             Args::split("--hostname-override=a --v 2 --hostname_override B --rotate-certificates");
-        assert_eq!(args.node_name("os").unwrap().as_str(), "b");
+        assert_eq!(args.value("hostname-override"), Some("B"));
         assert!(Layers::default().with_args(&args).rotates());
         args.remove("hostname-override");
         assert_eq!(args, Args::split("--v 2 --rotate-certificates"));
-        assert_eq!(args.node_name("os").unwrap().as_str(), "os");
     }
 
     #[test]

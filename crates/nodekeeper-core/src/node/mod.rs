@@ -5,5 +5,6 @@ pub mod hosts;
 pub mod kubeconfig;
 pub mod kubelet;
 pub mod kubelet_name;
+pub mod machine;
 pub mod naming;
 mod yaml;

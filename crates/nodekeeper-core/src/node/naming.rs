@@ -5,6 +5,7 @@ use serde::{Deserialize, Serialize};
 use crate::config::NamePolicy;
 use crate::identity::Identity;
 use crate::name::NodeName;
+use crate::reason::RetryClass;
 use crate::{Problem, Reason, Result};
 
 /// The name of this instance, kept for its whole life.
@@ -51,7 +52,7 @@ pub fn decide(input: &NamingInput) -> Result<Decision> {
     let pin = match (input.pin, in_use) {
         (Some(pin), name) if name.is_none_or(|name| *name == pin.name) => pin.clone(),
         (_, Some(name))
-            if input.certified.is_some() && is_foreign(name, input, by_policy.as_ref().ok()) =>
+            if input.certified.is_some() && is_foreign(name, input, by_policy.as_ref().ok())? =>
         {
             return Ok(Decision::Foreign(name.clone()));
         }
@@ -74,12 +75,17 @@ pub fn decide(input: &NamingInput) -> Result<Decision> {
         Ok(name) if name == pin.name => None,
         // Once the hostname follows the pin, this policy has nothing more to say.
         _ if *input.policy == NamePolicy::OsHostname && !pin.adopted => None,
+        Err(why) if why.reason.retry_class() == RetryClass::Retry => None,
         other => Some(differs(&pin, other.ok())),
     };
     Ok(Decision::Use { pin, warning })
 }
 
-fn is_foreign(name: &NodeName, input: &NamingInput, by_policy: Option<&NodeName>) -> bool {
+fn is_foreign(name: &NodeName, input: &NamingInput, by_policy: Option<&NodeName>) -> Result<bool> {
+    // Whatever the name looks like, the node was working under it before we came.
+    if input.baked.is_none() && input.running_as == Some(name) {
+        return Ok(false);
+    }
     let ec2 = name.is_ec2_name_of(input.identity);
     // On a baked image, only a name that is plainly this instance's shows a join made here.
     let joined_here = |baked: &PinnedName| {
@@ -88,7 +94,7 @@ fn is_foreign(name: &NodeName, input: &NamingInput, by_policy: Option<&NodeName>
             || (by_policy == Some(name) && *input.policy != NamePolicy::OsHostname);
         ours && baked.name != *name
     };
-    ec2 == Some(false) || input.baked.is_some_and(|baked| !joined_here(baked))
+    Ok(name.is_anothers(input.identity)? || input.baked.is_some_and(|baked| !joined_here(baked)))
 }
 
 fn differs(pin: &PinnedName, by_policy: Option<NodeName>) -> Problem {
@@ -120,11 +126,15 @@ mod tests {
         }
     }
 
-    /// The decision for a pin, a baked pin, a certificate and a running kubelet; "" is none.
     fn case(names: [&str; 4]) -> Decision {
+        case_on(&sample(), names).unwrap()
+    }
+
+    /// The decision for a pin, a baked pin, a certificate and a running kubelet; "" is none.
+    fn case_on(identity: &Identity, names: [&str; 4]) -> Result<Decision> {
         let [own, baked, certified, running] = names.map(|n| (!n.is_empty()).then(|| pin(n)));
         decide(&NamingInput {
-            identity: &sample(),
+            identity,
             policy: &NamePolicy::PrivateDns,
             os_hostname: "box",
             pin: own.as_ref(),
@@ -132,7 +142,6 @@ mod tests {
             certified: certified.as_ref().map(|pin| &pin.name),
             running_as: running.as_ref().map(|pin| &pin.name),
         })
-        .unwrap()
     }
 
     fn used(names: [&str; 4]) -> (PinnedName, Option<Reason>) {
@@ -159,6 +168,34 @@ mod tests {
             (found.name.as_str(), found.joined_first, found.keep_hostname),
             ("box", true, false)
         );
+    }
+
+    #[test]
+    fn a_name_from_any_address_is_the_instances_own_and_none_is_judged_before_all_are_known() {
+        let (names, mut identity) = (["", "", "ip-10-0-0-142", ""], sample());
+        identity.addresses = Some(vec![[10, 0, 0, 142].into()]);
+        assert!(matches!(case_on(&identity, names), Ok(Decision::Use { .. })));
+        identity.addresses = None;
+        assert_eq!(case_on(&identity, names).unwrap_err().reason, Reason::Fetching);
+        assert!(case_on(&identity, ["ip-10-0-0-142", "", "ip-10-0-0-142", ""]).is_ok());
+    }
+
+    #[test]
+    fn what_kubelet_was_running_on_is_kept_whatever_its_name_unless_the_state_is_anothers() {
+        let other = "ip-10-0-0-9";
+        assert_eq!(used(["", "", other, other]).0.name.as_str(), other);
+        for names in [["", other, other, other], ["", "", other, OWN]] {
+            assert!(matches!(case(names), Decision::Foreign(_)), "{names:?}");
+        }
+    }
+
+    #[test]
+    fn an_unknown_host_name_delays_only_a_name_that_depends_on_it() {
+        let mut identity = sample();
+        identity.unknown.hostname = Some(Problem::new(Reason::BadReply, "", ""));
+        assert_eq!(case_on(&identity, [""; 4]).unwrap_err().reason, Reason::BadReply);
+        let pinned = Decision::Use { pin: pin(OWN), warning: None };
+        assert_eq!(case_on(&identity, [OWN, "", "", ""]), Ok(pinned));
     }
 
     #[test]

@@ -20,8 +20,11 @@ pub struct Status {
     pub instance_id: Option<InstanceId>,
     /// Kubelet has what it needs.
     pub ready: bool,
-    /// Ready, and no step is degraded or failed.
+    /// Ready, with no fault, and no step degraded or failed.
     pub healthy: bool,
+    /// One of the agent's own, which is among the warnings too.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub fault: Option<Problem>,
     pub warnings: Vec<Problem>,
     pub steps: BTreeMap<StepName, StepStatus>,
     pub certificate: Option<CertificateStatus>,
@@ -55,12 +58,14 @@ impl Status {
         steps
     }
 
-    /// A line for each step in `least` or a worse state.
+    /// A line for the agent's fault, and for each step in `least` or a worse state.
     pub fn complaints(&self, least: State) -> Vec<String> {
         let steps = self.worst_first().into_iter().map(|(name, step)| (name, &step.condition));
         let bad = steps.filter(|(_, condition)| condition.state >= least);
-        bad.map(|(name, condition)| format!("{name} {}: {}", condition.state, condition.detail))
-            .collect()
+        let lines = bad
+            .map(|(name, condition)| format!("{name} {}: {}", condition.state, condition.detail));
+        let fault = self.fault.iter().filter(|_| least <= State::Degraded);
+        fault.map(|fault| format!("agent degraded: {fault}")).chain(lines).collect()
     }
 
     /// One line, for `systemctl status`.

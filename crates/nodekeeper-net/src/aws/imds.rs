@@ -1,11 +1,11 @@
 //! The instance metadata service: version 2 only, and never through a proxy.
 
-use std::net::IpAddr;
+use std::net::{IpAddr, Ipv4Addr, Ipv6Addr};
 use std::sync::Arc;
 use std::time::{Duration, SystemTime};
 
 use http::{HeaderValue, Method, StatusCode};
-use nodekeeper_core::identity::Identity;
+use nodekeeper_core::identity::{Identity, Unknown};
 use nodekeeper_core::{Problem, Reason, Result};
 use serde::Deserialize;
 use url::Url;
@@ -16,6 +16,8 @@ use crate::single_flight::SingleFlight;
 use crate::transport::{Proxies, Reply, Request, Tls, Transport, host_of, secret_header};
 use crate::{Counters, Probe, Service, limits};
 
+/// Far more than any instance type takes.
+const MAX_INTERFACES: usize = 256;
 const TOKEN_SECONDS: u16 = 21600;
 const TOKEN_REUSE: Duration = Duration::from_secs(TOKEN_SECONDS as u64 / 2);
 
@@ -65,8 +67,25 @@ impl Imds {
         })))
     }
 
-    /// Takes two round trips: the token, then three reads side by side.
+    /// With the addresses of every interface, if they can be had.
     pub async fn identity(&self) -> Result<Identity> {
+        let (identity, addresses) = tokio::join!(self.primary_identity(), self.addresses());
+        Ok(Identity { addresses: addresses.ok(), ..identity? })
+    }
+
+    /// The private IPv4 addresses of every interface.
+    pub async fn addresses(&self) -> Result<Vec<Ipv4Addr>> {
+        const MACS: &str = "meta-data/network/interfaces/macs";
+        let mut all = Vec::new();
+        for mac in self.get(&format!("{MACS}/"), parse_macs).await?.unwrap_or_default() {
+            let addresses = self.get(&format!("{MACS}/{mac}/local-ipv4s"), parse_ipv4s).await?;
+            all.extend(addresses.unwrap_or_default());
+        }
+        Ok(all)
+    }
+
+    /// Takes two round trips: the token, then three reads side by side.
+    pub async fn primary_identity(&self) -> Result<Identity> {
         const DOCUMENT: &str = "dynamic/instance-identity/document";
         let (document, hostname, ipv6) = tokio::join!(
             self.get(DOCUMENT, parse_document),
@@ -80,7 +99,13 @@ impl Imds {
                 "check aws.endpoints.imds, and that this is an EC2 instance",
             )
         })?;
-        Ok(Identity { imds_hostname: hostname?.flatten(), ipv6: ipv6?.flatten(), ..identity })
+        let unknown = Unknown { hostname: hostname.clone().err(), ipv6: ipv6.clone().err() };
+        Ok(Identity {
+            imds_hostname: hostname.ok().flatten(),
+            ipv6: ipv6.ok().flatten(),
+            unknown,
+            ..identity
+        })
     }
 
     /// The name of the instance's IAM role, once its credentials have been read.
@@ -246,22 +271,39 @@ fn parse_document(text: &str) -> Result<Identity, &'static str> {
         ipv4,
         ipv6: None,
         imds_hostname: None,
+        addresses: None,
+        unknown: Unknown::default(),
     })
 }
 
 /// Only the first label is EC2's own; the DHCP domain after it may be anything.
-fn parse_hostname(text: &str) -> Result<Option<String>, &'static str> {
-    let Some(name) = text.split_whitespace().next() else { return Ok(None) };
+fn parse_hostname(text: &str) -> Result<String, &'static str> {
+    let name = text.split_whitespace().next().ok_or("is empty")?;
     let mut label = name.bytes().take_while(|&b| b != b'.');
     if name.len() > 1024 || !label.all(|b| b.is_ascii_alphanumeric() || b == b'-') {
         return Err("is not a host name");
     }
-    Ok(Some(name.to_ascii_lowercase()))
+    Ok(name.to_ascii_lowercase())
 }
 
-fn parse_ipv6(text: &str) -> Result<Option<std::net::Ipv6Addr>, &'static str> {
-    let first = text.split_whitespace().next();
-    first.map(str::parse).transpose().map_err(|_| "is not an IPv6 address")
+fn parse_ipv6(text: &str) -> Result<Ipv6Addr, &'static str> {
+    text.split_whitespace().next().ok_or("is empty")?.parse().map_err(|_| "is not an IPv6 address")
+}
+
+fn parse_macs(text: &str) -> Result<Vec<String>, &'static str> {
+    let mac = |line: &str| {
+        let mac = line.trim_end_matches('/');
+        let is_mac = mac.len() == 17 && mac.bytes().all(|b| b.is_ascii_hexdigit() || b == b':');
+        is_mac.then(|| mac.to_owned())
+    };
+    let macs: Option<Vec<_>> = text.split_whitespace().map(mac).collect();
+    macs.filter(|macs| (1..=MAX_INTERFACES).contains(&macs.len()))
+        .ok_or("is not a list of interfaces")
+}
+
+fn parse_ipv4s(text: &str) -> Result<Vec<Ipv4Addr>, &'static str> {
+    let addresses: Option<Vec<_>> = text.split_whitespace().map(|one| one.parse().ok()).collect();
+    addresses.filter(|all| !all.is_empty()).ok_or("is not a list of addresses")
 }
 
 #[cfg(test)]
@@ -289,12 +331,16 @@ mod tests {
         assert_eq!(document("eu-west-1", r#""ten""#), Err("has a bad privateIp"));
         assert!(parse_document("<html>").is_err());
         assert!(parse_hostname("<html> 401").is_err());
-        assert!(parse_ipv6("<html>").is_err());
+        for odd in ["", "<html>", "../../api/"] {
+            assert!(
+                parse_ipv6(odd).is_err() && parse_macs(odd).is_err() && parse_ipv4s(odd).is_err()
+            );
+        }
     }
 
     #[test]
     fn the_first_host_name_is_taken_in_lower_case() {
         let name = parse_hostname("ip-10-0-0-5.Corp_A.Example b.example");
-        assert_eq!(name, Ok(Some("ip-10-0-0-5.corp_a.example".into())));
+        assert_eq!(name, Ok("ip-10-0-0-5.corp_a.example".into()));
     }
 }

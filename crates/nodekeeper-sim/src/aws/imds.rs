@@ -21,6 +21,8 @@ pub struct Instance {
     pub zone: String,
     pub ipv4: Option<Ipv4Addr>,
     pub ipv6: Option<Ipv6Addr>,
+    /// Those of a second interface, if there is one.
+    pub other_ipv4s: Vec<Ipv4Addr>,
     /// The subnet names instances after their ID. An IPv6-only one always does.
     pub resource_named: bool,
     /// The DHCP option set's domains; `None` is EC2's own for the region.
@@ -40,6 +42,7 @@ impl Default for Instance {
             zone: "eu-west-1a".into(),
             ipv4: Some(Ipv4Addr::new(10, 0, 0, 5)),
             ipv6: None,
+            other_ipv4s: Vec::new(),
             resource_named: false,
             dhcp_domains: None,
             hostname: None,
@@ -128,6 +131,10 @@ impl Instance {
             let Some(address) = address else { continue };
             put(path, &address);
             put(&format!("network/interfaces/macs/{MAC}/{path}s"), &address);
+        }
+        if !self.other_ipv4s.is_empty() {
+            let addresses: Vec<_> = self.other_ipv4s.iter().map(Ipv4Addr::to_string).collect();
+            put("network/interfaces/macs/02:00:00:00:00:06/local-ipv4s", &addresses.join("\n"));
         }
         if let Some(role) = &self.role {
             let profile = format!("arn:aws:iam::{ACCOUNT}:instance-profile/{role}");

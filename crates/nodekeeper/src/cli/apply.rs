@@ -21,7 +21,7 @@ const GRACE: Duration = Duration::from_secs(5);
 fn start(globals: &Globals, host: Host, steps: &[StepName]) -> Result<Agent> {
     let config = globals.config()?;
     journal::init(config.log.level, false);
-    let agent = steps::agent(host, config, steps)?;
+    let agent = steps::agent(host, config, steps, steps::Mode::Once)?;
     agent.start(false)?;
     Ok(agent)
 }

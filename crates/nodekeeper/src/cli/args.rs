@@ -26,7 +26,11 @@ pub struct Args {
 #[derive(Subcommand)]
 pub enum Command {
     /// Run as the daemon; SIGHUP reloads the configuration
-    Run,
+    Run {
+        /// If the configuration is invalid, use the last valid one of this instance
+        #[arg(long)]
+        fall_back: bool,
+    },
     /// Run every step once, a due renewal included
     Apply {
         /// Give up after this long

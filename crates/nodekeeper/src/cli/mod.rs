@@ -73,7 +73,7 @@ fn exit_status(problem: &Problem) -> u8 {
 fn dispatch(args: Args) -> Result<bool> {
     let globals = Globals { root: args.root.map(checked_root).transpose()?, config: args.config };
     match args.command {
-        Command::Run => run::run(&globals),
+        Command::Run { fall_back } => run::run(&globals, fall_back),
         Command::Apply { timeout, dry_run } => apply::apply(&globals, timeout, dry_run),
         Command::Renew { timeout } => apply::renew(&globals, timeout),
         Command::Status { json } => status::status(&globals, json),

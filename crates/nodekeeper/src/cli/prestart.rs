@@ -68,7 +68,11 @@ fn check(globals: &Globals, host: &Host, unit: &Args) -> GateCheck {
     let fresh = host.read(FRESH_GATE_RECORD.as_ref(), 1 << 20).ok().flatten();
     let fresh = fresh.and_then(|json| serde_json::from_slice::<GateRecord>(json.expose()).ok());
     let is_fresh = fresh.is_some();
-    let record = fresh.or_else(|| Some(host.load::<GateRecord>().ok()??.data));
+    let stored = (!is_fresh).then(|| host.load::<GateRecord>().ok()?).flatten();
+    let same_machine = stored.as_ref().and_then(|stored| {
+        host.machine().is(&stored.instance_id, stored.data.product_uuid.as_deref())
+    });
+    let record = fresh.or(stored.map(|stored| stored.data));
     let credentials = match &record {
         Some(record) => KubeletCredentials::at(host, &record.kubeconfig, &record.cert_dir),
         None => KubeletCredentials::read(host, &globals.config().unwrap_or_default().kubelet),
@@ -81,7 +85,7 @@ fn check(globals: &Globals, host: &Host, unit: &Args) -> GateCheck {
     let verdict = gate::judge(&GateInput {
         record: record.as_ref(),
         is_fresh,
-        product_uuid: host.product_uuid().as_deref(),
+        same_machine,
         foreign_credentials: host.is_file(FOREIGN_MARK.as_ref()),
         joined: credentials.is_joined(),
         name_is_certified: certified.is_some() && certified == name,
@@ -97,6 +101,7 @@ fn agent_is_starting(host: &Host) -> bool {
 
 fn write_flags(host: &Host, check: &GateCheck, unit: &Args) -> Result<()> {
     let (settings, mut text) = (host.kubelet_settings(unit), String::new());
+    settings.unreadable.iter().for_each(note);
     if let Some(flags) = &check.flags {
         if !host.is_file(ENV_FILE.as_ref()) {
             // Under a name of our own, since the agent may be writing it this very moment.
@@ -106,7 +111,7 @@ fn write_flags(host: &Host, check: &GateCheck, unit: &Args) -> Result<()> {
         }
         let mut ours = Args(flags.args());
         // A flag would outrank the provider ID in kubelet's own configuration file.
-        if settings.provider_id.is_some() {
+        if !settings.surely_lacks_provider_id() {
             ours.remove("provider-id");
         }
         for flag in

@@ -38,7 +38,7 @@ pub fn status(status: &Status, now: Time, palette: Palette) -> String {
     let worst = steps.first().map_or(State::Ok, |(_, step)| step.condition.state);
     let verdict = match (status.healthy, status.ready) {
         (true, _) => palette.paint(State::Ok, "healthy"),
-        (false, true) => palette.paint(worst, "ready, but not healthy"),
+        (false, true) => palette.paint(worst.max(State::Degraded), "ready, but not healthy"),
         (false, false) => palette.paint(worst.max(State::Waiting), "not ready"),
     };
     let name = status.node_name.as_ref().map_or("this node", |name| name.as_str());

@@ -9,11 +9,20 @@ use crate::report::journal;
 use crate::runtime::{Agent, Facts, Role, SharedState, Step, StepSpec};
 use crate::steps::{self, assets, certificate, cloud_config, hostname, identity, kubelet};
 
-fn spec(name: StepName) -> StepSpec {
+#[derive(Clone, Copy, PartialEq)]
+pub enum Mode {
+    Daemon,
+    Once,
+}
+
+fn spec(name: StepName, mode: Mode) -> StepSpec {
     fn new<S: Step + Default + 'static>() -> Box<dyn Step> {
         Box::<S>::default()
     }
     let (new, role): (fn() -> Box<dyn Step>, _) = match name {
+        StepName::Identity if mode == Mode::Daemon => {
+            (|| Box::new(identity::Identify::keeping_config()), Role::Identifies)
+        }
         StepName::Identity => (new::<identity::Identify>, Role::Identifies),
         StepName::Hostname => (new::<hostname::Hostname>, Role::Plain),
         StepName::CloudConfig => (new::<cloud_config::CloudConfig>, Role::Plain),
@@ -25,7 +34,7 @@ fn spec(name: StepName) -> StepSpec {
 }
 
 /// Becomes the one writer, and clears up after a run that was killed.
-pub fn agent(host: Host, config: Config, names: &[StepName]) -> Result<Agent> {
+pub fn agent(host: Host, config: Config, names: &[StepName], mode: Mode) -> Result<Agent> {
     let lock = host.plan().is_none().then(|| host.lock()).transpose()?;
     if lock.is_some() {
         steps::recover(&host, &config);
@@ -33,6 +42,6 @@ pub fn agent(host: Host, config: Config, names: &[StepName]) -> Result<Agent> {
     // Without the assets step there is nothing to wait for.
     let assets_ready = (!names.contains(&StepName::Assets)).then_some(true);
     let facts = Facts { assets_ready, ..Facts::default() };
-    let specs = names.iter().copied().map(spec).collect();
+    let specs = names.iter().map(|name| spec(*name, mode)).collect();
     Agent::new(host, lock, SharedState::new(config, specs, facts, journal::tell))
 }

@@ -167,7 +167,7 @@ async fn examine(cx: &CheckContext<'_>) -> (Vec<Finding>, Option<Identity>, Opti
         });
         findings.extend(recovery);
         findings.extend([names, services, status].concat());
-        findings.extend(node::kubelet(cx, node));
+        findings.extend(node::kubelet(cx, node).into_iter().chain(node::kubelet_settings(cx)));
         findings.extend(certificate::on_disk(cx, found.as_ref(), &verdict, identity));
         (findings, clocks, identity.cloned(), pin.map(|pin| pin.name))
     };

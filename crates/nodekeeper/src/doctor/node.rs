@@ -124,6 +124,12 @@ pub fn kubelet(cx: &CheckContext, node: Option<(&Identity, &PinnedName)>) -> Opt
     })
 }
 
+pub fn kubelet_settings(cx: &CheckContext) -> Option<Finding> {
+    let settings =
+        cx.host.effective_kubelet_settings(cx.process.as_ref(), &cx.args, &cx.config.kubelet);
+    Some(Check::Kubelet.finds(Verdict::Warning, settings.unreadable?))
+}
+
 /// Whether the API server is one of kubelet's own static pods.
 pub fn hosts_api_server(cx: &CheckContext) -> bool {
     cx.host.is_file(&Path::new(MANIFESTS).join("kube-apiserver.yaml"))

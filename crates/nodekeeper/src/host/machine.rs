@@ -7,6 +7,7 @@ use std::path::Path;
 use nix::unistd::{Group, User};
 use nodekeeper_core::config::Account;
 use nodekeeper_core::name::NodeName;
+use nodekeeper_core::node::machine::Machine;
 use nodekeeper_core::{Problem, Reason, Result, text};
 
 use super::{Host, RUN_DIR, unwritable};
@@ -42,6 +43,14 @@ impl Host {
     pub fn product_uuid(&self) -> Option<String> {
         self.read_line(Path::new("/sys/class/dmi/id/product_uuid"))
             .map(|id| id.to_ascii_lowercase())
+    }
+
+    pub fn machine(&self) -> Machine {
+        let tag = self.read_line(Path::new("/sys/class/dmi/id/board_asset_tag"));
+        Machine {
+            instance_id: tag.and_then(|tag| tag.parse().ok()),
+            product_uuid: self.product_uuid(),
+        }
     }
 
     pub fn uid(&self, user: &Account) -> Result<u32> {

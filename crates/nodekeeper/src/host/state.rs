@@ -18,7 +18,7 @@ pub trait Record: Serialize + DeserializeOwned {
     const FILE: &'static str;
     /// Raise it when a release could no longer read what an earlier one wrote, or the other way
     /// round, and write the step in [`Record::migrate`]. A new optional field needs neither.
-    const VERSION: u32 = 1;
+    const VERSION: u32;
 
     /// Turns the data of version `from` into that of the next. `None` if it cannot be.
     fn migrate(_from: u32, _data: Value) -> Option<Value> {

@@ -12,4 +12,5 @@ pub const FRESH_GATE_RECORD: &str = "/run/nodekeeper/pass.json";
 
 impl Record for GateRecord {
     const FILE: &'static str = "kubelet.json";
+    const VERSION: u32 = 1;
 }

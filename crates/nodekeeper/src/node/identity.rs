@@ -16,6 +16,7 @@ pub struct IdentityRecord {
 
 impl Record for IdentityRecord {
     const FILE: &'static str = "identity.json";
+    const VERSION: u32 = 1;
 }
 
 /// The configuration's AWS settings, with the environment's where it has none.
@@ -36,5 +37,5 @@ pub fn options(host: &Host, config: &Config) -> Result<Options> {
 /// The identity of the last run, if this is provably the same machine.
 pub fn stored(host: &Host) -> Option<Identity> {
     let IdentityRecord { identity, product_uuid } = host.load().ok()??.data;
-    (product_uuid? == host.product_uuid()?).then_some(identity)
+    host.machine().is(&identity.instance_id, product_uuid.as_deref())?.then_some(identity)
 }

@@ -3,9 +3,11 @@
 use std::path::{Path, PathBuf};
 use std::time::Duration;
 
+use nodekeeper_core::identity::Identity;
 use nodekeeper_core::node::kubelet::{Args, Layers, NodeFlags, Settings, absolute};
-use nodekeeper_core::{Problem, Reason, Result};
+use nodekeeper_core::{Problem, Reason, Result, config};
 
+use super::name::kubelet_name;
 use crate::host::Host;
 use crate::host::kubelet::Process;
 use crate::host::units::SHOW_TIMEOUT;
@@ -43,6 +45,20 @@ impl Host {
             }
         }
         layers.with_args(&process.args)
+    }
+
+    /// Those of the running kubelet, or else of one that is started with `args`.
+    pub fn effective_kubelet_settings(
+        &self,
+        process: Option<&Process>,
+        args: &Args,
+        config: &config::Kubelet,
+    ) -> Settings {
+        // Before the node joins, kubelet starts and exits over and over for want of its file.
+        match process.filter(|_| self.is_file(&config.kubeconfig)) {
+            Some(process) => self.running_kubelet_settings(process),
+            None => self.kubelet_settings(args),
+        }
     }
 
     /// What to watch for a change to those settings.
@@ -115,8 +131,14 @@ fn config_paths(args: &Args) -> [Option<PathBuf>; 2] {
     [path("config"), path("config-dir")]
 }
 
-pub fn other_name(host: &Host, process: &Process, flags: &NodeFlags) -> Option<Problem> {
-    let name = process.args.node_name(&host.hostname()).filter(|name| *name != flags.name)?;
+pub fn other_name(
+    host: &Host,
+    process: &Process,
+    flags: &NodeFlags,
+    identity: &Identity,
+) -> Option<Problem> {
+    let own = kubelet_name(host, &process.args, None, Some(identity));
+    let name = own.map(|own| own.name).filter(|name| *name != flags.name)?;
     Some(Problem::new(
         Reason::NameMismatch,
         format!("kubelet runs as {name}, but the node's name is {}", flags.name),

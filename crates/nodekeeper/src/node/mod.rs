@@ -9,6 +9,7 @@ pub mod credentials;
 pub mod gate;
 pub mod identity;
 pub mod kubelet;
+pub mod last_config;
 pub mod name;
 pub mod recovery;
 pub mod store;

@@ -18,6 +18,7 @@ pub const MAX_HOSTS_BYTES: usize = 16 << 20;
 
 impl Record for PinnedName {
     const FILE: &'static str = "name.json";
+    const VERSION: u32 = 1;
 }
 
 /// The pin on disk, by whose it is.

@@ -41,6 +41,11 @@ impl Cluster {
         let ca = (config.cluster.ca.as_ref().map(|path| Blob::File(path.to_path_buf())))
             .or(kubeconfig.and_then(|kubeconfig| kubeconfig.ca.clone()))
             .or(is_first_join.then(|| Blob::File(KUBEADM_CA.into())));
+        if let Some(problem) =
+            kubeconfig.and_then(Kubeconfig::insecure_problem).filter(|_| ca.is_none())
+        {
+            return Err(problem);
+        }
         let read = |ca: &Blob| pki::certificates(host.blob(ca)?.expose());
         let roots = ca
             .as_ref()

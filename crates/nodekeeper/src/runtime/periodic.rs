@@ -2,8 +2,8 @@
 
 use std::time::{Duration, Instant};
 
-use nodekeeper_core::Result;
 use nodekeeper_core::backoff::Schedule;
+use nodekeeper_core::{Problem, Result};
 use tokio::sync::oneshot;
 use tracing::Instrument;
 
@@ -24,11 +24,20 @@ impl<T> Default for PeriodicTask<T> {
 impl<T: Send + 'static> PeriodicTask<T> {
     /// The answer, once. The next request is due after `interval`, or sooner after a failure.
     pub fn collect(&mut self, interval: Duration) -> Option<Result<T>> {
+        self.collect_unless(interval, |_| None)
+    }
+
+    /// The same, where an answer may be worth having and still count as a failure.
+    pub fn collect_unless(
+        &mut self,
+        interval: Duration,
+        lacks: impl FnOnce(&T) -> Option<Problem>,
+    ) -> Option<Result<T>> {
         let answer = self.answer.as_mut()?.try_recv().ok()?;
         self.answer = None;
-        match &answer {
-            Ok(_) => self.schedule.succeeded(interval, Instant::now(), jitter()),
-            Err(problem) => self.schedule.failed_with(problem, Instant::now(), jitter()),
+        match &answer.as_ref().map_or_else(|problem| Some(problem.clone()), lacks) {
+            None => self.schedule.succeeded(interval, Instant::now(), jitter()),
+            Some(problem) => self.schedule.failed_with(problem, Instant::now(), jitter()),
         }
         Some(answer)
     }

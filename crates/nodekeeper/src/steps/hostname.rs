@@ -46,10 +46,14 @@ impl Step for Hostname {
             if cx.facts.name.is_some() {
                 cx.publish(|facts| facts.name = None);
             }
-            Report {
-                again: Duration::from_secs(1),
-                ..Report::new(Condition::failed(problem), false)
-            }
+            // What IMDS has yet to say is the identity step's to report.
+            let condition = match problem.reason == Reason::Fetching
+                || identity.unknown.hostname.as_ref() == Some(&problem)
+            {
+                true => Condition::waiting(problem),
+                false => Condition::failed(problem),
+            };
+            Report { again: Duration::from_secs(1), ..Report::new(condition, false) }
         });
         report.watch = credentials.watched();
         for file in [HOSTNAME, HOSTS] {
@@ -69,6 +73,12 @@ impl Hostname {
         let pins = self.pins.get_or_insert_with(|| PinnedNames::load(cx.host, identity));
         let mut decision = pins.decide(cx.host, &cx.config, identity, Some(credentials))?;
         if let Decision::Foreign(name) = &decision {
+            // The list of addresses may be minutes old, and an interface attached since.
+            if cx.facts.name.is_some() && name.address().is_some() {
+                let unsure = Identity { addresses: None, ..identity.clone() };
+                name.is_anothers(&unsure)
+                    .inspect_err(|_| cx.publish(|facts| facts.identity = Some(unsure.clone())))?;
+            }
             self.set_aside = set_aside(cx, name, credentials)?;
             decision = pins.decide(cx.host, &cx.config, identity, None)?;
         } else if credentials.is_joined() {

@@ -50,12 +50,9 @@ fn check_settings(cx: &Context, report: &mut Report) {
         Some(process) => process.args.clone(),
         None => host.kubelet_next_args(&config.unit),
     };
-    // Before the node joins, kubelet starts and exits over and over for want of its file.
-    let settings = match process.filter(|_| host.is_file(&config.kubeconfig)) {
-        Some(process) => host.running_kubelet_settings(&process),
-        None => host.kubelet_settings(&args),
-    };
-    report.warnings.extend(settings.unreadable);
+    report
+        .warnings
+        .extend(host.effective_kubelet_settings(process.as_ref(), &args, config).unreadable);
     report.watch.extend(host.kubelet_config_paths(&args));
 }
 
@@ -100,7 +97,7 @@ impl Kubelet {
         let mut warnings = Vec::new();
         if let Some(process) = host.kubelet() {
             warnings.extend(missing_flags(host, &process, &record.flags));
-            match other_name(host, &process, &record.flags) {
+            match other_name(host, &process, &record.flags, identity) {
                 // Until it has a certificate, this may be `kubeadm join --node-name` at work.
                 Some(problem)
                     if KubeletCredentials::read(host, config).certified_name(host).is_none() =>

@@ -27,6 +27,7 @@ use crate::runtime::Context;
 
 impl Record for RenewalState {
     const FILE: &'static str = "certificate.json";
+    const VERSION: u32 = 1;
 }
 
 pub struct KubeletStore<'a> {

@@ -20,9 +20,12 @@ use crate::lock;
 /// Lets whoever is changing a file finish first.
 const DEBOUNCE: Duration = Duration::from_millis(50);
 
-/// A warning that belongs to the agent rather than to a step.
+/// Trouble that belongs to the agent rather than to a step.
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Notice {
+    /// The only one that makes the node unhealthy: what runs is not what the operator wrote, and
+    /// nobody was at hand to see the mistake.
+    Fallback,
     Reload,
     Health,
     Control,

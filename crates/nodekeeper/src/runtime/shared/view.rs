@@ -7,7 +7,7 @@ use nodekeeper_core::status::{Status, StepStatus};
 use nodekeeper_core::{Problem, Reason, Result};
 use tokio::sync::watch;
 
-use super::SharedState;
+use super::{Notice, SharedState};
 use crate::lock;
 use crate::runtime::state::StepState;
 use crate::runtime::{Facts, Gauges, Report, Role};
@@ -68,6 +68,10 @@ impl SharedState {
         wedged.map(|(step, _)| *step)
     }
 
+    pub fn has_notice(&self, notice: Notice) -> bool {
+        lock(&self.inner).notices.contains_key(&notice)
+    }
+
     pub fn facts(&self) -> Facts {
         lock(&self.inner).facts.clone()
     }
@@ -98,12 +102,16 @@ impl SharedState {
             condition: state.report.condition.clone(),
             since: state.since,
         };
+        let fault = inner.notices.get(&Notice::Fallback).cloned();
         Status {
             version: env!("CARGO_PKG_VERSION").into(),
             node_name: inner.facts.name.as_ref().map(|pin| pin.name.clone()),
             instance_id: inner.facts.identity.as_ref().map(|identity| identity.instance_id.clone()),
             ready: inner.is_ready(),
-            healthy: inner.is_ready() && !reports().any(|report| report.condition.state.is_alarm()),
+            healthy: inner.is_ready()
+                && fault.is_none()
+                && !reports().any(|report| report.condition.state.is_alarm()),
+            fault,
             warnings,
             steps: inner.steps.iter().map(|(name, state)| (*name, step(state))).collect(),
             certificate: reports().find_map(|report| report.gauges.client.clone()),

@@ -14,6 +14,7 @@ use crate::sources::file::LocalListing;
 
 impl Record for Ledger {
     const FILE: &'static str = "assets.json";
+    const VERSION: u32 = 1;
 }
 
 pub struct LedgerFile {

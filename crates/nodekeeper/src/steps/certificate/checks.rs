@@ -50,6 +50,12 @@ impl Checks {
             Ok(cluster) => cluster,
             Err(problem) => return Some(problem.clone()),
         };
+        if let Err(problem) = pair.key().check_can_sign() {
+            report
+                .warnings
+                .push(problem.about("the client certificate cannot ask for its successor"));
+            return None;
+        }
         let asked = Some((pair.leaf().fingerprint().to_owned(), cluster.clone()));
         if self.asked != asked {
             // Whatever changed may have cured it. A certificate that is new to us may be no good.

@@ -1,0 +1,31 @@
+//! The last valid configuration that the daemon ran with on this instance.
+
+use nodekeeper_core::config::{self, Config, Layer};
+use serde::{Deserialize, Serialize};
+
+use super::identity;
+use crate::host::{Host, Record};
+
+#[derive(Serialize, Deserialize)]
+pub struct ConfigRecord {
+    /// In the form that users write, which every later version reads.
+    toml: String,
+}
+
+impl Record for ConfigRecord {
+    const FILE: &'static str = "config.json";
+    const VERSION: u32 = 1;
+}
+
+impl ConfigRecord {
+    pub fn of(config: &Config) -> Self {
+        Self { toml: config.to_toml() }
+    }
+}
+
+/// `None` unless this is provably the machine that recorded it: an image may bring one along.
+pub fn load(host: &Host) -> Option<Config> {
+    let record = host.load::<ConfigRecord>().ok()??.of(&identity::stored(host)?.instance_id)?;
+    let layer = Layer { name: ConfigRecord::FILE.into(), bytes: record.toml.into_bytes() };
+    config::parse(&[layer]).ok().filter(|config| identity::options(host, config).is_ok())
+}
