@@ -100,6 +100,7 @@ pub struct Identity {
 pub struct Unknown {
     pub hostname: Option<Problem>,
     pub ipv6: Option<Problem>,
+    pub addresses: Option<Problem>,
 }
 
 impl Identity {
@@ -145,7 +146,7 @@ mod tests {
     #[test]
     fn an_odd_answer_does_not_undo_a_good_one_of_the_same_instance() {
         let hostname = Some(Problem::new(crate::Reason::BadReply, "", ""));
-        let unknown = Unknown { hostname, ipv6: None };
+        let unknown = Unknown { hostname, ..Unknown::default() };
         let odd = Identity { imds_hostname: None, addresses: None, unknown, ..sample() };
         assert_eq!(odd.clone().or_earlier(Some(&sample())), sample());
         let other = Identity { instance_id: "i-0fffffff".parse().unwrap(), ..sample() };

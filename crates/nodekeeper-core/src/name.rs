@@ -56,7 +56,9 @@ impl NodeName {
         if is_anothers && self.address().is_some() && identity.addresses.is_none() {
             let message =
                 format!("asking IMDS whether {self} is named after an address of this instance");
-            return Err(Problem::new(Reason::Fetching, message, "see the identity step"));
+            let why = identity.unknown.addresses.clone().map(|why| why.about(&message));
+            let why = why.unwrap_or_else(|| Problem::new(Reason::Fetching, message, ""));
+            return Err(Problem { reason: Reason::Fetching, ..why });
         }
         Ok(is_anothers)
     }

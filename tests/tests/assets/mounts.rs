@@ -109,6 +109,41 @@ fn a_mount_that_hangs_later_leaves_the_node_ready_and_costs_no_thread_for_each_l
     });
 }
 
+#[test]
+fn a_ca_key_on_a_mount_that_hangs_stops_no_renewal_and_a_ca_there_is_named() {
+    with_fuse(|| {
+        let node = Node::new();
+        let due = node.join(Validity::due()).info();
+        node.configure("certificate = { ca_key = '/mnt/ca.key', bootstrap_kubeconfig = '/mnt/b' }");
+        let _mount = HungMount::at(&node, "/mnt");
+        let agent = node.daemon();
+        agent.wait_until("a renewal", |_| node.certificate() != due);
+        node.configure("cluster.ca = '/mnt/ca.crt'");
+        agent.reload();
+        agent.wait_for_reason("certificate", "disk-unresponsive");
+        // FUSE has a second look-up in one directory wait where no signal reaches it.
+        agent.stop();
+        node.run("doctor").exits(1).says("/mnt does not answer");
+    });
+}
+
+#[test]
+fn kubelets_own_directory_on_a_mount_that_hangs_is_named_and_stops_no_asset() {
+    with_fuse(|| {
+        let node = Node::new();
+        let own = node.join(Validity::fresh()).info();
+        node.configure(node.asset("sound", FILE, "old"));
+        let mount = HungMount::at(&node, "/var/lib/kubelet");
+        node.run("doctor").exits(1).says("/var/lib/kubelet does not answer");
+        let agent = node.daemon();
+        wait_for_file(&node, FILE, "old");
+        agent.wait_for("hostname", "failed", "disk-unresponsive");
+        drop(mount);
+        agent.wait_all_ok();
+        assert_eq!(node.certificate(), own);
+    });
+}
+
 fn threads_named(process: &Process, name: &str) -> usize {
     let threads = fs::read_dir(format!("/proc/{}/task", process.pid())).unwrap().flatten();
     let names = threads.filter_map(|thread| fs::read_to_string(thread.path().join("comm")).ok());

@@ -35,6 +35,7 @@ fn an_asset_at_another_steps_file_fails_alone() {
     {
         let assets = node.asset("a", path, &intruder) + &node.asset("b", FILE, round.to_string());
         node.configure(assets + "[cloud_config.global]\nVPC = 'vpc-1'");
+        node.run("config check").exits(2).says(path);
         node.run("config requirements").says("path-conflict").says(path);
         node.run("apply --timeout 50s").exits(1).says("path-conflict").says(path);
         assert_eq!(node.snapshot().holding(&intruder), [""; 0]);

@@ -2,10 +2,10 @@
 
 use std::collections::BTreeSet;
 
+use nix::sys::signal::Signal;
 use nodekeeper_sim::CertInfo;
-use nodekeeper_tests::Reporter;
-use nodekeeper_tests::lab::{Need, require};
-use nodekeeper_tests::quick::Daemon;
+use nodekeeper_tests::lab::{Need, eventually, require};
+use nodekeeper_tests::quick::Process;
 
 use crate::trace::{self, Point};
 use crate::work::{Job, SET_CERTIFICATE, SET_KEY, Work};
@@ -107,17 +107,21 @@ fn sigterm_between_a_key_and_its_certificate_waits_for_both() {
     if !require(&[Need::Program("strace")]) {
         return;
     }
-    let work = Work::new(Job::Refresh);
-    let (node, old_key) = (&work.node, work.node.read(SET_KEY));
-    let staged = node.path("/etc/kubernetes/ssl/.worker.pem.nodekeeper-tmp");
-    let only_it = format!("--trace-path={}", staged.display());
-    // With -D the agent is our own child. The certificate's rename is held up.
-    let arguments = ["-Df", "--trace=/^rename", &only_it, "--inject=/^rename:delay_enter=2s"];
-    let agent =
-        Daemon::start(&mut under("strace", &arguments, &node.command("run")), node.health());
-    agent.wait_until("the new key", |_| node.read(SET_KEY) != old_key);
-    agent.stop();
-    let certificate = CertInfo::from_pem(node.read(SET_CERTIFICATE)).unwrap();
-    assert!(certificate.matches_key(node.read(SET_KEY)));
-    assert_eq!(work.assert_unharmed().staged(), [""; 0]);
+    for (command, status) in [("run", 0), ("apply", 143)] {
+        let work = Work::new(Job::Refresh);
+        let (node, old_key) = (&work.node, work.node.read(SET_KEY));
+        let staged = node.path("/etc/kubernetes/ssl/.worker.pem.nodekeeper-tmp");
+        let only_it = format!("--trace-path={}", staged.display());
+        // With -D the agent is our own child. The certificate's rename is held up.
+        let arguments = ["-Df", "--trace=/^rename", &only_it, "--inject=/^rename:delay_enter=2s"];
+        let agent = Process::start(&mut under("strace", &arguments, &node.command(command)));
+        eventually("the new key", || {
+            (node.read(SET_KEY) != old_key).then_some(()).ok_or("it is the old one")
+        });
+        agent.signal(Signal::SIGTERM);
+        agent.finish().exits(status);
+        let certificate = CertInfo::from_pem(node.read(SET_CERTIFICATE)).unwrap();
+        assert!(certificate.matches_key(node.read(SET_KEY)));
+        assert_eq!(work.assert_unharmed().staged(), [""; 0]);
+    }
 }

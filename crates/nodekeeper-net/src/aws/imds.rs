@@ -99,7 +99,8 @@ impl Imds {
                 "check aws.endpoints.imds, and that this is an EC2 instance",
             )
         })?;
-        let unknown = Unknown { hostname: hostname.clone().err(), ipv6: ipv6.clone().err() };
+        let unknown =
+            Unknown { hostname: hostname.clone().err(), ipv6: ipv6.clone().err(), addresses: None };
         Ok(Identity {
             imds_hostname: hostname.ok().flatten(),
             ipv6: ipv6.ok().flatten(),

@@ -14,7 +14,7 @@ fn tokens_asked(cloud: &Cloud) -> usize {
 #[tokio::test]
 async fn identity_costs_one_token_and_three_reads() {
     let cloud = Cloud::new();
-    let identity = cloud.metadata().identity().await.unwrap();
+    let identity = cloud.metadata().primary_identity().await.unwrap();
     assert_eq!(identity.provider_id(), Instance::default().provider_id());
     assert_eq!((identity.ipv4, identity.ipv6), (Instance::default().ipv4, None));
     assert_eq!(identity.imds_hostname, Some(Instance::default().private_dns_name()));
@@ -46,7 +46,11 @@ async fn each_refusal_has_its_reason_and_repeats_no_body() {
         let cloud = Cloud::new();
         cloud.imds.inject(rule);
         let host = cloud.imds.addr().to_string();
-        let problem = fails(cloud.metadata().identity().await, reason, &["IMDS", &host]);
+        // A value that not every node needs fails only itself.
+        let unknown = cloud.metadata().identity().await.map(|identity| identity.unknown);
+        let outcome =
+            unknown.and_then(|unknown| unknown.hostname.or(unknown.ipv6).map_or(Ok(()), Err));
+        let problem = fails(outcome, reason, &["IMDS", &host]);
         assert!(!problem.message.contains("hush"), "{problem}");
     }
 }

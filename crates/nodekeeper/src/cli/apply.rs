@@ -22,6 +22,7 @@ fn start(globals: &Globals, host: Host, steps: &[StepName]) -> Result<Agent> {
     let config = globals.config()?;
     journal::init(config.log.level, false);
     let agent = steps::agent(host, config, steps, steps::Mode::Once)?;
+    agent.exit_on_signal()?;
     agent.start(false)?;
     Ok(agent)
 }

@@ -22,6 +22,7 @@ use nodekeeper_core::{Problem, Reason, Result};
 use self::args::{Args, Command, ConfigCommand};
 use crate::host::Host;
 use crate::node::identity;
+use crate::sources::owners::conflicts;
 
 /// What the global flags say.
 pub struct Globals {
@@ -86,7 +87,12 @@ fn dispatch(args: Args) -> Result<bool> {
             let from =
                 if files.is_empty() { "the defaults alone".into() } else { files.join(", ") };
             match command {
-                ConfigCommand::Check => print(format_args!("the configuration is valid: {from}\n")),
+                ConfigCommand::Check => {
+                    if let Some(first) = conflicts(&globals.host(), &config).into_iter().next() {
+                        return Err(Problem { reason: Reason::ConfigInvalid, ..first });
+                    }
+                    print(format_args!("the configuration is valid: {from}\n"));
+                }
                 ConfigCommand::Requirements { region } => {
                     doctor::requirements(&globals, &config, region.as_deref())?;
                 }

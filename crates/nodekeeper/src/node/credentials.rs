@@ -6,7 +6,7 @@ use nodekeeper_core::config;
 use nodekeeper_core::name::NodeName;
 use nodekeeper_core::node::kubeconfig::{self, Blob, Kubeconfig, User};
 use nodekeeper_core::node::kubelet::Args;
-use nodekeeper_core::{Result, Secret};
+use nodekeeper_core::{Reason, Result, Secret};
 use nodekeeper_crypto::pki::Pair;
 
 use super::store::{CURRENT, CertDir};
@@ -30,6 +30,15 @@ pub struct KubeletCredentials {
 impl KubeletCredentials {
     pub fn read(host: &Host, config: &config::Kubelet) -> Self {
         Self::at(host, &config.kubeconfig, &config.cert_dir)
+    }
+
+    /// Fails if a mount that holds them hangs. Reading them would then never end, and with a
+    /// deadline they would look lost.
+    pub fn probe(host: &Host, config: &config::Kubelet) -> Result<()> {
+        let host = host.with_deadlines();
+        let paths = [config.kubeconfig.to_path_buf(), config.cert_dir.join(CURRENT)];
+        let mut problems = paths.iter().filter_map(|path| host.entry(&host.follow(path)).err());
+        problems.find(|problem| problem.reason == Reason::DiskUnresponsive).map_or(Ok(()), Err)
     }
 
     pub fn at(host: &Host, path: &Path, cert_dir: &Path) -> Self {

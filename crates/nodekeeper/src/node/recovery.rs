@@ -13,7 +13,7 @@ use crate::sources;
 
 /// The recovery credentials that are on hand, in order.
 pub fn on_hand(host: &Host, config: &Config) -> Vec<IssuerKind> {
-    let config = &config.certificate;
+    let (host, config) = (host.with_deadlines(), &config.certificate);
     let on_hand = [
         host.is_file(&config.bootstrap_kubeconfig).then_some(IssuerKind::BootstrapKubeconfig),
         config.bootstrap_token.as_ref().map(|_| IssuerKind::BootstrapToken),

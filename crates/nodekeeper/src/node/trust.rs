@@ -23,6 +23,7 @@ pub struct Cluster {
 impl Cluster {
     /// From `[cluster]`, else kubelet's kubeconfig, else the bootstrap kubeconfig.
     pub fn find(host: &Host, config: &Config, kubeconfig: Option<&Kubeconfig>) -> Result<Self> {
+        let host = &host.with_deadlines();
         let is_first_join = kubeconfig.is_none();
         let bootstrap =
             is_first_join.then(|| host.kubeconfig(&config.certificate.bootstrap_kubeconfig));
@@ -68,6 +69,7 @@ impl Cluster {
 
     /// The CA key with its certificate, which is one of the roots or lies beside the key.
     pub fn signer(&self, host: &Host, path: &Path) -> Result<Pair> {
+        let host = host.with_deadlines();
         let read = || {
             let key = PrivateKey::from_pem(host.read_required(path, MAX_PEM_BYTES)?.expose())?;
             let beside = host.read(&path.with_extension("crt"), MAX_PEM_BYTES).ok().flatten();
@@ -80,6 +82,9 @@ impl Cluster {
             Pair::new(vec![own.clone()], key)
         };
         read().map_err(|problem: Problem| {
+            if problem.reason == Reason::DiskUnresponsive {
+                return problem.about("[certificate] ca_key");
+            }
             let message = format!("[certificate] ca_key {}: {}", path.display(), problem.message);
             Problem::new(
                 Reason::RecoveryCredentialInvalid,

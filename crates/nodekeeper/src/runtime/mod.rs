@@ -12,6 +12,7 @@ use std::time::Duration;
 
 use nodekeeper_core::{Problem, Reason, Result, Time};
 use tokio::runtime::{Builder, Handle, Runtime};
+use tokio::signal::unix::{SignalKind, signal};
 
 pub use self::periodic::PeriodicTask;
 pub use self::shared::{Notice, SharedState};
@@ -54,11 +55,28 @@ impl Agent {
         Ok(())
     }
 
-    /// Ends the process between writes. The steps are not asked: one may be waiting on a request.
     pub fn exit(&self, status: u8) -> ! {
-        let _no_more_writes = self.host.quiesce();
-        std::process::exit(status.into())
+        exit(&self.host, status.into())
     }
+
+    /// Has SIGTERM and SIGINT wait for a write to end. The status is the one that a shell reports.
+    pub fn exit_on_signal(&self) -> Result<()> {
+        let _runtime = self.runtime.enter();
+        for kind in [SignalKind::terminate(), SignalKind::interrupt()] {
+            let (mut signal, host) = (signal(kind).map_err(no_threads)?, Arc::clone(&self.host));
+            tokio::spawn(async move {
+                signal.recv().await;
+                tokio::task::block_in_place(|| exit(&host, 128 + kind.as_raw_value()))
+            });
+        }
+        Ok(())
+    }
+}
+
+/// Ends the process between writes. The steps are not asked: one may be waiting on a request.
+fn exit(host: &Host, status: i32) -> ! {
+    let _no_more_writes = host.quiesce();
+    std::process::exit(status)
 }
 
 pub fn runtime() -> Result<Runtime> {

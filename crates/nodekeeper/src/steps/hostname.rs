@@ -36,6 +36,9 @@ impl Step for Hostname {
         let Some(identity) = &cx.facts.identity else {
             return Report::waiting_for(StepName::Identity);
         };
+        if let Some(report) = super::without_kubelets_disk(cx) {
+            return report;
+        }
         let mut credentials = KubeletCredentials::read(cx.host, &cx.config.kubelet);
         if self.pins.get_or_insert_with(|| PinnedNames::load(cx.host, identity)).own.is_none() {
             // Missing a joined node's credentials now would rename it for good.

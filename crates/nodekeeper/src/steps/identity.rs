@@ -82,6 +82,7 @@ impl Identify {
                 answer.as_ref().err().filter(|_| identity.addresses.is_none()).cloned();
             identity.addresses = answer.ok().or(identity.addresses.take());
         }
+        known.iter_mut().for_each(|known| known.unknown.addresses.clone_from(&self.no_addresses));
         self.has_addresses = known.as_ref().is_some_and(|known| known.addresses.is_some());
         let aws = known.as_ref().map(|identity| publish(cx, identity, &options, &imds));
         if let Some(identity) = fresh {
@@ -108,7 +109,6 @@ impl Identify {
         }
         report.working = self.document.is_out() || self.role.is_out() || self.addresses.is_out();
         report.warnings.extend(self.no_role.iter().chain(&self.unsaved).cloned());
-        report.warnings.extend(self.no_addresses.clone().filter(|_| cx.facts.name.is_none()));
         Ok(report)
     }
 

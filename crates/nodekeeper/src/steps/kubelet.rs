@@ -28,6 +28,9 @@ impl Step for Kubelet {
         let (Some(identity), Some(pin)) = (&cx.facts.identity, &cx.facts.name) else {
             return Report::waiting_for(StepName::Hostname);
         };
+        if let Some(report) = super::without_kubelets_disk(cx) {
+            return report;
+        }
         let mut report = self
             .keep(cx, identity, pin)
             .unwrap_or_else(|problem| Report::new(Condition::failed(problem), false));
@@ -44,7 +47,7 @@ impl Step for Kubelet {
 
 /// Kubelet exits on a file that it cannot read, so this matters most when none is running.
 fn check_settings(cx: &Context, report: &mut Report) {
-    let (host, config) = (cx.host, &cx.config.kubelet);
+    let (host, config) = (cx.host.with_deadlines(), &cx.config.kubelet);
     let process = host.kubelet();
     let args = match &process {
         Some(process) => process.args.clone(),

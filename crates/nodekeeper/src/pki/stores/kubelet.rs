@@ -85,7 +85,8 @@ impl<'a> KubeletStore<'a> {
 
     fn revision(&self) -> u64 {
         let (cx, config) = (self.cx, &self.cx.config.certificate);
-        let modified = |path: &Path| cx.host.metadata(&cx.host.follow(path))?.modified().ok();
+        let host = cx.host.with_deadlines();
+        let modified = |path: &Path| host.metadata(&host.follow(path))?.modified().ok();
         let files = [Some(&config.bootstrap_kubeconfig), config.ca_key.as_ref()];
         let server = self.cluster.as_ref().ok().map(|cluster| &cluster.server);
         let server = server.map(|server| (&server.url, &server.tls_server_name, &server.proxy_url));

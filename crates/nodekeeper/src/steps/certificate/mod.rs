@@ -41,6 +41,9 @@ impl Step for Certificate {
         let (Some(identity), Some(pin)) = (&cx.facts.identity, &cx.facts.name) else {
             return Report::waiting_for(StepName::Hostname);
         };
+        if let Some(report) = super::without_kubelets_disk(cx) {
+            return report;
+        }
         let unreadable = self.open(cx, identity);
         if cx.reloaded {
             (self.session, self.checks) = Default::default();
