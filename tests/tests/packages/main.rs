@@ -5,5 +5,6 @@ mod build;
 mod built;
 mod examples;
 mod formats;
+mod layers;
 mod reference;
 mod removal;

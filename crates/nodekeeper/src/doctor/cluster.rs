@@ -18,6 +18,7 @@ use super::{Check, CheckContext, Finding, Verdict, aws, certificate, node};
 use crate::node::access;
 use crate::node::recovery;
 use crate::node::trust::Cluster;
+use crate::sources;
 
 /// `None` for a node that has no cluster yet.
 pub fn find(cx: &CheckContext) -> Option<Result<Cluster>> {
@@ -184,7 +185,7 @@ async fn try_out(
         (IssuerKind::BootstrapToken, settings) => {
             let from = settings.bootstrap_token.iter();
             let needs = from.flat_map(|from| aws::prerequisites(Fetch { from, is_set: false }));
-            (cx.ask("S3 or KMS", recovery::token_auth(host, config, aws)).await, needs.collect())
+            (cx.ask("S3 or KMS", sources::token_auth(host, config, aws)).await, needs.collect())
         }
         _ => (recovery::bootstrap_auth(host, config), Vec::new()),
     };

@@ -5,11 +5,9 @@ use nodekeeper_core::config::Config;
 use nodekeeper_core::node::kubeconfig::User;
 use nodekeeper_core::{Problem, Reason, Result};
 use nodekeeper_crypto::pki::Pair;
-use nodekeeper_net::aws::Aws;
 use nodekeeper_net::kube::Auth;
 
 use crate::host::Host;
-use crate::sources;
 
 /// The recovery credentials that are on hand, in order.
 pub fn on_hand(host: &Host, config: &Config) -> Vec<IssuerKind> {
@@ -44,11 +42,4 @@ pub fn bootstrap_auth(host: &Host, config: &Config) -> Result<Auth> {
             "give its user one; exec plugins are not run",
         )),
     }
-}
-
-/// Fetches the bootstrap token, which is never written down.
-pub async fn token_auth(host: &Host, config: &Config, aws: Option<&Aws>) -> Result<Auth> {
-    let (from, aws) =
-        config.certificate.bootstrap_token.as_ref().zip(aws).ok_or_else(no_recovery)?;
-    Ok(Auth::Token(sources::fetch_one(host, aws, from).await?))
 }

@@ -11,17 +11,26 @@ pub mod limits;
 pub mod owners;
 mod s3;
 
-use nodekeeper_core::config::Encrypted;
+use nodekeeper_core::config::{Config, Encrypted};
 use nodekeeper_core::{Result, Secret};
 use nodekeeper_net::aws::Aws;
+use nodekeeper_net::kube::Auth;
 
 pub use self::dry_fetch::dry_fetch;
 use self::fetcher::Answer;
 pub use self::fetcher::fetcher;
 use crate::host::Host;
+use crate::node::recovery::no_recovery;
 
-/// Reads and decrypts one file or object, installing nothing. The bootstrap token comes this way.
-pub async fn fetch_one(host: &Host, aws: &Aws, from: &Encrypted) -> Result<Secret> {
+/// Fetches the bootstrap token, which is never written down.
+pub async fn token_auth(host: &Host, config: &Config, aws: Option<&Aws>) -> Result<Auth> {
+    let (from, aws) =
+        config.certificate.bootstrap_token.as_ref().zip(aws).ok_or_else(no_recovery)?;
+    Ok(Auth::Token(fetch_one(host, aws, from).await?))
+}
+
+/// Reads and decrypts one file or object, installing nothing.
+async fn fetch_one(host: &Host, aws: &Aws, from: &Encrypted) -> Result<Secret> {
     let fetcher = fetcher(host, aws, &from.source);
     let item = fetcher.single().await?;
     let Answer::Content { stored, .. } = fetcher.get(&item, None).await? else {

@@ -12,6 +12,7 @@ use crate::node::recovery;
 use crate::node::trust::Cluster;
 use crate::pki::{Issuer, Reply, Request};
 use crate::runtime::Context;
+use crate::sources;
 
 /// A client that is kept between polls, to spare the API server a handshake and KMS a call.
 #[derive(Default)]
@@ -37,7 +38,7 @@ impl CsrIssuer<'_> {
         let auth = match (request.kind, request.current) {
             (IssuerKind::Certificate, Some(pair)) => Auth::Certificate(pair.to_pem()),
             (IssuerKind::BootstrapKubeconfig, _) => recovery::bootstrap_auth(cx.host, &cx.config)?,
-            _ => cx.block_on(recovery::token_auth(cx.host, &cx.config, cx.facts.aws.as_ref()))?,
+            _ => cx.block_on(sources::token_auth(cx.host, &cx.config, cx.facts.aws.as_ref()))?,
         };
         let client = key.2.client(auth, cx.counters)?;
         Ok(self.session.0.insert((key, client)).1.clone())
