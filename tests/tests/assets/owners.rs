@@ -102,3 +102,16 @@ fn a_bind_mount_is_one_more_spelling() {
         assert!(!node.read("/etc/hosts").contains("stray"));
     });
 }
+
+#[test]
+fn an_asset_below_anothers_file_is_found_before_anything_is_written() {
+    let node = Node::new();
+    let outer = node.asset("a", "/p/a", "outer");
+    node.configure(outer.clone() + "[assets.b]\nsource = 's3://assets/set/'\ndir = '/p/a/b'");
+    node.run("config check").exits(2).says("both a file and a directory");
+    node.configure(outer + &node.asset("b", "/p/a/b", "inner"));
+    node.run("config check").exits(2).says("both a file and a directory");
+    node.run("apply --dry-run").exits(1);
+    node.run("apply --timeout 50s").exits(1).says("path-conflict");
+    assert_eq!(node.read("/p/a"), "outer");
+}

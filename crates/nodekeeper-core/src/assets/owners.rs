@@ -4,6 +4,7 @@
 //! mounts, so that every spelling of one file gives the same.
 
 use std::collections::BTreeMap;
+use std::ops::Bound::{Excluded, Unbounded};
 use std::path::{Path, PathBuf};
 
 use crate::{Problem, Reason, Result};
@@ -57,9 +58,23 @@ impl Owners {
         }
     }
 
+    /// Refuses `path` if the directory that it needs, at `dir`, is in another asset's file.
+    pub fn check_dir(&self, asset: &str, path: &Path, dir: &Path) -> Result<()> {
+        let mut above = dir.ancestors().filter_map(|dir| self.claims.get(dir));
+        let other = above.find(|(owner, _)| owner != asset);
+        other.map_or(Ok(()), |(owner, outer)| Err(nested(owner, outer, path)))
+    }
+
     /// Gives the file to the first asset that asks for it.
     pub fn claim(&mut self, asset: &str, path: &Path, location: PathBuf) -> Result<()> {
         self.check(path, &location)?;
+        self.check_dir(asset, path, location.parent().unwrap_or(&location))?;
+        // Paths sort by component, so all that is below a location follows it directly.
+        let after = self.claims.range::<Path, _>((Excluded(&*location), Unbounded));
+        let mut below = after.take_while(|(other, _)| other.starts_with(&location));
+        if let Some((_, (owner, inner))) = below.find(|(_, (owner, _))| owner != asset) {
+            return Err(nested(owner, inner, path));
+        }
         let (owner, known_as) =
             self.claims.entry(location).or_insert_with(|| (asset.to_owned(), path.to_owned()));
         if owner == asset && known_as == path {
@@ -71,6 +86,15 @@ impl Owners {
         }
         Err(Problem::new(Reason::PathConflict, message, "give the file only one source"))
     }
+}
+
+fn nested(owner: &str, theirs: &Path, path: &Path) -> Problem {
+    let message = format!(
+        "asset {owner} writes {}, so {} would need one path to be both a file and a directory",
+        theirs.display(),
+        path.display()
+    );
+    Problem::new(Reason::PathConflict, message, "install one of them at another path")
 }
 
 #[cfg(test)]
@@ -102,5 +126,15 @@ mod tests {
         {
             assert!(is_free(free), "{free}");
         }
+    }
+
+    #[test]
+    fn no_asset_lies_below_anothers_file() {
+        let fit = |paths: [&str; 2]| {
+            let mut owners = Owners::default();
+            paths.iter().all(|path| owners.claim(path, path.as_ref(), path.into()).is_ok())
+        };
+        assert!(!fit(["/p/a", "/p/a/b/c"]) && !fit(["/p/a/b/c", "/p/a"]));
+        assert!(fit(["/p/a.b", "/p/a"]) && fit(["/p/a", "/p/ab/c"]));
     }
 }

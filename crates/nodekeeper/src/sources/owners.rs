@@ -101,7 +101,11 @@ pub fn conflicts(host: &Host, config: &Config) -> Vec<Problem> {
                 owners.claim(name.as_str(), path).and_then(|()| check_source(host, source, path))
             }
             (Some(path), _) => owners.claim(name.as_str(), path),
-            (None, _) => owners.owners.check(asset.dir(), &host.locate_dir(asset.dir())),
+            (None, _) => {
+                let (owners, dir, location) =
+                    (&owners.owners, asset.dir(), host.locate_dir(asset.dir()));
+                owners.check(dir, &location).and(owners.check_dir(name.as_str(), dir, &location))
+            }
         };
         found.extend(outcome.err().map(|problem| problem.about(format_args!("asset {name}"))));
     }
