@@ -210,7 +210,7 @@ impl World {
                 return match self.rng.u8(..3) {
                     0 => self.by_hand(|node| node.write(path, "noise")),
                     1 => self.by_hand(|node| drop(fs::remove_file(node.path(path)))),
-                    // The cloud-config is written through a link, as its operator would mean.
+                    // Only an asset's link is replaced; one at the cloud-config waits for an operator.
                     _ => self.by_hand(|node| node.link(pair[half].0, OUTSIDE)),
                 };
             }

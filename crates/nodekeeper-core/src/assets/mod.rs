@@ -1,6 +1,7 @@
 //! Decisions about assets: what goes where, what may be installed, and what to say about it.
 
 pub mod ledger;
+pub mod links;
 pub mod names;
 pub mod owners;
 pub mod pairs;

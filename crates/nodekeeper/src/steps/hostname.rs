@@ -135,7 +135,7 @@ impl Hostname {
     fn keep_hostname_file(&mut self, cx: &Context, name: &NodeName) -> Result<()> {
         let path = Path::new(HOSTNAME);
         match cx.host.read_line(path).is_some_and(|line| line == name.as_str()) {
-            true => self.file.ensure(cx, HOSTNAME, true, || Ok(())),
+            true => self.file.accept_file(cx, path),
             false => self.file.ensure_file(cx, path, format!("{name}\n").as_bytes(), false),
         }
     }

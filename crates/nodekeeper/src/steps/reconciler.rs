@@ -1,9 +1,10 @@
 //! Puts one thing right, and slows down if something else keeps undoing that.
 
 use std::fmt::Display;
-use std::path::Path;
+use std::path::{Path, PathBuf};
 use std::time::{Duration, Instant};
 
+use nodekeeper_core::assets::links;
 use nodekeeper_core::assets::replacement::Intent;
 use nodekeeper_core::backoff::FlapDamper;
 use nodekeeper_core::{Problem, Reason, Result, Secret};
@@ -20,6 +21,8 @@ pub struct FileReconciler {
     damper: FlapDamper,
     was_right: bool,
     wait: Option<Duration>,
+    /// The path that was last right, and the file that it led to then.
+    resolved: Option<(PathBuf, PathBuf)>,
 }
 
 impl FileReconciler {
@@ -32,7 +35,7 @@ impl FileReconciler {
         fix: impl FnOnce() -> Result<()>,
     ) -> Result<()> {
         if cx.reloaded || cx.host.plan().is_some() {
-            *self = Self::default();
+            *self = Self { resolved: self.resolved.take(), ..Self::default() };
         }
         let (now, mut damper) = (Instant::now(), self.damper.clone());
         self.wait = if is_right { None } else { damper.admit(now).err() };
@@ -66,7 +69,8 @@ impl FileReconciler {
         let host = &cx.host.with_deadlines();
         let (file, was_right) = (host.follow(path), self.was_right && !cx.reloaded);
         let intent = if was_right { Intent::Restore } else { Intent::Replace { allow_empty } };
-        self.ensure(cx, path.display(), host.holds(&file, content, &FileSpec::PUBLIC), || {
+        let is_right = host.holds(&file, content, &FileSpec::PUBLIC);
+        self.ensure_at(cx, path, &file, content, is_right, || {
             let Some(admitted) = admit(host, cx, &file, content, intent)? else { return Ok(()) };
             if !was_right {
                 host.back_up(&file)?;
@@ -83,7 +87,7 @@ impl FileReconciler {
         cx: &Context,
         path: &Path,
         limit: usize,
-        edit: impl FnOnce(Option<&[u8]>) -> Vec<u8>,
+        edit: impl Fn(Option<&[u8]>) -> Vec<u8>,
     ) -> Result<()> {
         let host = &cx.host.with_deadlines();
         let (file, was_right) = (host.follow(path), self.was_right);
@@ -91,13 +95,50 @@ impl FileReconciler {
         let old = host.read(&file, limit)?;
         let old = old.as_ref().map(Secret::expose);
         let content = edit(old);
-        self.ensure(cx, path.display(), old == Some(&content), || {
+        self.ensure_at(cx, path, &file, &edit(None), old == Some(&content), || {
             admit(host, cx, &file, &content, Intent::Restore)?;
             if !was_right {
                 host.back_up(&file)?;
             }
             write(host, &file, &content, stamp)
         })
+    }
+
+    /// Notes that `path` is right as it is.
+    pub fn accept_file(&mut self, cx: &Context, path: &Path) -> Result<()> {
+        self.ensure_at(cx, path, &cx.host.follow(path), b"", true, || Ok(()))
+    }
+
+    /// Like [`Self::ensure`] for the `file` that `path` leads to, but follows no link that has
+    /// appeared since `path` was last right. `sample` shows what kind of file it is meant to be.
+    fn ensure_at(
+        &mut self,
+        cx: &Context,
+        path: &Path,
+        file: &Path,
+        sample: &[u8],
+        is_right: bool,
+        fix: impl FnOnce() -> Result<()>,
+    ) -> Result<()> {
+        let host = &cx.host.with_deadlines();
+        let before = self.resolved.clone().filter(|(known, _)| known == path);
+        let outcome = self.ensure(cx, path.display(), is_right, || {
+            match before {
+                Some((_, before)) if links::is_redirected(path, &before, file) => {
+                    return Err(links::redirected(path, file));
+                }
+                None if host.entry(path)?.is_some_and(|entry| entry.is_symlink()) => {
+                    let old = Admission::new(host, cx.now).current(file)?.unwrap_or_default();
+                    links::check_target(path, file, old.expose(), sample)?;
+                }
+                _ => {}
+            }
+            fix()
+        });
+        if is_right || outcome.is_ok() {
+            self.resolved = Some((path.to_owned(), file.to_owned()));
+        }
+        outcome
     }
 
     /// How long it can be left alone.

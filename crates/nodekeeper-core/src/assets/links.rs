@@ -1,0 +1,95 @@
+//! Which links a write may follow: those that were there when the file was first installed.
+
+use std::net::IpAddr;
+use std::path::Path;
+
+use crate::{Problem, Reason, Result, text};
+
+/// Whether a link has come to lead `path` to `now`, after it led to `before`.
+pub fn is_redirected(path: &Path, before: &Path, now: &Path) -> bool {
+    now != before && now != path
+}
+
+pub fn redirected(path: &Path, now: &Path) -> Problem {
+    Problem::new(
+        Reason::UnsafeName,
+        format!(
+            "{} leads to {} through a link that was not there at first, so nothing is written",
+            path.display(),
+            now.display()
+        ),
+        "remove the link; if it is meant, copy what was installed to where it leads",
+    )
+}
+
+/// For a link whose age is not known: `target`, which holds `old`, must be blank or the same kind
+/// of file as `sample`.
+pub fn check_target(link: &Path, target: &Path, old: &[u8], sample: &[u8]) -> Result<()> {
+    match (Kind::of(old), Kind::of(sample)) {
+        (Kind::Blank, _) | (Kind::Ini, Kind::Blank) => Ok(()),
+        (found, wanted) if found == wanted => Ok(()),
+        _ => Err(Problem::new(
+            Reason::UnsafeName,
+            format!(
+                "{} is a link to {}, which is another kind of file, so nothing is written",
+                link.display(),
+                target.display()
+            ),
+            "remove the link; if it is meant, empty the file that it leads to",
+        )),
+    }
+}
+
+#[derive(PartialEq)]
+enum Kind {
+    Blank,
+    Hostname,
+    Hosts,
+    Ini,
+    Other,
+}
+
+impl Kind {
+    fn of(content: &[u8]) -> Self {
+        let text = text::decode_lossy(content);
+        let lines = text.lines().map(str::trim);
+        let lines: Vec<_> =
+            lines.filter(|line| !line.is_empty() && !line.starts_with(['#', ';'])).collect();
+        let is_name = |line: &str| line.chars().all(|c| c.is_alphanumeric() || "-._".contains(c));
+        let has_address = |line: &&str| {
+            line.split_whitespace().next().is_some_and(|word| word.parse::<IpAddr>().is_ok())
+        };
+        match lines[..] {
+            [] => Self::Blank,
+            [line] if is_name(line) => Self::Hostname,
+            [first, ..] if first.starts_with('[') => Self::Ini,
+            _ if lines.iter().any(has_address) => Self::Hosts,
+            _ => Self::Other,
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_link_may_stay_or_go_but_neither_appear_nor_turn() {
+        let moved =
+            |before: &str, now: &str| is_redirected("/p".as_ref(), before.as_ref(), now.as_ref());
+        assert!(!moved("/p", "/p") && !moved("/data", "/data") && !moved("/data", "/p"));
+        assert!(moved("/p", "/data") && moved("/data", "/other"));
+    }
+
+    #[test]
+    fn a_link_of_unknown_age_must_lead_to_a_file_of_the_same_kind() {
+        let fits = |old: &str, sample: &str| {
+            check_target("/a".as_ref(), "/b".as_ref(), old.as_bytes(), sample.as_bytes()).is_ok()
+        };
+        let samples = ["node-1\n", "# hosts\n::1 localhost\n", "; ours\n[Global]\n"];
+        for sample in samples {
+            assert!(fits("# nothing yet\n", sample) && !fits("root:x:0:0::/:/bin/sh\n", sample));
+            samples.iter().for_each(|old| assert_eq!(fits(old, sample), *old == sample));
+        }
+    }
+}
