@@ -176,9 +176,13 @@ fn a_signed_certificate_verifies_whatever_the_name_and_key_of_the_ca() {
 }
 
 #[test]
-fn a_key_in_a_bundle_must_belong_to_one_of_its_certificates() {
+fn a_key_in_a_bundle_must_belong_to_its_first_certificate() {
     let read = |names: &[&str]| Contents::read(text(names).as_bytes());
-    assert_eq!(read(&["ca.crt", "client.crt", "sec1.key"]).unwrap().unwrap().certificates.len(), 2);
+    assert_eq!(read(&["client.crt", "ca.crt", "sec1.key"]).unwrap().unwrap().certificates.len(), 2);
+    assert_eq!(
+        read(&["ca.crt", "client.crt", "sec1.key"]).unwrap_err().reason,
+        Reason::KeyMismatch
+    );
     assert_eq!(read(&["ca.crt", "sec1.key"]).unwrap_err().reason, Reason::KeyMismatch);
     assert!(Contents::read(b"token,user,1").unwrap().is_none());
 }

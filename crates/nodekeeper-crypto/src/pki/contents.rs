@@ -29,8 +29,13 @@ impl Contents {
         blocks.filter_map(|block| Some(block.der().ok()?.expose().to_vec())).collect()
     }
 
+    /// Whether there is a block as `openssl x509 -trustout` writes it.
+    pub fn has_trusted_certificate(bytes: &[u8]) -> bool {
+        pem::scan(&pem::text_of(bytes)).flatten().any(|block| block.label == "TRUSTED CERTIFICATE")
+    }
+
     /// `None` if there is no PEM block at all. Blocks other than certificates and keys need only
-    /// be whole. If there are both, a key must belong to a certificate.
+    /// be whole. If there are both, the first key must belong to the first certificate.
     pub fn read(bytes: &[u8]) -> Result<Option<Self>> {
         let blocks = pem::blocks(bytes)?;
         let certificates = certificate::among(&blocks)?;
@@ -43,8 +48,7 @@ impl Contents {
             key => Some(key),
         });
         let keys = keys.collect::<Result<Vec<_>>>()?;
-        let belongs = |key: &PrivateKey| certificates.iter().any(|one| key.matches(one));
-        if !keys.is_empty() && !certificates.is_empty() && !keys.iter().any(belongs) {
+        if keys.first().zip(certificates.first()).is_some_and(|(key, leaf)| !key.matches(leaf)) {
             return Err(pair::mismatch());
         }
         Ok((!blocks.is_empty()).then(|| Self { certificates, key: keys.into_iter().next() }))
