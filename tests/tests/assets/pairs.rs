@@ -7,7 +7,7 @@ use nodekeeper_tests::Reporter;
 use nodekeeper_tests::lab::{Need, isolated, run};
 use nodekeeper_tests::quick::{BUCKET, Node};
 
-use crate::{CERTIFICATE, DIR, FILE, KEY, pair, refused, set, wait_for_file};
+use crate::{CERTIFICATE, DIR, FILE, KEY, in_dir, pair, refused, set, wait_for_file};
 
 fn on_disk(node: &Node) -> String {
     node.read(CERTIFICATE) + &node.read(KEY)
@@ -103,4 +103,84 @@ fn a_certificate_that_cannot_be_replaced_keeps_its_key_and_holds_up_no_other_ass
             assert_eq!(on_disk(&node), new.pem());
         }
     });
+}
+
+#[test]
+fn a_chain_must_start_with_the_certificate_of_its_key() {
+    let node = Node::new();
+    let (good, ca) = (pair(&node, Validity::fresh()), node.ca.cert_pem());
+    node.configure(separately(&node, &good));
+    node.apply();
+    for rest in [&good.cert_pem, &good.pem()] {
+        node.upload("certificate.enc", format!("{ca}{rest}"));
+        refused(&node, "key-mismatch").says("first");
+    }
+    node.upload("certificate.enc", good.cert_pem + ca);
+    node.apply();
+}
+
+#[test]
+fn a_file_with_both_halves_is_held_to_the_key_beside_it() {
+    let node = Node::new();
+    let [old, new] = [(); 2].map(|()| pair(&node, Validity::fresh()));
+    node.configure(separately(&node, &old));
+    node.apply();
+    node.upload("certificate.enc", new.pem());
+    refused(&node, "key-mismatch");
+    node.upload("key.enc", &new.key_pem);
+    node.apply();
+    node.upload("key.enc", &old.key_pem);
+    refused(&node, "key-mismatch");
+}
+
+#[test]
+fn a_file_with_both_halves_gives_up_its_key_only_to_a_file_beside_it() {
+    for name in ["etcd", "etcd.pem"] {
+        let node = Node::new();
+        let good = pair(&node, Validity::fresh());
+        let config = node.asset("both", &in_dir(name), good.pem());
+        node.configure(&config);
+        node.apply();
+        for part in [&good.key_pem, &(good.cert_pem.clone() + "-----BEG"), &good.cert_pem] {
+            node.upload("both.enc", part);
+            refused(&node, "pem-invalid").says("beside it");
+        }
+        if name.ends_with(".pem") {
+            node.configure(config + &node.asset("key", KEY, &good.key_pem));
+            node.apply();
+            assert_eq!(node.read(&in_dir(name)) + &node.read(KEY), good.pem());
+        }
+    }
+}
+
+#[test]
+fn a_certificate_must_match_a_key_that_is_no_asset_whatever_was_there_before() {
+    let node = Node::new();
+    let [good, other] = [(); 2].map(|()| pair(&node, Validity::fresh()));
+    node.write(KEY, &good.key_pem);
+    node.configure(node.asset("a", CERTIFICATE, &other.cert_pem));
+    refused(&node, "key-mismatch");
+    node.upload("a.enc", &good.cert_pem);
+    node.apply();
+    node.upload("a.enc", &other.cert_pem);
+    node.remove(CERTIFICATE);
+    refused(&node, "key-mismatch");
+}
+
+#[test]
+fn halves_that_spell_their_directory_differently_are_one_pair() {
+    let node = Node::new();
+    std::fs::create_dir_all(node.path(DIR)).unwrap();
+    node.link("/alias", "etc/kubernetes/ssl");
+    let [old, new] = [(); 2].map(|()| pair(&node, Validity::fresh()));
+    node.configure(
+        node.asset("certificate", CERTIFICATE, &old.cert_pem)
+            + &node.asset("key", "/alias/etcd.key", &old.key_pem),
+    );
+    node.apply();
+    node.upload("key.enc", &new.key_pem);
+    refused(&node, "key-mismatch");
+    node.upload("certificate.enc", &new.cert_pem);
+    node.apply();
+    assert_eq!(on_disk(&node), new.pem());
 }

@@ -213,3 +213,16 @@ fn whatever_openssl_writes_is_installed_and_its_pairs_are_checked() {
         node.write(&key, own);
     }
 }
+
+#[test]
+fn a_trusted_certificate_block_replaces_no_certificate_that_go_loads() {
+    let node = Node::new();
+    let ca = node.ca.cert_pem();
+    node.configure(node.asset("a", CERTIFICATE, ca));
+    node.apply();
+    let trusted = ca.replace("CERTIFICATE", "TRUSTED CERTIFICATE");
+    for published in [format!("{ca}{trusted}"), trusted] {
+        node.upload("a.enc", published);
+        refused(&node, "pem-invalid").says("TRUSTED CERTIFICATE").says("-trustout");
+    }
+}

@@ -33,7 +33,12 @@ pub struct Installed {
     pub files: Files,
     #[serde(default, skip_serializing_if = "BTreeSet::is_empty")]
     pub owed_restarts: BTreeSet<UnitName>,
+    /// Where each of its directories led, with links followed, when the files were installed.
+    #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
+    pub resolved_dirs: ResolvedDirs,
 }
+
+pub type ResolvedDirs = BTreeMap<PathBuf, PathBuf>;
 
 /// By the path that each is installed at.
 pub type Files = BTreeMap<PathBuf, Entry>;
@@ -55,6 +60,9 @@ pub struct Entry {
     /// The fingerprint of the private key in the file.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub key: Option<String>,
+    /// The certificates inside a kubeconfig. Their expiry is no alarm: kubelet may use its store.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub embedded: Option<Certificates>,
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -73,9 +81,9 @@ pub struct Certificates {
 }
 
 impl Entry {
-    /// A file with both a certificate and a key is no half: it is checked on its own.
-    pub fn is_half(&self) -> bool {
-        self.key.is_some() != self.certificates.is_some()
+    /// Whether it holds a certificate, a key or both.
+    pub fn can_pair(&self) -> bool {
+        self.key.is_some() || self.certificates.is_some()
     }
 
     /// What an asset's `sha256` is compared with.
@@ -111,6 +119,18 @@ impl Certificates {
             warn_from: decisive.not_after.saturating_sub(notice),
             usable_from: if is_bundle { starts.min() } else { starts.max() },
         })
+    }
+
+    /// Usable only while `other` is too.
+    #[must_use]
+    pub fn limited_by(self, other: Self) -> Self {
+        Self {
+            keys: self.keys,
+            first_expiry: self.first_expiry.min(other.first_expiry),
+            usable_until: self.usable_until.min(other.usable_until),
+            warn_from: self.warn_from.min(other.warn_from),
+            usable_from: self.usable_from.max(other.usable_from),
+        }
     }
 
     pub fn is_valid_at(&self, now: Time) -> bool {
@@ -216,7 +236,13 @@ mod tests {
         let record = |asset: &Asset| {
             let target = asset.single_path().unwrap().to_owned();
             let files = [(target.clone(), Entry::default())].into();
-            Installed { from: asset.from.clone(), target, files, owed_restarts: BTreeSet::new() }
+            Installed {
+                from: asset.from.clone(),
+                target,
+                files,
+                owed_restarts: BTreeSet::new(),
+                resolved_dirs: ResolvedDirs::new(),
+            }
         };
         config.assets.iter().map(|(name, asset)| (name.to_string(), record(asset))).collect()
     }

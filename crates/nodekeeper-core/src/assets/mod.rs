@@ -1,5 +1,6 @@
 //! Decisions about assets: what goes where, what may be installed, and what to say about it.
 
+pub mod kubeconfig;
 pub mod ledger;
 pub mod links;
 pub mod names;

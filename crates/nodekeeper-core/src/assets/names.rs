@@ -85,11 +85,29 @@ pub fn pair(path: &Path) -> Option<(&Path, String)> {
     let stem = path.file_stem()?.to_str()?.to_ascii_lowercase();
     let (head, tail) = stem.rsplit_once(['-', '_', '.']).unwrap_or(("", &stem));
     let names_role = matches!(tail, "key" | "privkey" | "cert" | "crt" | "fullchain");
-    let mut dir = path.parent()?;
-    if dir.ends_with("certs") || dir.ends_with("private") {
-        dir = dir.parent()?;
+    Some((pair_dir(path.parent()?), if names_role { head } else { &stem }.to_owned()))
+}
+
+/// `certs` and `private` count as the directory that holds them.
+pub fn pair_dir(dir: &Path) -> &Path {
+    dir.parent().filter(|_| dir.ends_with("certs") || dir.ends_with("private")).unwrap_or(dir)
+}
+
+/// Which half of a pair a file is.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Role {
+    Certificate,
+    Key,
+}
+
+/// The half that a file's name says it is, if it says.
+pub fn role(path: &Path) -> Option<Role> {
+    let name = path.file_name()?.to_str()?.to_ascii_lowercase();
+    match name.trim_end_matches(".pem").rsplit(['-', '_', '.']).next()? {
+        "key" | "privkey" => Some(Role::Key),
+        "crt" | "cer" | "cert" | "fullchain" => Some(Role::Certificate),
+        _ => None,
     }
-    Some((dir, if names_role { head } else { &stem }.to_owned()))
 }
 
 /// The directories in which the files of a [`pair`] in `dir` may lie.

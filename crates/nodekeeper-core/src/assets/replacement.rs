@@ -13,12 +13,36 @@ pub struct Summary {
     pub has_content: bool,
     pub has_certificate: bool,
     pub has_key: bool,
+    /// Those that the file holds, or that a kubeconfig embeds.
     pub certificates: Option<Certificates>,
+    /// Of a certificate in it that only OpenSSL loads.
+    pub openssl_form: Option<OpensslForm>,
+    /// `None` unless it looks like a kubeconfig. An error says why client-go cannot load it.
+    pub kubeconfig: Option<Result<Login>>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum OpensslForm {
+    /// A `TRUSTED CERTIFICATE` block, which Go passes over.
+    Trusted,
+    Der,
+}
+
+/// Whether a kubeconfig's current user has credentials.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Login {
+    Credentials,
+    Anonymous,
 }
 
 impl Summary {
     fn is_valid_at(&self, now: Time) -> bool {
-        self.certificates.as_ref().is_some_and(|all| all.is_valid_at(now))
+        self.certificates.as_ref().map_or(self.is_kubeconfig(), |all| all.is_valid_at(now))
+    }
+
+    /// One that loads.
+    pub fn is_kubeconfig(&self) -> bool {
+        matches!(self.kubeconfig, Some(Ok(_)))
     }
 }
 
@@ -32,12 +56,16 @@ pub enum Intent {
 
 pub fn check(path: &Path, old: &Summary, new: &Summary, intent: Intent, now: Time) -> Result<()> {
     if let Intent::Replace { allow_empty } = intent {
+        check_form(path, old, new)?;
         check_kind(path, old, new)?;
         if old.has_content && !new.has_content && !allow_empty {
             return Err(emptied(path));
         }
+        check_kubeconfig(path, old, new)?;
     }
-    let Some(dates) = new.certificates.as_ref().filter(|_| old.is_valid_at(now)) else {
+    let is_same_kind = old.is_kubeconfig() == new.is_kubeconfig();
+    let Some(dates) = new.certificates.as_ref().filter(|_| is_same_kind && old.is_valid_at(now))
+    else {
         return Ok(());
     };
     if dates.is_valid_at(now) {
@@ -62,8 +90,51 @@ pub fn check(path: &Path, old: &Summary, new: &Summary, intent: Intent, now: Tim
     Err(Problem::new(reason, message, remedy))
 }
 
+/// Where no certificate was, or one in the same form, the reader may well be OpenSSL.
+fn check_form(path: &Path, old: &Summary, new: &Summary) -> Result<()> {
+    let loses_all = old.certificates.is_some() && new.certificates.is_none();
+    let go_loaded_all = old.certificates.is_some() && old.openssl_form.is_none();
+    let (cause, options) = match new.openssl_form {
+        Some(OpensslForm::Trusted) if go_loaded_all || loses_all => {
+            ("holds a TRUSTED CERTIFICATE block", "without -trustout")
+        }
+        Some(OpensslForm::Der)
+            if old.certificates.is_some() && old.openssl_form != new.openssl_form =>
+        {
+            ("is DER rather than PEM", "with -inform der")
+        }
+        _ => return Ok(()),
+    };
+    Err(Problem::new(
+        Reason::PemInvalid,
+        format!("the new {} {cause}, which Go cannot load, so the old one stays", path.display()),
+        format!("pass each certificate through `openssl x509` {options}, and publish the result"),
+    ))
+}
+
+fn check_kubeconfig(path: &Path, old: &Summary, new: &Summary) -> Result<()> {
+    let Some(Ok(before)) = old.kubeconfig else { return Ok(()) };
+    let why = match &new.kubeconfig {
+        Some(Ok(Login::Anonymous)) if before == Login::Credentials => "its user has no credentials",
+        Some(Ok(_)) => return Ok(()),
+        Some(Err(problem)) => &problem.message,
+        None => "it is not a kubeconfig",
+    };
+    Err(unusable_kubeconfig(path, why))
+}
+
+pub fn unusable_kubeconfig(path: &Path, why: &str) -> Problem {
+    let path = path.display();
+    let why = why.strip_prefix(&format!("{path}: ")).unwrap_or(why);
+    Problem::new(
+        Reason::KubeconfigInvalid,
+        format!("the new {path} is not usable, so the old one stays: {why}"),
+        "publish the whole kubeconfig; if the change is meant, remove the old file",
+    )
+}
+
 fn check_kind(path: &Path, old: &Summary, new: &Summary) -> Result<()> {
-    // Keeping either is enough, so that a file with both can be split.
+    // Keeping either is enough, so that a file with both can be split: see `pairs::check_split`.
     let keeps = (old.has_certificate && new.has_certificate) || (old.has_key && new.has_key);
     if keeps || !(old.has_certificate || old.has_key) {
         return Ok(());
@@ -94,8 +165,11 @@ pub fn is_override(
     found: &Summary,
     now: Time,
 ) -> bool {
-    match (&recorded.certificates, certified_by) {
-        (Some(own), _) => !own.is_valid_at(now) && found.is_valid_at(now),
+    match (recorded.certificates.as_ref().or(recorded.embedded.as_ref()), certified_by) {
+        (Some(own), _) => {
+            let is_same_kind = recorded.embedded.is_some() == found.is_kubeconfig();
+            !own.is_valid_at(now) && is_same_kind && found.is_valid_at(now)
+        }
         (None, Some(partner)) => !partner.is_valid_at(now) && found.has_key,
         (None, None) => false,
     }
@@ -116,8 +190,14 @@ mod tests {
 
     const NOW: Time = Time::UNIX_EPOCH;
     const NEW: Intent = Intent::Replace { allow_empty: false };
-    const EMPTY: Summary =
-        Summary { has_content: false, has_certificate: false, has_key: false, certificates: None };
+    const EMPTY: Summary = Summary {
+        has_content: false,
+        has_certificate: false,
+        has_key: false,
+        certificates: None,
+        openssl_form: None,
+        kubeconfig: None,
+    };
 
     fn text() -> Summary {
         Summary { has_content: true, ..EMPTY }
@@ -180,5 +260,33 @@ mod tests {
         assert!(is_override(&entry(&key()), expired.certificates.as_ref(), &key(), NOW));
         assert!(!is_override(&entry(&key()), expired.certificates.as_ref(), &text(), NOW));
         assert!(!is_override(&entry(&key()), valid.certificates.as_ref(), &key(), NOW));
+    }
+
+    #[test]
+    fn a_form_that_only_openssl_loads_replaces_none_that_go_does() {
+        let good = certificate(-1, 1);
+        let mixed = Summary { openssl_form: Some(OpensslForm::Trusted), ..good.clone() };
+        let trusted = Summary { certificates: None, ..mixed.clone() };
+        let der = Summary { openssl_form: Some(OpensslForm::Der), ..good.clone() };
+        for new in [&mixed, &trusted, &der] {
+            assert_eq!(refusal(&good, new, NEW), Some(Reason::PemInvalid));
+            assert_eq!([&EMPTY, new].map(|old| refusal(old, new, NEW)), [None; 2]);
+        }
+        assert_eq!(refusal(&mixed, &trusted, NEW), Some(Reason::PemInvalid));
+    }
+
+    #[test]
+    fn a_kubeconfig_that_loads_gives_way_only_to_a_usable_one() {
+        let of = |loaded| Summary { kubeconfig: Some(loaded), ..text() };
+        let (good, broken) = (of(Ok(Login::Credentials)), of(Err(emptied(Path::new("/a")))));
+        for new in [&broken, &of(Ok(Login::Anonymous)), &text()] {
+            assert_eq!(refusal(&good, new, NEW), Some(Reason::KubeconfigInvalid));
+            assert_eq!(refusal(&broken, new, NEW), None);
+        }
+        let expired = Summary { certificates: certificate(-2, -1).certificates, ..good.clone() };
+        assert_eq!(refusal(&good, &expired, NEW), Some(Reason::AssetExpired));
+        assert_eq!(refusal(&expired, &good, NEW), None);
+        let recorded = Entry { embedded: expired.certificates, ..Entry::default() };
+        assert!(is_override(&recorded, None, &good, NOW));
     }
 }

@@ -201,9 +201,17 @@ impl Job {
         };
         let content = cleaned.unwrap_or(published);
         let (certificates, key) = content::examine(path, content.expose()).map_err(about)?;
-        let source = item.id.clone();
-        let entry =
-            Entry { source, etag, source_sha256, sha256, published_sha256, certificates, key };
+        let (source, embedded) = (item.id.clone(), content::embedded(path, content.expose()));
+        let entry = Entry {
+            source,
+            etag,
+            source_sha256,
+            sha256,
+            published_sha256,
+            certificates,
+            key,
+            embedded,
+        };
         Ok((entry, Some(Arc::new(content))))
     }
 }

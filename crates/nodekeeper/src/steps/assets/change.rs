@@ -4,9 +4,8 @@ use std::collections::BTreeMap;
 use std::path::PathBuf;
 use std::sync::Arc;
 
-use nodekeeper_core::assets::ledger::{Entry, Files, keys_first};
-use nodekeeper_core::assets::names;
-use nodekeeper_core::assets::pairs::Deferral;
+use nodekeeper_core::assets::ledger::{Entry, Files, ResolvedDirs, keys_first};
+use nodekeeper_core::assets::pairs::{Deferral, PairName};
 use nodekeeper_core::{Problem, Secret};
 
 use crate::host::{FileSpec, Host, Staged};
@@ -23,6 +22,7 @@ pub struct NewFile {
 pub struct Write {
     pub file: NewFile,
     pub admitted: Admitted,
+    pub pair: Option<PairName>,
 }
 
 pub enum Verdict {
@@ -36,6 +36,8 @@ pub struct Change {
     pub asset: String,
     pub fetched: Option<Files>,
     pub proposed: Vec<PathBuf>,
+    /// To be recorded along with `fetched`.
+    pub resolved_dirs: ResolvedDirs,
     pub verdict: Verdict,
     /// The files that are not as proposed yet.
     pub writes: Vec<Write>,
@@ -70,7 +72,7 @@ pub fn groups(changes: &[Change]) -> Vec<Vec<usize>> {
     let admitted = || changes.iter().enumerate().filter(|(_, change)| change.is_admitted());
     let mut first_with = BTreeMap::new();
     for (index, change) in admitted() {
-        for name in change.paths().filter_map(|path| names::pair(path)) {
+        for name in change.writes.iter().filter_map(|write| write.pair.as_ref()) {
             let (own, other) = (leader(&leaders, index), *first_with.entry(name).or_insert(index));
             leaders[own] = leader(&leaders, other);
         }

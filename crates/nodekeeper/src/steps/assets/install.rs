@@ -66,6 +66,7 @@ impl AssetReconciler {
             target: target.to_path_buf(),
             files,
             owed_restarts,
+            resolved_dirs: change.resolved_dirs.clone(),
         };
         self.ledger_file.dirty |= old != Some(&new);
         Some((change.asset.clone(), ledger.assets.insert(change.asset.clone(), new)))
@@ -133,7 +134,7 @@ fn propose(name: &str, state: &AssetState) -> Option<Proposal> {
 }
 
 /// Whether the content is new, rather than put back or given another mode.
-fn is_new(Write { file, admitted }: &Write, old: Option<&Installed>) -> bool {
+fn is_new(Write { file, admitted, .. }: &Write, old: Option<&Installed>) -> bool {
     let recorded = old.and_then(|old| old.files.get(&file.path)).map(|entry| &entry.sha256);
     ![recorded, admitted.old_sha256.as_ref()].contains(&Some(&file.entry.sha256))
 }
@@ -145,7 +146,9 @@ fn hold_back_unrecorded(changes: &mut [Change], earlier: &Earlier, problem: &Pro
         let mut replaced = Files::new();
         for Change { asset, writes, .. } in group.iter().map(|index| &changes[*index]) {
             let Some(Some(old)) = earlier.get(asset) else { continue };
-            for Write { file, admitted } in writes.iter().filter(|write| is_new(write, Some(old))) {
+            for Write { file, admitted, .. } in
+                writes.iter().filter(|write| is_new(write, Some(old)))
+            {
                 let verified = old
                     .files
                     .get(&file.path)

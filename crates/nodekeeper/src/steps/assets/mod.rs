@@ -20,7 +20,6 @@ use std::path::Path;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
-use nodekeeper_core::assets::names;
 use nodekeeper_core::config::Config;
 use nodekeeper_core::identity::InstanceId;
 use nodekeeper_core::status::condition::{Condition, StepName};
@@ -38,6 +37,7 @@ use self::tracked_file::{Check, ExpectedFile};
 use crate::host::Host;
 use crate::host::writers::Writers;
 use crate::runtime::{Context, POLL, Report, Step, jitter};
+use crate::sources::admission::Admission;
 use crate::sources::fetch::Job;
 
 /// How much content that could not be installed is kept for the next attempt.
@@ -194,8 +194,9 @@ impl AssetReconciler {
                 spec,
             }));
         }
+        let admission = Admission::new(host, Time::now_utc());
         let certified_by = |key: &Path| {
-            let name = names::pair(key)?;
+            let name = admission.pair_name(key)?;
             let fetched =
                 states.values().filter(|state| state.complete).map(|state| &state.pending.files);
             let mut files = fetched.chain(installed.values().map(|one| &one.files)).flatten();
@@ -203,7 +204,7 @@ impl AssetReconciler {
                 entry
                     .certificates
                     .as_ref()
-                    .filter(|_| names::pair(path).as_ref() == Some(&name))
+                    .filter(|_| admission.pair_name(path).as_ref() == Some(&name))
                     .cloned()
             })
         };

@@ -1,13 +1,15 @@
 //! Takes every proposed change through admission, and stages those that may go ahead.
 
 use std::collections::{BTreeMap, BTreeSet};
-use std::path::Path;
+use std::path::{Path, PathBuf};
 
-use nodekeeper_core::assets::ledger::{Files, Ledger};
+use nodekeeper_core::assets::ledger::{Entry, Files, Ledger, ResolvedDirs};
+use nodekeeper_core::assets::links;
 use nodekeeper_core::assets::pairs::{self, Deferral};
 use nodekeeper_core::assets::replacement::{self, Intent};
 use nodekeeper_core::config::{Config, Source};
-use nodekeeper_core::{Result, Time};
+use nodekeeper_core::{Problem, Result, Time};
+use nodekeeper_crypto::pki::sha256_hex;
 
 use super::change::{Change, NewFile, Verdict, Write};
 use crate::host::{Host, Staged};
@@ -70,11 +72,52 @@ fn live(changes: &[Change]) -> BTreeSet<usize> {
 impl Review<'_> {
     fn admit(&mut self, Proposal { asset, fetched, files }: Proposal) -> Change {
         let proposed = files.iter().map(|file| file.path.clone()).collect();
-        let (verdict, writes) = match self.writes(&asset, fetched.as_ref(), files) {
+        let (resolved_dirs, redirection) = self.resolve_dirs(&asset, fetched.as_ref());
+        let outcome = self.writes(&asset, fetched.as_ref(), files).and_then(|writes| {
+            let is_written =
+                |dir: &Path| writes.iter().any(|write| write.file.path.starts_with(dir));
+            match redirection.into_iter().find(|(dir, _)| is_written(dir)) {
+                Some((_, problem)) => Err(problem),
+                None => Ok(writes),
+            }
+        });
+        let (verdict, writes) = match outcome {
             Ok(writes) => (Verdict::Admitted, writes),
             Err(problem) => (Verdict::Failed(problem), Vec::new()),
         };
-        Change { asset, fetched, proposed, verdict, writes, staged: Vec::new() }
+        Change { asset, fetched, proposed, resolved_dirs, verdict, writes, staged: Vec::new() }
+    }
+
+    /// Where the asset's directories are to be recorded as leading, and those of them that a link
+    /// has led elsewhere since. A directory that has moved along with its files is followed.
+    fn resolve_dirs(
+        &self,
+        name: &str,
+        fetched: Option<&Files>,
+    ) -> (ResolvedDirs, Vec<(PathBuf, Problem)>) {
+        let installed = self.ledger.assets.get(name);
+        let recorded = || installed.into_iter().flat_map(|installed| &installed.files);
+        let paths =
+            fetched.into_iter().flat_map(Files::keys).chain(recorded().map(|(path, _)| path));
+        let mut dirs: BTreeSet<_> = paths.filter_map(|path| path.parent()).collect();
+        dirs.extend(self.config.assets.get(name).map(|asset| asset.dir()));
+        let is_intact = |(path, entry): (&PathBuf, &Entry)| {
+            let found = self.admission.current(path).ok().flatten();
+            found.is_some_and(|found| sha256_hex(found.expose()) == entry.sha256)
+        };
+        let (mut resolved, mut redirected) = (ResolvedDirs::new(), Vec::new());
+        for dir in dirs {
+            let mut target = self.host.follow(dir);
+            if let Some(before) = installed.and_then(|installed| installed.resolved_dirs.get(dir))
+                && links::is_redirected(dir, before, &target)
+                && !recorded().filter(|(path, _)| path.starts_with(dir)).all(is_intact)
+            {
+                redirected.push((dir.to_owned(), links::redirected(dir, &target)));
+                target.clone_from(before);
+            }
+            resolved.insert(dir.to_owned(), target);
+        }
+        (resolved, redirected)
     }
 
     fn writes(
@@ -109,7 +152,8 @@ impl Review<'_> {
             if asset.is_some_and(|asset| matches!(asset.from.source, Source::Local(_))) {
                 owners::check_source(self.host, Path::new(&file.entry.source), path)?;
             }
-            writes.push(Write { file, admitted });
+            let pair = self.admission.pair_name(path);
+            writes.push(Write { file, admitted, pair });
         }
         Ok(writes)
     }
@@ -126,7 +170,8 @@ impl Review<'_> {
             installed: self.ledger.assets.get(name.as_str()).map(|installed| &installed.files),
             fetched: fetched.get(name.as_str()).map(|(_, files)| *files),
         });
-        let mut deferred: Vec<_> = pairs::deferrals(&assets.collect::<Vec<_>>())
+        let name_of = |path: &Path| self.admission.pair_name(path);
+        let mut deferred: Vec<_> = pairs::deferrals_by(&assets.collect::<Vec<_>>(), &name_of)
             .into_iter()
             .filter_map(|(name, deferral)| Some((fetched.get(&*name)?.0, deferral)))
             .collect();
@@ -134,7 +179,9 @@ impl Review<'_> {
             let writes = live_changes().flat_map(|(_, change)| &change.writes);
             let writes: Vec<_> =
                 writes.map(|Write { file, .. }| (&*file.path, &file.entry)).collect();
-            for broken in self.admission.broken_pairs(&writes) {
+            let recorded = self.ledger.assets.values().flat_map(|installed| &installed.files);
+            let recorded = recorded.map(|(path, entry)| (path.as_path(), entry)).collect();
+            for broken in self.admission.broken_pairs_among(&writes, &recorded) {
                 let holders = self.ledger.assets.iter().filter(|(_, installed)| {
                     broken.paths.iter().any(|path| installed.files.contains_key(path))
                 });
@@ -182,7 +229,7 @@ impl Review<'_> {
     }
 
     /// First keeps a copy of content that is not the agent's own.
-    fn stage_one(&self, asset: &str, Write { file, admitted }: &Write) -> Result<Staged> {
+    fn stage_one(&self, asset: &str, Write { file, admitted, .. }: &Write) -> Result<Staged> {
         let (host, path, old) = (self.host, &file.path, admitted.old_sha256.as_ref());
         let recorded = self.ledger.entry(asset, path).map(|entry| &entry.sha256);
         let own = [Some(&file.entry.sha256), recorded, self.ledger.replacing.get(path)];

@@ -149,11 +149,12 @@ impl TrackedFile {
                 self.settle(Found::Sound);
                 return Ok(None);
             }
-            Some(found) if entry.certificates.is_some() || entry.key.is_some() => {
+            Some(found) if entry.can_pair() || entry.embedded.is_some() => {
                 let summary = content::summary(path, found.expose(), now);
                 let certified_by = entry.key.as_ref().and_then(|_| (check.certified_by)(path));
                 if replacement::is_override(entry, certified_by.as_ref(), &summary, now) {
-                    self.settle(Found::Overridden(summary.certificates));
+                    let tracked = summary.certificates.filter(|_| entry.embedded.is_none());
+                    self.settle(Found::Overridden(tracked));
                     self.problem = Some(replacement::overridden(path));
                     return Ok(None);
                 }

@@ -1,0 +1,60 @@
+//! Signs that a kubeconfig was cut short at a place where it is still good YAML.
+
+use serde_json::Value;
+
+use crate::node::kubeconfig::{Kubeconfig, MAX_BYTES, User};
+use crate::text;
+
+/// Spares most assets the YAML parser.
+pub fn may_be_one(content: &[u8]) -> bool {
+    content.len() <= MAX_BYTES && text::decode(content).is_ok_and(|text| text.contains("clusters"))
+}
+
+/// Whether the current user has any way to log in. `parsed` was read from `content`.
+pub fn has_credentials(parsed: &Kubeconfig, content: &[u8]) -> bool {
+    fn named<'a>(file: &'a Value, kind: &str, name: Option<&Value>) -> Option<&'a Value> {
+        let all = file.get(format!("{kind}s"))?.as_array()?;
+        all.iter().find(|one| one.get("name") == name)?.get(kind)
+    }
+    let has_other_login = || {
+        let file: Value = serde_saphyr::from_str(&text::decode(content).ok()?).ok()?;
+        let context = named(&file, "context", file.get("current-context"))?;
+        let user = named(&file, "user", context.get("user"))?;
+        let mut logins = ["/exec/command", "/auth-provider/name", "/password"].into_iter();
+        Some(logins.any(|login| user.pointer(login).is_some_and(Value::is_string)))
+    };
+    parsed.user != User::Other || has_other_login().unwrap_or(false)
+}
+
+/// Whether `new` is `old` up to the middle of a word. Nothing else gives away half a token or path.
+pub fn is_cut_from(old: &[u8], new: &[u8]) -> bool {
+    let around_cut = [new.last(), old.strip_prefix(new).and_then(<[u8]>::first)];
+    around_cut.iter().all(|byte| byte.is_some_and(|byte| !byte.is_ascii_whitespace()))
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_plugin_is_a_credential_and_an_empty_user_is_none() {
+        let logs_in = |user: &str| {
+            let text = format!(
+                "current-context: c\nclusters: [{{name: c, cluster: {{server: 'https://a'}}}}]\n\
+                 contexts: [{{name: c, context: {{cluster: c, user: u}}}}]\n\
+                 users:\n- {{name: other, user: {{exec: {{command: x}}}}}}\n- name: u\n  user: {user}"
+            );
+            let parsed = Kubeconfig::parse("/k".as_ref(), text.as_bytes()).unwrap();
+            has_credentials(&parsed, text.as_bytes())
+        };
+        assert_eq!(["{token: t}", "{exec: {command: aws}}"].map(logs_in), [true; 2]);
+        assert_eq!(["", "{exec: {}}"].map(logs_in), [false; 2]);
+    }
+
+    #[test]
+    fn a_cut_inside_a_word_is_told_from_a_line_that_was_removed() {
+        let is_cut = |new: &str| is_cut_from(b"token: abc\nx: y\n", new.as_bytes());
+        assert!(is_cut("token: ab"));
+        assert_eq!(["token: abc", "token: abc\n", "token: ab\n", ""].map(is_cut), [false; 4]);
+    }
+}
