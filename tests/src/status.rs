@@ -70,11 +70,14 @@ pub trait Reporter {
         })
     }
 
-    /// Stricter than `/healthz`: no step is waiting either.
+    /// Stricter than `/healthz`: no step is waiting either, but for the one that takes up to a minute
+    /// to read the Lease.
     #[track_caller]
     fn wait_all_ok(&self) -> Status {
         self.wait_until("every step to be ok", |status| {
-            status.steps().iter().all(|(_, step)| step.state == "ok")
+            status.steps().iter().all(|(name, step)| {
+                step.state == "ok" || (*name == "node" && step.state == "waiting")
+            })
         })
     }
 }

@@ -51,6 +51,8 @@ reasons! {
     NoAssets = "no-assets", NotNeeded;
     CertificateValid = "certificate-valid", NotNeeded;
     CertificateNotManaged = "certificate-not-managed", NotNeeded;
+    KubeletHeard = "kubelet-heard", NotNeeded;
+    KubeletNotWatched = "kubelet-not-watched", NotNeeded;
     /// Only in `apply --dry-run`.
     WouldChange = "would-change", NotNeeded;
 
@@ -67,6 +69,7 @@ reasons! {
     KubeletRunning = "kubelet-running", Operator;
     KubeletNotRunning = "kubelet-not-running", Operator;
     CloudConfigMissing = "cloud-config-missing", Operator;
+    CloudConfigUnusable = "cloud-config-unusable", Operator;
     StateUnreadable = "state-unreadable", Operator;
     FileUnreadable = "file-unreadable", Operator;
     FileUnwritable = "file-unwritable", Operator;
@@ -140,6 +143,13 @@ reasons! {
     NodeIpMissing = "node-ip-missing", Operator;
     KubeletFlagsMissing = "kubelet-flags-missing", Operator;
     KubeletConfigUnreadable = "kubelet-config-unreadable", Operator;
+
+    // From the container runtime to the cluster.
+    RuntimeUnreachable = "runtime-unreachable", Operator;
+    KubeletUnhealthy = "kubelet-unhealthy", Operator;
+    LeaseStale = "lease-stale", Operator;
+    ServingCertificatePending = "serving-certificate-pending", Operator;
+    ServingCertificateExpired = "serving-certificate-expired", Operator;
 
     // Kubelet's client certificate.
     KubeconfigInvalid = "kubeconfig-invalid", Operator;

@@ -9,6 +9,7 @@
 pub mod aws;
 mod counters;
 pub mod kube;
+pub mod kubelet;
 pub mod limits;
 mod service;
 mod single_flight;

@@ -2,6 +2,7 @@
 
 mod bundle;
 mod conduct;
+mod evidence;
 mod faults;
 mod live;
 mod real;

@@ -3,6 +3,7 @@
 
 mod boot;
 mod control_plane;
+mod health;
 mod recovery;
 mod serving;
 mod signer;

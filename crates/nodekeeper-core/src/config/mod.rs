@@ -94,12 +94,20 @@ impl Default for Kubelet {
     }
 }
 
-#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 #[serde(default, deny_unknown_fields)]
 pub struct Cluster {
     pub join: bool,
     pub server: Option<Endpoint>,
     pub ca: Option<AbsPath>,
+    /// Write the Node condition and Events.
+    pub report: bool,
+}
+
+impl Default for Cluster {
+    fn default() -> Self {
+        Self { join: false, server: None, ca: None, report: true }
+    }
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]

@@ -1,10 +1,12 @@
 //! The node as kubelet sees it: its name, flags and kubeconfig, and whether it may start.
 
+pub mod cloud_config;
 pub mod gate;
 pub mod hosts;
 pub mod kubeconfig;
 pub mod kubelet;
 pub mod kubelet_name;
+pub mod liveness;
 pub mod machine;
 pub mod naming;
 mod yaml;

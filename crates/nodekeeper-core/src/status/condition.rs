@@ -14,16 +14,18 @@ pub enum StepName {
     Assets,
     Kubelet,
     Certificate,
+    Node,
 }
 
 impl StepName {
-    pub const ALL: [Self; 6] = [
+    pub const ALL: [Self; 7] = [
         Self::Identity,
         Self::Hostname,
         Self::CloudConfig,
         Self::Assets,
         Self::Kubelet,
         Self::Certificate,
+        Self::Node,
     ];
 
     pub fn as_str(self) -> &'static str {
@@ -34,6 +36,7 @@ impl StepName {
             Self::Assets => "assets",
             Self::Kubelet => "kubelet",
             Self::Certificate => "certificate",
+            Self::Node => "node",
         }
     }
 }

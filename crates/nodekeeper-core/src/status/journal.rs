@@ -1,9 +1,10 @@
 //! Decides which reports deserve a journal line: every change, and a long failure now and then.
 
+use std::collections::BTreeMap;
 use std::time::{Duration, Instant};
 
-use crate::Reason;
 use crate::status::condition::{Condition, State};
+use crate::{Problem, Reason};
 
 #[derive(Debug, PartialEq, Eq)]
 pub enum Line {
@@ -65,16 +66,52 @@ impl LogDeduplicator {
     }
 }
 
+/// A warning that is back sooner is the same trouble: an outage often has two symptoms in turn.
+const CLEAR_AFTER: Duration = Duration::from_secs(60);
+
+/// The warnings of one step that have been logged, and since when each has been gone.
+#[derive(Default)]
+pub struct WarningLog(BTreeMap<Reason, (Problem, Option<Instant>)>);
+
+impl WarningLog {
+    /// Returns those to log, and those whose all-clear is due.
+    pub fn see(&mut self, standing: &[Problem], now: Instant) -> (Vec<Problem>, Vec<Problem>) {
+        let new =
+            standing.iter().filter(|one| !self.0.contains_key(&one.reason)).cloned().collect();
+        let mut cleared = Vec::new();
+        self.0.retain(|reason, (problem, gone)| {
+            let stands = standing.iter().any(|one| one.reason == *reason);
+            let is_over = !stands && now - *gone.get_or_insert(now) >= CLEAR_AFTER;
+            cleared.extend(is_over.then(|| problem.clone()));
+            !is_over
+        });
+        self.0.extend(standing.iter().map(|one| (one.reason, (one.clone(), None))));
+        (new, cleared)
+    }
+}
+
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::Problem;
 
     fn lines(seconds: u64, condition: impl Fn(u64) -> Condition) -> Vec<Line> {
         let (start, mut deduplicator) = (Instant::now(), LogDeduplicator::default());
         let see =
             |second| deduplicator.see(&condition(second), start + Duration::from_secs(second));
         (0..=seconds).step_by(10).filter_map(see).collect()
+    }
+
+    #[test]
+    fn a_warning_gets_one_all_clear_once_it_has_stayed_away_and_is_news_again_after_that() {
+        let (mut log, start) = (WarningLog::default(), Instant::now());
+        let warning = [Problem::new(Reason::DnsFailed, "", "")];
+        let mut see = |standing: &[Problem], second| {
+            let (new, cleared) = log.see(standing, start + Duration::from_secs(second));
+            (new.len(), cleared.len())
+        };
+        assert_eq!([see(&warning, 0), see(&[], 10), see(&warning, 60)], [(1, 0), (0, 0), (0, 0)]);
+        assert_eq!([see(&[], 70), see(&[], 129), see(&[], 130)], [(0, 0), (0, 0), (0, 1)]);
+        assert_eq!([see(&[], 200), see(&warning, 201)], [(0, 0), (1, 0)]);
     }
 
     #[test]

@@ -1,5 +1,6 @@
 //! The whole picture, as `/status` and `status --json` give it.
 
+pub mod cluster;
 pub mod condition;
 pub mod journal;
 

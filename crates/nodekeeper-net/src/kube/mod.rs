@@ -1,5 +1,6 @@
-//! The Kubernetes API, as far as a node's client certificate needs it.
+//! The Kubernetes API, as far as one node needs it.
 
+mod node;
 mod objects;
 
 use std::sync::Arc;
@@ -33,6 +34,10 @@ pub struct Server {
     pub tls_server_name: Option<String>,
     /// Outranks the proxy variables.
     pub proxy_url: Option<Url>,
+    /// What gives the address, to complete "the address is from".
+    pub origin: String,
+    /// Takes the place of the remedy that blames the network, if this node knows better.
+    pub local_remedy: Option<String>,
 }
 
 /// Leaves out the proxy, whose URL can hold a password.
@@ -56,6 +61,8 @@ pub struct Client(Arc<Shared>);
 
 struct Shared {
     url: Url,
+    origin: String,
+    local_remedy: Option<String>,
     bearer: Option<HeaderValue>,
     transport: Transport,
     counters: Counters,
@@ -63,7 +70,7 @@ struct Shared {
 
 impl Client {
     pub fn new(server: Server, auth: Auth, counters: Counters) -> Result<Self> {
-        let Server { mut url, ca_pem, tls_server_name, proxy_url } = server;
+        let Server { mut url, ca_pem, tls_server_name, proxy_url, origin, local_remedy } = server;
         let invalid = |message: &str| {
             Problem::new(Reason::KubeconfigInvalid, message, "correct it in the kubeconfig")
         };
@@ -88,6 +95,8 @@ impl Client {
         let tls = Tls { only_ca: ca_pem, bundle: None, server_name, identity };
         Ok(Self(Arc::new(Shared {
             url,
+            origin,
+            local_remedy,
             bearer,
             transport: Transport::new(tls, proxies),
             counters,
@@ -191,6 +200,10 @@ impl Client {
 
     /// A POST if there is a body, else a GET.
     async fn send(&self, path: &str, name: Option<&str>, body: Option<Value>) -> Result<Reply> {
+        self.deliver(self.request(path, name, body)).await
+    }
+
+    fn request(&self, path: &str, name: Option<&str>, body: Option<Value>) -> Request {
         const JSON: HeaderValue = HeaderValue::from_static("application/json");
         let mut url = self.0.url.clone();
         if let Ok(mut segments) = url.path_segments_mut() {
@@ -207,7 +220,21 @@ impl Client {
             request.headers.insert(header::CONTENT_TYPE, JSON);
             request.body = body.to_string().into_bytes();
         }
-        self.0.transport.send(request).await
+        request
+    }
+
+    async fn deliver(&self, request: Request) -> Result<Reply> {
+        self.0.transport.send(request).await.map_err(|mut problem| {
+            if matches!(
+                problem.reason,
+                Reason::DnsFailed | Reason::ConnectFailed | Reason::TlsFailed
+            ) {
+                problem.message += &format!("; the address is from {}", self.0.origin);
+            }
+            let remedy =
+                self.0.local_remedy.clone().filter(|_| problem.reason == Reason::ConnectFailed);
+            Problem { remedy: remedy.unwrap_or(problem.remedy), ..problem }
+        })
     }
 
     fn count<T>(&self, outcome: Result<T>) -> Result<T> {

@@ -1,7 +1,10 @@
 //! The few fields of Kubernetes objects that nodekeeper reads.
 
+use std::time::Duration;
+
 use base64::prelude::{BASE64_STANDARD, Engine};
-use nodekeeper_core::text;
+use nodekeeper_core::node::liveness::Lease;
+use nodekeeper_core::{Time, text};
 use serde::Deserialize;
 
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -32,6 +35,10 @@ pub(super) struct Object {
 struct Spec {
     #[serde(rename = "providerID")]
     provider_id: Option<String>,
+    #[serde(rename = "renewTime", default, with = "time::serde::rfc3339::option")]
+    renew_time: Option<Time>,
+    #[serde(rename = "leaseDurationSeconds")]
+    lease_seconds: Option<u32>,
 }
 
 #[derive(Default, Deserialize)]
@@ -89,6 +96,14 @@ impl Object {
     pub fn into_node(self) -> Option<Node> {
         Some(Node {
             provider_id: self.spec.and_then(|s| s.provider_id).filter(|id| !id.is_empty()),
+        })
+    }
+
+    pub fn into_lease(self) -> Option<Lease> {
+        let spec = self.spec?;
+        Some(Lease {
+            renewed: spec.renew_time?,
+            duration: Duration::from_secs(spec.lease_seconds?.into()),
         })
     }
 

@@ -14,8 +14,8 @@ use crate::host::{FileSpec, Host};
 use crate::node::client_cert::{self, ClientCert};
 use crate::node::credentials::KubeletCredentials;
 use crate::node::gate::{ENV_FILE, FOREIGN_MARK, FRESH_GATE_RECORD};
-use crate::node::identity;
 use crate::node::name::kubelet_name;
+use crate::node::{identity, static_pods};
 
 /// Overrides variables of kubeadm's unit. The drop-in removes it before each start.
 pub const KUBEADM_ENV_FILE: &str = "/run/nodekeeper/kubeadm.env";
@@ -24,7 +24,6 @@ const CONFIG_ARGS: &str = "KUBELET_CONFIG_ARGS";
 /// In the order of kubeadm's `ExecStart`.
 const VARIABLES: [&str; 4] =
     [KUBECONFIG_ARGS, CONFIG_ARGS, "KUBELET_KUBEADM_ARGS", "KUBELET_EXTRA_ARGS"];
-const API_SERVER_MANIFEST: &str = "/etc/kubernetes/manifests/kube-apiserver.yaml";
 /// The drop-in gives up on us after 20 s, and lets kubelet start.
 const AGENT_START_TIMEOUT: Duration = Duration::from_secs(12);
 
@@ -132,8 +131,7 @@ fn write_flags(host: &Host, check: &GateCheck, unit: &Args) -> Result<()> {
     let verdict = certificate.assess(settings.rotates(), None, &client_cert::policy(config, None));
     let mut args = Args::split(&variable(KUBECONFIG_ARGS));
     let would_stall = |file: &str| {
-        !host.is_file(file.as_ref())
-            || (!settings.rotates() && host.is_file(API_SERVER_MANIFEST.as_ref()))
+        !host.is_file(file.as_ref()) || (!settings.rotates() && static_pods::has_api_server(host))
     };
     if verdict.health == CertHealth::Expired
         && args.value("bootstrap-kubeconfig").is_some_and(would_stall)

@@ -7,7 +7,7 @@ use nodekeeper_core::status::condition::StepName;
 use crate::host::Host;
 use crate::report::journal;
 use crate::runtime::{Agent, Facts, Role, SharedState, Step, StepSpec};
-use crate::steps::{self, assets, certificate, cloud_config, hostname, identity, kubelet};
+use crate::steps::{self, assets, certificate, cloud_config, hostname, identity, kubelet, node};
 
 #[derive(Clone, Copy, PartialEq)]
 pub enum Mode {
@@ -29,6 +29,7 @@ fn spec(name: StepName, mode: Mode) -> StepSpec {
         StepName::Assets => (new::<assets::Assets>, Role::Plain),
         StepName::Kubelet => (new::<kubelet::Kubelet>, Role::Plain),
         StepName::Certificate => (new::<certificate::Certificate>, Role::Renews),
+        StepName::Node => (new::<node::Node>, Role::Plain),
     };
     StepSpec { name, new, role }
 }
@@ -42,6 +43,7 @@ pub fn agent(host: Host, config: Config, names: &[StepName], mode: Mode) -> Resu
     // Without the assets step there is nothing to wait for.
     let assets_ready = (!names.contains(&StepName::Assets)).then_some(true);
     let facts = Facts { assets_ready, ..Facts::default() };
-    let specs = names.iter().map(|name| spec(*name, mode)).collect();
+    let names = names.iter().filter(|name| **name != StepName::Node || mode == Mode::Daemon);
+    let specs = names.map(|name| spec(*name, mode)).collect();
     Agent::new(host, lock, SharedState::new(config, specs, facts, journal::tell))
 }

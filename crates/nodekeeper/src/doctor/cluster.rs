@@ -3,21 +3,22 @@
 
 use futures_util::future::join_all;
 use nodekeeper_core::cert::assess::Assessment;
-use nodekeeper_core::cert::issuer::{BOOTSTRAP_BINDING_REMEDY, IssuerKind};
+use nodekeeper_core::cert::issuer::IssuerKind;
 use nodekeeper_core::config::NamePolicy;
 use nodekeeper_core::identity::Identity;
 use nodekeeper_core::name::NodeName;
+use nodekeeper_core::node::liveness::check_lease;
 use nodekeeper_core::node::naming::PinnedName;
 use nodekeeper_core::requirements::Fetch;
-use nodekeeper_core::{Problem, Reason, Result, text};
+use nodekeeper_core::{Problem, Reason, Result, Time, text};
 use nodekeeper_net::aws::Aws;
 use nodekeeper_net::kube::{Auth, Node};
 use nodekeeper_net::{Counters, Probe};
 
-use super::{Check, CheckContext, Finding, Verdict, aws, certificate, node};
+use super::{Check, CheckContext, Finding, Verdict, aws, certificate};
 use crate::node::access;
-use crate::node::recovery;
 use crate::node::trust::Cluster;
+use crate::node::{liveness, recovery, static_pods};
 use crate::sources;
 
 /// `None` for a node that has no cluster yet.
@@ -43,7 +44,7 @@ pub async fn reach(
     let probe = async { cluster.client(Auth::Anonymous, &Counters::default())?.probe().await };
     let probe = cx.ask(&peer(cluster), probe).await;
     let mut finding = aws::reached(Check::ApiServer, Verdict::Failed, &probe).needs([Check::Ca]);
-    if node::hosts_api_server(cx) {
+    if static_pods::has_api_server(cx.host) {
         finding = finding.needs([Check::CloudConfig, Check::Certificate, Check::Kubelet]);
     }
     (Some(finding), probe.ok())
@@ -76,7 +77,18 @@ pub async fn registration(
         Err(_) => return skipped(Check::ApiServer),
     };
     let peer = peer(cluster);
-    let (found, right) = tokio::join!(
+    let lease = async {
+        liveness::has_kubelet(cx.host, &cx.config.kubelet).then_some(())?;
+        let lease = cx.ask(&peer, client.lease(pin.name.as_str())).await;
+        // Kubelet makes its Lease a few seconds after its Node, whose absence has a check of its own.
+        let state = if lease == Ok(None) { Verdict::Waiting } else { Verdict::Degraded };
+        let outcome = lease.and_then(|lease| {
+            check_lease(lease, &pin.name, &cx.config.kubelet.unit, Time::now_utc())
+        });
+        Some(Check::Lease.judge(state, outcome.map(|()| "the cluster hears kubelet".into())))
+    };
+    let (lease, found, right) = tokio::join!(
+        lease,
         cx.ask(&peer, client.node(pin.name.as_str())),
         cx.ask(&peer, access::right_to_renew(&client)),
     );
@@ -91,7 +103,9 @@ pub async fn registration(
             Check::Node.finds(Verdict::Failed, problem.about("with kubelet's certificate"))
         }
     };
-    vec![node.needs(common), right]
+    let lease =
+        lease.map(|lease| lease.needs(common).needs([Check::Runtime, Check::Kubelet, Check::Node]));
+    [node.needs(common), right].into_iter().chain(lease).collect()
 }
 
 fn registered(
@@ -197,19 +211,6 @@ async fn try_out(
 }
 
 async fn may_bootstrap(cluster: &Cluster, auth: Auth) -> Result<&'static str> {
-    let client = cluster.client(auth, &Counters::default())?;
-    let (message, remedy) = match tokio::try_join!(client.may_send_csr(), client.may_bootstrap()) {
-        Ok((true, true)) => return Ok("would get a certificate"),
-        Ok((false, _)) => (
-            "it may not create CSRs".into(),
-            "bind the ClusterRole system:node-bootstrapper to the group system:bootstrappers",
-        ),
-        Ok((true, false)) => ("its CSR would not be approved".into(), BOOTSTRAP_BINDING_REMEDY),
-        Err(problem) if problem.reason == Reason::ApiUnauthorized => (
-            problem.message,
-            "replace it: tokens last 24 hours unless made with `kubeadm token create --ttl`",
-        ),
-        Err(problem) => return Err(problem),
-    };
-    Err(Problem::new(Reason::RecoveryCredentialInvalid, message, remedy))
+    access::right_to_bootstrap(&cluster.client(auth, &Counters::default())?).await?;
+    Ok("would get a certificate")
 }

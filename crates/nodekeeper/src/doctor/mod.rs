@@ -167,12 +167,13 @@ async fn examine(cx: &CheckContext<'_>) -> (Vec<Finding>, Option<Identity>, Opti
         });
         findings.extend(recovery);
         findings.extend([names, services, status].concat());
-        findings.extend(node::kubelet(cx, node).into_iter().chain(node::kubelet_settings(cx)));
+        findings.extend(node::kubelet(cx, node));
         findings.extend(certificate::on_disk(cx, found.as_ref(), &verdict, identity));
         (findings, clocks, identity.cloned(), pin.map(|pin| pin.name))
     };
-    let ((mut findings, mut clocks, identity, name), (server, clock)) =
-        tokio::join!(with_identity, cluster::reach(cx, found.as_ref()));
+    let ((mut findings, mut clocks, identity, name), (server, clock), local) =
+        tokio::join!(with_identity, cluster::reach(cx, found.as_ref()), node::around_kubelet(cx));
+    findings.extend(local);
     clocks.extend(clock);
     findings.extend(server.into_iter().chain(node::clock(&clocks)));
     findings.push(node::cloud_config(cx));

@@ -11,11 +11,11 @@ use nodekeeper_core::{Problem, Reason, text};
 use nodekeeper_net::Probe;
 
 use super::{Check, CheckContext, Finding, Verdict};
-use crate::node::cloud_config::read_source;
-use crate::node::kubelet;
+use crate::node::cloud_config::{read_source, unusable};
 use crate::node::name::{self, PinnedNames};
+use crate::node::serving::ServingCert;
+use crate::node::{kubelet, liveness, static_pods};
 
-const MANIFESTS: &str = "/etc/kubernetes/manifests";
 const START_AGENT: &str = "run `systemctl enable --now nodekeeper`";
 /// KMS refuses at five minutes, and a new certificate is backdated by as much.
 const HARMFUL_SKEW: Duration = Duration::from_secs(240);
@@ -109,12 +109,8 @@ pub fn kubelet(cx: &CheckContext, node: Option<(&Identity, &PinnedName)>) -> Opt
         return Some(Check::Kubelet.finds(Verdict::Failed, problem));
     }
     let Some(process) = &cx.process else {
-        let problem = Problem::new(
-            Reason::KubeletNotRunning,
-            "the node has joined, but kubelet is not running",
-            format!("see `systemctl status {0}` and `journalctl -u {0}`", config.unit),
-        );
-        let finding = Check::Kubelet.finds(Verdict::Failed, problem).needs([Check::Certificate]);
+        let finding = Check::Kubelet.finds(Verdict::Failed, liveness::not_running(&config.unit));
+        let finding = finding.needs([Check::Certificate, Check::Runtime]);
         return (cx.host.has_systemd() && cx.credentials.is_joined()).then_some(finding);
     };
     let record = node.and_then(|(identity, _)| cx.record(identity));
@@ -124,15 +120,36 @@ pub fn kubelet(cx: &CheckContext, node: Option<(&Identity, &PinnedName)>) -> Opt
     })
 }
 
-pub fn kubelet_settings(cx: &CheckContext) -> Option<Finding> {
-    let settings =
-        cx.host.effective_kubelet_settings(cx.process.as_ref(), &cx.args, &cx.config.kubelet);
-    Some(Check::Kubelet.finds(Verdict::Warning, settings.unreadable?))
-}
-
-/// Whether the API server is one of kubelet's own static pods.
-pub fn hosts_api_server(cx: &CheckContext) -> bool {
-    cx.host.is_file(&Path::new(MANIFESTS).join("kube-apiserver.yaml"))
+/// The links that the daemon's node step follows on this node, and what kubelet serves.
+pub async fn around_kubelet(cx: &CheckContext<'_>) -> Vec<Finding> {
+    let (host, config) = (cx.host, &cx.config.kubelet);
+    let settings = host.effective_kubelet_settings(cx.process.as_ref(), &cx.args, config);
+    let serving = ServingCert::read(host, config, &cx.args, &settings);
+    let mut findings = Vec::from_iter(
+        settings.unreadable.clone().map(|why| Check::Kubelet.finds(Verdict::Warning, why)),
+    );
+    findings.extend(serving.expired(cx.now).map(|why| Check::Serving.finds(Verdict::Warning, why)));
+    if !liveness::has_kubelet(host, config) || !cx.credentials.is_joined() {
+        return findings;
+    }
+    let runtime = liveness::check_runtime(&settings).await;
+    findings.extend(runtime.err().map(|why| Check::Runtime.finds(Verdict::Failed, why)));
+    if cx.process.is_some() {
+        let health = cx
+            .ask("kubelet's health port", liveness::check_health_port(&settings, &config.unit))
+            .await;
+        findings.extend(health.err().map(|why| {
+            Check::Kubelet.finds(Verdict::Failed, why).needs([Check::Runtime, Check::Certificate])
+        }));
+        findings.extend(serving.pending(cx.now).map(|why| {
+            Check::Serving.finds(Verdict::Degraded, why).needs([
+                Check::Kubelet,
+                Check::ApiServer,
+                Check::Node,
+            ])
+        }));
+    }
+    findings
 }
 
 /// A missing file is a failure only if something is known to want it.
@@ -155,6 +172,9 @@ pub fn cloud_config(cx: &CheckContext) -> Finding {
         let finding = Check::CloudConfig.finds(state, problem);
         return finding.needs([Check::Assets]);
     }
+    if let Some(problem) = unusable(host, path) {
+        return Check::CloudConfig.finds(Verdict::Warning, problem);
+    }
     if host.is_file(path) {
         return Check::CloudConfig.ok(format!("{} is in place", path.display()));
     }
@@ -172,7 +192,7 @@ pub fn cloud_config(cx: &CheckContext) -> Finding {
 }
 
 fn manifest_naming(cx: &CheckContext, path: &Path) -> Option<PathBuf> {
-    cx.host.list(MANIFESTS.as_ref()).ok()?.into_iter().find(|manifest| {
+    static_pods::manifests(cx.host).into_iter().find(|manifest| {
         let content = cx.host.read(manifest, 1 << 20).ok().flatten().unwrap_or_default();
         let content = String::from_utf8_lossy(content.expose());
         let lines = content.lines().filter(|line| !line.trim_start().starts_with('#'));

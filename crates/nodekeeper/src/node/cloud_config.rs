@@ -2,6 +2,7 @@
 
 use std::path::Path;
 
+use nodekeeper_core::node::cloud_config;
 use nodekeeper_core::{Problem, Reason, Result, text};
 
 use crate::host::Host;
@@ -18,4 +19,10 @@ pub fn read_source(host: &Host, source: &Path) -> Result<String> {
         })
     };
     read().map_err(|problem| problem.about("[cloud_config] source"))
+}
+
+/// Why the provider could not parse the file that is in place.
+pub fn unusable(host: &Host, path: &Path) -> Option<Problem> {
+    let content = host.read(path, MAX_BYTES).ok()??;
+    cloud_config::check(path, &String::from_utf8_lossy(content.expose())).err()
 }

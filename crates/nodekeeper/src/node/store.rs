@@ -2,8 +2,8 @@
 
 use std::path::{Path, PathBuf};
 
-use nodekeeper_core::{Problem, Reason, Time};
-use nodekeeper_crypto::pki::{self, Pair};
+use nodekeeper_core::{Problem, Reason};
+use nodekeeper_crypto::pki::Pair;
 
 use super::credentials::{MAX_PEM_BYTES, PairFile};
 use crate::host::Host;
@@ -69,12 +69,6 @@ impl CertDir {
                 .any(|n| name.starts_with(n))
         });
         files
-    }
-
-    pub fn serving_expiry(&self, host: &Host) -> Option<Time> {
-        let read = |name| host.read(&self.0.join(name), MAX_PEM_BYTES).ok()?;
-        let pem = ["kubelet-server-current.pem", "kubelet.crt"].into_iter().find_map(read)?;
-        Some(pki::certificates(pem.expose()).ok()?.first()?.not_after())
     }
 }
 

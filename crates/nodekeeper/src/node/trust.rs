@@ -1,15 +1,17 @@
 //! Where the API server is, and which CAs this node trusts for it.
 
+use std::net::IpAddr;
 use std::path::Path;
 
 use nodekeeper_core::config::Config;
 use nodekeeper_core::node::kubeconfig::{Blob, Kubeconfig};
-use nodekeeper_core::{Problem, Reason, Result};
+use nodekeeper_core::{Problem, Reason, Result, text};
 use nodekeeper_crypto::pki::{self, Certificate, Pair, PrivateKey};
-use nodekeeper_net::Counters;
 use nodekeeper_net::kube::{Auth, Client, Server};
+use nodekeeper_net::{Counters, Url};
 
 use super::credentials::MAX_PEM_BYTES;
+use super::static_pods;
 use crate::host::Host;
 
 const KUBEADM_CA: &str = "/etc/kubernetes/pki/ca.crt";
@@ -54,7 +56,14 @@ impl Cluster {
             .transpose()
             .map_err(|problem| problem.about("the cluster's CA"))?;
         let roots = roots.unwrap_or_default();
+        let origin = match (&config.cluster.server, is_first_join) {
+            (Some(_), _) => "[cluster] server".into(),
+            (None, true) => config.certificate.bootstrap_kubeconfig.to_string(),
+            (None, false) => "kubelet's kubeconfig".into(),
+        };
         let server = Server {
+            origin,
+            local_remedy: local_remedy(host, url),
             url: url.clone(),
             ca_pem: roots.iter().flat_map(|root| root.to_pem().into_bytes()).collect(),
             tls_server_name: kubeconfig.and_then(|kubeconfig| kubeconfig.tls_server_name.clone()),
@@ -93,6 +102,25 @@ impl Cluster {
             )
         })
     }
+}
+
+/// What should be listening at `url`, if that is on this node.
+fn local_remedy(host: &Host, url: &Url) -> Option<String> {
+    let name = url.host_str()?.trim_matches(['[', ']']);
+    let is_loopback = name == "localhost" || name.parse().is_ok_and(|ip: IpAddr| ip.is_loopback());
+    let look = "`crictl ps -a` and `crictl logs`";
+    if static_pods::has_api_server(host) {
+        let rest = if is_loopback { "" } else { ", then any load balancer at that address" };
+        return Some(format!(
+            "check the static pods kube-apiserver and etcd on this node, with {look}{rest}"
+        ));
+    }
+    let manifests = static_pods::manifests(host);
+    let names: Vec<_> = manifests.iter().filter_map(|path| path.file_stem()?.to_str()).collect();
+    is_loopback.then(|| match names.is_empty() {
+        true => "that address is on this node: start the kube-apiserver or local proxy that should listen there".into(),
+        false => format!("that address is on this node: check its static pods ({}) with {look}", text::one_line(&names.join(", "), 200)),
+    })
 }
 
 /// The CAs of a cluster that may not be known.

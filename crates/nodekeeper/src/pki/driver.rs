@@ -8,6 +8,7 @@ use nodekeeper_core::cert::issuer::IssuerKind;
 use nodekeeper_core::cert::renewal::{
     Action, Answer, Event, NewKey, Now, Renewal, RenewalStatus, Snapshot,
 };
+use nodekeeper_core::status::cluster::EventKind;
 use nodekeeper_core::status::condition::Condition;
 use nodekeeper_core::{Problem, Reason, Result, Time, text};
 use nodekeeper_crypto::pki::{self, Pair, PrivateKey};
@@ -80,16 +81,19 @@ impl Driver<'_, '_> {
             }
             Action::Install(kind) => {
                 let pair = self.issued.take()?;
-                Event::Stored(self.store.install(&pair).inspect(|()| announce(title, kind, &pair)))
+                Event::Stored(
+                    self.store.install(&pair).inspect(|()| announce(self.cx, title, kind, &pair)),
+                )
             }
             Action::FallBack(spare) => {
                 let outcome =
                     self.pair(spare.fingerprint()).and_then(|pair| self.store.install(&pair));
                 let end = text::timestamp(spare.dates.not_after);
                 Event::Stored(outcome.inspect(|()| {
-                    tracing::warn!(
-                        "for {title}, fell back on one from the disk that ends at {end}"
-                    );
+                    let message =
+                        format!("for {title}, fell back on one from the disk that ends at {end}");
+                    tracing::warn!("{message}");
+                    self.cx.add_event(EventKind::Recovered, message);
                 }))
             }
             Action::SetAside => Event::Stored(self.store.set_aside().inspect(|()| {
@@ -106,7 +110,9 @@ impl Driver<'_, '_> {
                     (&outcome, why, renewal.last_seen())
                 {
                     let (reader, reason) = (&snapshot.restart.reader, why.reason.as_str());
-                    tracing::warn!(reason, "restarting {reader}: {}", why.message);
+                    let message = format!("restarting {reader}: {}", why.message);
+                    tracing::warn!(reason, "{message}");
+                    self.cx.add_event(EventKind::Restarted, message);
                 }
                 Event::ConsumerReloaded(outcome)
             }
@@ -203,12 +209,18 @@ impl Driver<'_, '_> {
     }
 }
 
-fn announce(title: &str, kind: IssuerKind, pair: &Pair) {
+fn announce(cx: &Context, title: &str, kind: IssuerKind, pair: &Pair) {
     let (new, end) = (title.replacen("the ", "a ", 1), text::timestamp(pair.not_after()));
+    let message = format!("obtained {new} with {kind}; it is valid until {end}");
+    let is_routine = matches!(kind, IssuerKind::Certificate | IssuerKind::LocalCa);
+    cx.add_event(
+        if is_routine { EventKind::Renewed } else { EventKind::Recovered },
+        message.clone(),
+    );
     match kind {
         IssuerKind::CaKey => tracing::warn!(
             "no valid client certificate was left, so one was signed with the CA key, for one hour"
         ),
-        _ => tracing::info!("obtained {new} with {kind}; it is valid until {end}"),
+        _ => tracing::info!("{message}"),
     }
 }

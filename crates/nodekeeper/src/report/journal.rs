@@ -19,7 +19,7 @@ use tracing_subscriber::fmt::{FmtContext, FormatEvent, FormatFields};
 use tracing_subscriber::prelude::*;
 use tracing_subscriber::registry::LookupSpan;
 
-use crate::runtime::log::{span, warn};
+use crate::runtime::log::{all_clear, span, warn};
 use crate::runtime::{Facts, News};
 
 static LEVEL: AtomicU8 = AtomicU8::new(LogLevel::Info as u8);
@@ -67,7 +67,7 @@ fn stderr_is_journal() -> bool {
 
 /// Logs what a step's report adds to what was known.
 pub fn tell(step: StepName, facts: &Facts, news: News) {
-    if news.line.is_none() && news.warnings.is_empty() {
+    if news.line.is_none() && news.warnings.is_empty() && news.cleared.is_empty() {
         return;
     }
     let _context = span(Some(step), facts).entered();
@@ -106,6 +106,7 @@ pub fn tell(step: StepName, facts: &Facts, news: News) {
         }
     }
     news.warnings.iter().for_each(warn);
+    news.cleared.iter().for_each(all_clear);
 }
 
 /// `TIME LEVEL message`, then the fields that the message does not already hold.

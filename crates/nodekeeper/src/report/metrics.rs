@@ -129,7 +129,7 @@ fn certificates(all: &mut Snapshot, shared: &SharedState) {
     let client = gauges.client.as_ref();
     let ends = [
         ("client", client.map(|c| c.not_after)),
-        ("serving", gauges.serving_expiry),
+        ("serving", shared.gauges(StepName::Kubelet).serving_expiry),
         ("ca", gauges.ca_expiry),
     ];
     let ends = ends

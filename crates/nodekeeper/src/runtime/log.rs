@@ -20,3 +20,9 @@ pub fn warn(problem: &Problem) {
     let (reason, aws_request_id) = (problem.reason.as_str(), problem.request_id.as_deref());
     tracing::warn!(reason, aws_request_id, "{problem}");
 }
+
+/// At the warning's own level, so that `journalctl -p warning` shows both.
+pub fn all_clear(problem: &Problem) {
+    let reason = problem.reason.as_str();
+    tracing::warn!(state = "ok", reason, "no longer the case: {}", problem.message);
+}

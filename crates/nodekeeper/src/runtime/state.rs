@@ -1,21 +1,18 @@
 //! One step's part of the shared state: when it runs next, and what it last said.
 
-use std::collections::BTreeMap;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use nodekeeper_core::config::Config;
 use nodekeeper_core::reason::RetryClass;
 use nodekeeper_core::status::condition::{Condition, State, StepName};
-use nodekeeper_core::status::journal::{Line, LogDeduplicator};
+use nodekeeper_core::status::journal::{Line, LogDeduplicator, WarningLog};
 use nodekeeper_core::{Problem, Reason, Time};
 
 use super::{POLL, Report};
 
 /// How long `waiting` may last before it is an alarm.
 const WAITING_TIMEOUT: Duration = Duration::from_secs(15 * 60);
-/// A warning that comes back sooner is the same trouble: an outage often has two symptoms in turn.
-const WARN_AGAIN: Duration = Duration::from_secs(15 * 60);
 
 pub(super) struct StepState {
     pub config: Arc<Config>,
@@ -30,14 +27,14 @@ pub(super) struct StepState {
     pub heartbeat: Instant,
     waiting_since: Option<Instant>,
     deduplicator: LogDeduplicator,
-    /// When each warning last stood.
-    warned: BTreeMap<Reason, Instant>,
+    warned: WarningLog,
 }
 
 /// What a report adds to the journal.
 pub struct News {
     pub line: Option<(Line, Condition)>,
     pub warnings: Vec<Problem>,
+    pub cleared: Vec<Problem>,
 }
 
 impl StepState {
@@ -55,7 +52,7 @@ impl StepState {
             heartbeat: Instant::now(),
             waiting_since: None,
             deduplicator: LogDeduplicator::default(),
-            warned: BTreeMap::new(),
+            warned: WarningLog::default(),
         }
     }
 
@@ -72,16 +69,11 @@ impl StepState {
             self.since = wall;
         }
         let line = self.deduplicator.see(condition, now).map(|line| (line, condition.clone()));
-        let is_new = |warning: &&Problem| {
-            let last = self.warned.get(&warning.reason);
-            last.is_none_or(|last| now - *last >= WARN_AGAIN)
-        };
-        let warnings = report.warnings.iter().filter(is_new).cloned().collect();
-        self.warned.extend(report.warnings.iter().map(|warning| (warning.reason, now)));
+        let (warnings, cleared) = self.warned.see(&report.warnings, now);
 
         self.due = self.due.min(now + report.again.min(POLL));
         (self.report, self.heartbeat) = (report, now);
-        News { line, warnings }
+        News { line, warnings, cleared }
     }
 
     /// The last report takes in everything that has happened.

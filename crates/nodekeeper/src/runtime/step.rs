@@ -2,13 +2,14 @@
 
 use std::path::PathBuf;
 use std::sync::Arc;
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use nodekeeper_core::config::Config;
 use nodekeeper_core::identity::Identity;
 use nodekeeper_core::node::naming::PinnedName;
-use nodekeeper_core::status::CertificateStatus;
+use nodekeeper_core::status::cluster::{EventKind, NodeEvent};
 use nodekeeper_core::status::condition::{Condition, StepName};
+use nodekeeper_core::status::{CertificateStatus, Status};
 use nodekeeper_core::{Problem, Time};
 use nodekeeper_net::Counters;
 use nodekeeper_net::aws::Aws;
@@ -57,6 +58,8 @@ pub struct Facts {
     pub name: Option<PinnedName>,
     /// Whether every asset has been written; `None` until the assets step has looked.
     pub assets_ready: Option<bool>,
+    /// The client certificate that the API server last refused to another step, and when.
+    pub refusal: Option<(String, Instant)>,
 }
 
 /// Everything one run may use.
@@ -92,6 +95,24 @@ impl Context<'_> {
     /// Says that kubelet need not wait for the rest of this run.
     pub fn announce_ready(&self) {
         self.shared.mark_ready(self.step);
+    }
+
+    pub fn has_step(&self, step: StepName) -> bool {
+        self.shared.specs().iter().any(|spec| spec.name == step)
+    }
+
+    /// As the routes would give it.
+    pub fn status(&self) -> Status {
+        self.shared.status()
+    }
+
+    /// Notes something for `kubectl describe node`.
+    pub fn add_event(&self, kind: EventKind, message: String) {
+        self.shared.add_event(NodeEvent { kind, message, time: Time::now_utc() });
+    }
+
+    pub fn take_event(&self) -> Option<NodeEvent> {
+        self.shared.take_event()
     }
 
     /// Tells the other steps something, without waiting for the end of this run.

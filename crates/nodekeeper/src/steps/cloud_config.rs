@@ -10,7 +10,7 @@ use nodekeeper_core::{Reason, Result};
 use super::reconciler::{AFTER_FAILURE, FileReconciler};
 use crate::host::writers::Writers;
 use crate::host::{FileSpec, Host};
-use crate::node::cloud_config::read_source;
+use crate::node::cloud_config::{read_source, unusable};
 use crate::runtime::{Context, POLL, Report, Step};
 use crate::sources::owners;
 
@@ -26,10 +26,12 @@ impl Step for CloudConfig {
         let (host, config) = (&cx.host.with_deadlines(), &cx.config.cloud_config);
         let path = &*config.path;
         if let Some(asset) = cx.config.asset_at(path) {
-            return Report::new(
-                Condition::ok(Reason::UpToDate, format!("asset {asset} writes {}", path.display())),
-                true,
-            );
+            let ok =
+                Condition::ok(Reason::UpToDate, format!("asset {asset} writes {}", path.display()));
+            return Report {
+                warnings: Vec::from_iter(unusable(host, path)),
+                ..Report::new(ok, true)
+            };
         }
         let outcome = self.keep(cx, host);
         let again = if outcome.is_ok() { POLL } else { AFTER_FAILURE }.min(self.reconciler.wait());
@@ -46,6 +48,7 @@ impl Step for CloudConfig {
             Err(problem) => troubled_file(problem, exists),
         };
         let mut report = Report { again, ..Report::new(condition, exists) };
+        report.warnings.extend(unusable(host, path));
         for file in config.source.as_deref().into_iter().chain([path]) {
             report.watch.extend([file.to_owned(), host.follow(file)]);
         }

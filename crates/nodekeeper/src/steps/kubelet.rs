@@ -14,6 +14,7 @@ use crate::host::FileSpec;
 use crate::node::credentials::KubeletCredentials;
 use crate::node::gate::{ENV_FILE, FRESH_GATE_RECORD};
 use crate::node::kubelet::{missing_flags, other_name};
+use crate::node::serving::ServingCert;
 use crate::runtime::{Context, Report, Step};
 
 #[derive(Default)]
@@ -53,9 +54,11 @@ fn check_settings(cx: &Context, report: &mut Report) {
         Some(process) => process.args.clone(),
         None => host.kubelet_next_args(&config.unit),
     };
-    report
-        .warnings
-        .extend(host.effective_kubelet_settings(process.as_ref(), &args, config).unreadable);
+    let settings = host.effective_kubelet_settings(process.as_ref(), &args, config);
+    let serving = ServingCert::read(&host, config, &args, &settings);
+    report.warnings.extend(settings.unreadable.into_iter().chain(serving.expired(cx.now)));
+    report.gauges.serving_expiry = serving.end;
+    report.watch.push(serving.path);
     report.watch.extend(host.kubelet_config_paths(&args));
 }
 

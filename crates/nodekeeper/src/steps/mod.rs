@@ -1,4 +1,4 @@
-//! The six steps.
+//! The steps.
 
 pub mod assets;
 pub mod certificate;
@@ -6,6 +6,7 @@ pub mod cloud_config;
 pub mod hostname;
 pub mod identity;
 pub mod kubelet;
+pub mod node;
 mod reconciler;
 
 use std::path::Path;

@@ -3,11 +3,12 @@
 
 mod view;
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, VecDeque};
 use std::sync::{Arc, Condvar, Mutex, PoisonError};
 use std::time::{Duration, Instant};
 
 use nodekeeper_core::config::Config;
+use nodekeeper_core::status::cluster::NodeEvent;
 use nodekeeper_core::status::condition::StepName;
 use nodekeeper_core::{Problem, Time};
 use nodekeeper_net::Counters;
@@ -19,6 +20,7 @@ use crate::lock;
 
 /// Lets whoever is changing a file finish first.
 const DEBOUNCE: Duration = Duration::from_millis(50);
+const MAX_EVENTS: usize = 16;
 
 /// Trouble that belongs to the agent rather than to a step.
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
@@ -46,6 +48,8 @@ struct Inner {
     facts: Facts,
     notices: BTreeMap<Notice, Problem>,
     ready_after: Option<Duration>,
+    /// Those that the cluster has yet to be told of, oldest first.
+    events: VecDeque<NodeEvent>,
 }
 
 /// What a step is handed for one run.
@@ -68,6 +72,7 @@ impl SharedState {
                 facts,
                 notices: BTreeMap::new(),
                 ready_after: None,
+                events: VecDeque::new(),
             }),
             specs,
             subscriber,
@@ -145,6 +150,16 @@ impl SharedState {
         self.wake_others(&mut inner, by, |_| {});
     }
 
+    pub(super) fn add_event(&self, event: NodeEvent) {
+        let events = &mut lock(&self.inner).events;
+        events.drain(..events.len().saturating_sub(MAX_EVENTS - 1));
+        events.push_back(event);
+    }
+
+    pub(super) fn take_event(&self) -> Option<NodeEvent> {
+        lock(&self.inner).events.pop_front()
+    }
+
     fn wake_others(&self, inner: &mut Inner, by: StepName, change: impl Fn(&mut StepState)) {
         for (step, state) in inner.steps.iter_mut().filter(|(step, _)| **step != by) {
             change(state);
@@ -188,9 +203,11 @@ impl SharedState {
         };
         let facts = inner.facts.clone();
         drop(inner);
-        if let Some(problem) = problem.filter(|problem| before.as_ref() != Some(problem)) {
-            log::span(None, &facts).in_scope(|| log::warn(&problem));
-        }
+        log::span(None, &facts).in_scope(|| match (&before, &problem) {
+            (Some(before), None) => log::all_clear(before),
+            (_, Some(new)) if before != problem => log::warn(new),
+            _ => {}
+        });
         self.changed.send_replace(());
     }
 }

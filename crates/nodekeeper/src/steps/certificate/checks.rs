@@ -1,16 +1,19 @@
 //! Asks the API server, long before it matters, whether this node will be able to renew.
 
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use nodekeeper_core::cert::renewal::Event;
 use nodekeeper_core::identity::Identity;
 use nodekeeper_core::name::NodeName;
+use nodekeeper_core::node::liveness::Lasting;
 use nodekeeper_core::reason::RetryClass;
+use nodekeeper_core::status::condition::StepName;
 use nodekeeper_core::{Problem, Reason, Result};
 use nodekeeper_crypto::pki::Pair;
 use nodekeeper_net::kube::{Auth, Client};
 
 use crate::node::access::{other_instance, right_to_renew};
+use crate::node::liveness::has_kubelet;
 use crate::node::trust::Cluster;
 use crate::runtime::{Context, PeriodicTask, Report};
 
@@ -22,6 +25,9 @@ pub struct Checks {
     /// The certificate and the server of the last request.
     asked: Option<(String, Cluster)>,
     finding: Option<Problem>,
+    trouble: Lasting,
+    /// Requests have been failing for longer than a control plane takes to start.
+    has_lasted: bool,
 }
 
 impl Checks {
@@ -32,6 +38,10 @@ impl Checks {
         let accepted = reason != Some(Reason::ApiUnauthorized);
         // A refusal is the renewal machine's to follow up.
         self.finding = finding.filter(|finding| accepted && finding.reason != Reason::NotJoined);
+        match &self.finding {
+            Some(_) => self.has_lasted = self.trouble.is_over_grace(Instant::now()),
+            None => (self.trouble, self.has_lasted) = Default::default(),
+        }
         let (fingerprint, _) = self.asked.clone().filter(|_| reason.is_none() || !accepted)?;
         Some(Event::Presented { fingerprint, accepted })
     }
@@ -68,7 +78,14 @@ impl Checks {
         });
         report.working |= self.task.is_out();
         report.again = report.again.min(self.task.wait());
-        let finding = self.finding.clone()?;
+        // A cluster that is starting refuses all sorts of things for a moment. `apply` cannot wait
+        // to see, and one Node in another's place is no such thing.
+        let is_early = |finding: &Problem| {
+            let is_watched =
+                cx.has_step(StepName::Node) && has_kubelet(cx.host, &cx.config.kubelet);
+            !self.has_lasted && finding.reason != Reason::ProviderIdMismatch && is_watched
+        };
+        let finding = self.finding.clone().filter(|finding| !is_early(finding))?;
         if finding.reason.retry_class() == RetryClass::Operator
             && finding.reason != Reason::ApiForbidden
         {

@@ -4,6 +4,8 @@
 mod checks;
 mod other_writers;
 
+use std::time::Instant;
+
 use nodekeeper_core::cert::assess::CertHealth;
 use nodekeeper_core::cert::renewal::{Event, Phase, Renewal};
 use nodekeeper_core::cert::state::RenewalState;
@@ -33,6 +35,8 @@ pub struct Certificate {
     session: Session,
     checks: Checks,
     swap: Swap,
+    /// The last of the facts' refusals that the machine was told of.
+    refusal: Option<(String, Instant)>,
 }
 
 impl Step for Certificate {
@@ -61,7 +65,6 @@ impl Step for Certificate {
             None => self.renew(cx, (identity, &pin.name), credentials),
         };
         report.warnings.extend(unreadable);
-        report.gauges.serving_expiry = credentials.store.serving_expiry(cx.host);
         report.gauges.csr_created = self.renewal.state().pending.as_ref().map(|csr| csr.created);
         report.gauges.renewals = self.renewal.renewals();
         let (config, cluster) = (&cx.config.certificate, &cx.config.cluster);
@@ -102,6 +105,12 @@ impl Certificate {
         }
         if let Some(event) = self.checks.collect() {
             self.tell(event);
+        }
+        if self.refusal != cx.facts.refusal {
+            self.refusal.clone_from(&cx.facts.refusal);
+            if let Some((fingerprint, _)) = self.refusal.clone() {
+                self.tell(Event::Presented { fingerprint, accepted: false });
+            }
         }
         let cluster = Cluster::find(cx.host, &cx.config, credentials.kubeconfig());
         let mut store = KubeletStore::new(cx, node, &cluster, credentials);

@@ -1,0 +1,170 @@
+//! Watches whether the cluster hears kubelet, and tells the cluster how the agent stands. It changes
+//! nothing on the node, holds nothing up, and runs only in the daemon.
+
+mod recovery;
+mod reporter;
+
+use std::time::{Duration, Instant};
+
+use nodekeeper_core::name::NodeName;
+use nodekeeper_core::node::liveness::{Liveness, check_lease};
+use nodekeeper_core::status::condition::{Condition, State, StepName};
+use nodekeeper_core::{Reason, Result, Time};
+use nodekeeper_crypto::pki::Pair;
+use nodekeeper_net::kube::{Auth, Client};
+
+use self::recovery::RecoveryTrial;
+use self::reporter::Reporter;
+use crate::node::credentials::{KubeletCredentials, filled};
+use crate::node::liveness::{check_health_port, check_runtime, has_kubelet, not_running};
+use crate::node::serving::ServingCert;
+use crate::node::trust::Cluster;
+use crate::runtime::{Context, Report, Step, jitter};
+
+/// With a tenth more for jitter. That leaves room for the condition's heartbeat within one request
+/// a minute.
+const LEASE_INTERVAL: Duration = Duration::from_secs(65);
+
+#[derive(Default)]
+pub struct Node {
+    liveness: Liveness,
+    /// The last reading since the links on this node were whole, and when it was made.
+    lease: Option<(Result<()>, Instant)>,
+    next_reading: Option<Instant>,
+    reporter: Reporter,
+    trial: RecoveryTrial,
+}
+
+/// The API server, and kubelet's certificate to present to it.
+struct Login {
+    cluster: Result<Cluster>,
+    pair: Pair,
+}
+
+impl Login {
+    /// `None` if kubelet has no certificate in date. If it needs one, the certificate step says so.
+    fn find(cx: &Context, credentials: &KubeletCredentials) -> Option<Self> {
+        let pairs =
+            [filled(&credentials.current), filled(credentials.named())].into_iter().flatten();
+        let pair =
+            pairs.filter(|pair| pair.not_after() > cx.now && pair.key().check_can_sign().is_ok());
+        let pair =
+            pair.max_by_key(|pair| pair.not_after()).filter(|_| !credentials.has_other_auth())?;
+        Some(Self {
+            cluster: Cluster::find(cx.host, &cx.config, credentials.kubeconfig()),
+            pair: pair.clone(),
+        })
+    }
+
+    fn client(&self, cx: &Context) -> Result<Client> {
+        self.cluster.clone()?.client(Auth::Certificate(self.pair.to_pem()), cx.counters)
+    }
+}
+
+impl Step for Node {
+    fn reconcile(&mut self, cx: &Context) -> Report {
+        cx.announce_ready();
+        let config = &cx.config.kubelet;
+        if !has_kubelet(cx.host, config) {
+            return self.unwatched(&format!("there is no {} to watch", config.unit));
+        }
+        let is_readable = KubeletCredentials::probe(cx.host, config).is_ok();
+        let Some(pin) = cx.facts.name.as_ref().filter(|_| is_readable) else {
+            return Report::new(Condition::waiting_for(StepName::Hostname), true);
+        };
+        let credentials = KubeletCredentials::read(cx.host, config);
+        if !credentials.is_joined() {
+            return Report {
+                watch: credentials.watched(),
+                ..self.unwatched("kubelet is watched once the node has joined")
+            };
+        }
+        let login = Login::find(cx, &credentials);
+        let chain = self.follow_chain(cx, &pin.name, login.as_ref());
+        let mut report = Report::new(self.liveness.judge(chain), true);
+        let until_reading =
+            self.next_reading.and_then(|next| next.checked_duration_since(Instant::now()));
+        report.again = report.again.min(until_reading.unwrap_or(Duration::MAX));
+        if let Some(login) = &login {
+            if cx.config.cluster.report {
+                self.reporter.run(cx, &pin.name, login, &mut report);
+            }
+            let cluster =
+                login.cluster.as_ref().ok().filter(|_| report.condition.state == State::Ok);
+            report.warnings.extend(self.trial.run(cx, cluster));
+        }
+        report
+    }
+}
+
+impl Node {
+    fn unwatched(&mut self, why: &str) -> Report {
+        *self = Self { next_reading: self.next_reading, ..Self::default() };
+        Report::new(Condition::ok(Reason::KubeletNotWatched, why), true)
+    }
+
+    /// In the form that [`Liveness::judge`] takes.
+    fn follow_chain(
+        &mut self,
+        cx: &Context,
+        name: &NodeName,
+        login: Option<&Login>,
+    ) -> Option<(Result<&'static str>, Instant)> {
+        let serving = match self.check_locally(cx) {
+            Ok(serving) => serving,
+            Err(problem) => {
+                self.lease = None;
+                return Some((Err(problem), Instant::now()));
+            }
+        };
+        let message = match login.map(|login| self.read_lease(cx, name, login)) {
+            None => "kubelet runs; without a client certificate in date, its Lease is not read",
+            Some(reading) => match reading? {
+                (Ok(()), _) => "kubelet runs, and the cluster hears it",
+                (Err(problem), seen) => return Some((Err(problem), seen)),
+            },
+        };
+        Some((serving.pending(cx.now).map_or(Ok(message), Err), Instant::now()))
+    }
+
+    fn check_locally(&mut self, cx: &Context) -> Result<ServingCert> {
+        let (host, config) = (cx.host.with_deadlines(), &cx.config.kubelet);
+        let process = host.kubelet();
+        let args = process
+            .as_ref()
+            .map_or_else(|| host.kubelet_next_args(&config.unit), |one| one.args.clone());
+        let settings = host.effective_kubelet_settings(process.as_ref(), &args, config);
+        cx.block_on(check_runtime(&settings))?;
+        let process = process.ok_or_else(|| not_running(&config.unit))?;
+        self.liveness.settled(&process.id, &config.unit, Instant::now())?;
+        cx.block_on(check_health_port(&settings, &config.unit))?;
+        Ok(ServingCert::read(&host, config, &args, &settings))
+    }
+
+    fn read_lease(
+        &mut self,
+        cx: &Context,
+        name: &NodeName,
+        login: &Login,
+    ) -> Option<(Result<()>, Instant)> {
+        let now = Instant::now();
+        if self.next_reading.is_none_or(|next| next <= now) {
+            let lease =
+                login.client(cx).and_then(|client| cx.block_on(client.lease(name.as_str())));
+            let asked =
+                lease.as_ref().err().and_then(|problem| problem.retry_after).unwrap_or_default();
+            self.next_reading =
+                Some(now + LEASE_INTERVAL.max(asked).mul_f64(1.0 + jitter() / 10.0));
+            if lease.as_ref().is_err_and(|problem| problem.reason == Reason::ApiUnauthorized) {
+                let fingerprint = login.pair.leaf().fingerprint().to_owned();
+                cx.publish(|facts| facts.refusal = Some((fingerprint, now)));
+            }
+            let unit = &cx.config.kubelet.unit;
+            self.lease = Some((
+                lease.and_then(|lease| check_lease(lease, name, unit, Time::now_utc())),
+                now,
+            ));
+        }
+        self.lease.clone()
+    }
+}
