@@ -6,8 +6,8 @@ use nodekeeper_tests::quick::{CERT_DIR, CURRENT_PAIR, KUBECONFIG, NAME, Node};
 use time::Duration;
 
 use crate::{
-    AS_BOOTSTRAPPER, STEP, assert_renewed, assert_stays_at, await_renewal, ca_key_on_disk, joined,
-    requesters, token_in_s3,
+    AS_BOOTSTRAPPER, AS_NODE, STEP, assert_renewed, assert_stays_at, await_renewal, ca_key_on_disk,
+    joined, requesters, token_in_s3,
 };
 
 fn next_year() -> Validity {
@@ -94,4 +94,61 @@ fn a_rotating_kubelets_stale_store_is_what_counts_and_the_kubeconfigs_own_pair_h
     node.run("apply --timeout 2m").exits(0);
     assert_eq!((node.certificate(), node.api.csrs().len()), (embedded.info(), 0));
     assert_eq!(node.read(KUBECONFIG), kubeconfig);
+}
+
+#[test]
+fn a_pair_of_another_cluster_in_the_store_never_displaces_an_embedded_one_that_works() {
+    let node = Node::new();
+    let embedded = node.ca.node(NAME, Validity::due());
+    node.write_kubeconfig(KUBECONFIG, Login::Embedded(&embedded));
+    node.install_pair(&Ca::new("former").node(NAME, Validity::fresh()));
+    node.apply().never_says("fell back");
+    assert_renewed(&node);
+    assert_eq!(requesters(&node), [AS_NODE]);
+}
+
+#[test]
+fn the_ca_key_comes_before_a_spare_from_an_unknown_ca_while_the_server_is_down() {
+    let node = Node::new();
+    node.install_pair(&Ca::new("former").node(NAME, Validity::fresh()));
+    let expired = node.join(Validity::expired()).info();
+    node.api.stop();
+    node.run("apply --timeout 1s").exits(1).says("expired");
+    assert_eq!(node.certificate(), expired);
+    node.configure(ca_key_on_disk(&node));
+    node.run("apply --timeout 2s").says("signed with the CA key");
+    assert!(node.ca.issued(&node.certificate()));
+}
+
+#[test]
+fn what_a_ca_near_its_end_has_signed_does_not_replace_a_certificate_that_lasts_longer() {
+    let (node, old) = joined(Validity::due());
+    let ending =
+        Ca::with_validity("ending", Validity::between(Duration::days(-9), Duration::hours(1)));
+    node.write("/etc/ca.crt", [node.ca.cert_pem(), ending.cert_pem()].concat());
+    node.configure("cluster.ca = '/etc/ca.crt'");
+    node.api.rotate_ca(&ending);
+    node.run("apply --timeout 1h").exits(1).says("cuts it short");
+    assert_eq!(node.certificate(), old);
+}
+
+#[test]
+fn a_pause_that_awaits_the_signer_ends_when_the_server_turns_against_the_certificate() {
+    let ((node, _), next) = (joined(Validity::fresh()), Ca::new("next"));
+    node.write("/etc/ca.crt", [next.cert_pem(), node.ca.cert_pem()].concat());
+    node.configure(token_in_s3(&node, BOOTSTRAP_TOKEN) + "cluster.ca = '/etc/ca.crt'");
+    node.apply();
+    let state = "/var/lib/nodekeeper/certificate.json";
+    let mut record: serde_json::Value = serde_json::from_str(&node.read(state)).unwrap();
+    assert!(record["data"]["hold"].is_object());
+    record["data"]["hold"]["until"] = "2999-01-01T00:00:00Z".into();
+    node.write(state, record.to_string());
+
+    node.api.rotate_ca(&next);
+    node.api.retire_ca(&node.ca);
+    node.run("apply --dry-run --timeout 2m")
+        .says("with the bootstrap token")
+        .never_says("with kubelet's certificate");
+    node.run("apply --timeout 2m").exits(0);
+    assert!(next.issued(&node.certificate()));
 }

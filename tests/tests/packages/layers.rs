@@ -12,7 +12,7 @@ fn files_below(dir: &Path) -> Vec<PathBuf> {
 fn a_folder_uses_only_those_above_it() {
     let manual = include_str!("../../../docs/architecture.md");
     let rows = manual.lines().filter_map(|line| line.strip_prefix("| `")?.split_once("/` |"));
-    let folders: Vec<_> = rows.map(|(folder, _)| folder).collect();
+    let folders: Vec<_> = rows.map(|(folder, _)| folder).filter(|one| !one.contains('`')).collect();
     assert_eq!((folders.first(), folders.last()), (Some(&"host"), Some(&"cli")));
     for (index, folder) in folders.iter().enumerate() {
         for file in files_below(&Path::new("../crates/nodekeeper/src").join(folder)) {

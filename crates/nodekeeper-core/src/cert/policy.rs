@@ -118,6 +118,11 @@ impl Cooldown {
         Some(Self { since: now, until, refusals, why, fingerprint })
     }
 
+    /// It only spares the cluster a renewal that would bring nothing new; no request was refused.
+    pub fn follows_an_issue(&self) -> bool {
+        self.why.as_ref().is_none_or(|why| why.reason == Reason::RenewalGainsNothing)
+    }
+
     /// The clock has gone back to before the pause began, and may have been its whole cause.
     pub fn is_ahead_of(&self, now: Time) -> bool {
         now < self.since

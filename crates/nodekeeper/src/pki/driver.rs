@@ -2,7 +2,7 @@
 
 use std::time::{Duration, Instant};
 
-use nodekeeper_core::cert::assess::Stored;
+use nodekeeper_core::cert::assess::{CertHealth, Stored};
 use nodekeeper_core::cert::info::CertInfo;
 use nodekeeper_core::cert::issuer::IssuerKind;
 use nodekeeper_core::cert::renewal::{
@@ -149,6 +149,11 @@ impl Driver<'_, '_> {
                 let end = text::timestamp(spare.dates.not_after);
                 plan.note(format!("point {place} at a certificate on the disk that ends at {end}"));
                 repair(Stored::Present(spare))
+            }
+            Action::Submit(IssuerKind::Certificate) | Action::Poll(IssuerKind::Certificate)
+                if verdict.health == CertHealth::Rejected =>
+            {
+                Some(Event::Answered(Err(verdict.fault(&snapshot.title)?)))
             }
             Action::Submit(kind) | Action::Poll(kind) => {
                 let how = match action {

@@ -193,7 +193,9 @@ impl Judge<'_> {
             return None;
         }
         let own = || observed.all().filter(|one| self.profile.is_holder_of(one));
-        let valid = own().filter(is_valid).max_by_key(|one| one.dates.not_after);
+        let valid = own()
+            .filter(is_valid)
+            .max_by_key(|one| (!one.signed_by.is_empty(), one.dates.not_after));
         // Even an expired pair is better than none: kubelet starts with it, and runs its static pods.
         let has_none = place.is_ours && place.certificate().is_none();
         valid.or_else(|| own().filter(|_| has_none).max_by_key(|one| one.dates.not_after))
@@ -206,7 +208,7 @@ impl Judge<'_> {
         let is_ours = self.history.installed.as_ref() == Some(&new.fingerprint);
         let is_newer = new.not_before >= old.not_before && new != old;
         (self.policy.is_due(old, self.now) && new.not_after > old.not_after)
-            || (is_ours && is_newer)
+            || (is_ours && is_newer && !self.trust.has_superseded(staged, self.now))
     }
 }
 

@@ -87,7 +87,8 @@ impl Renewal {
             .is_some_and(|before| before.trust != snapshot.trust && !before.trust.0.is_empty());
         self.state.cooldown.take_if(|cooldown| {
             let is_outdated = cooldown.fingerprint != current || cooldown.is_ahead_of(at.now.wall);
-            is_outdated || is_prompted || has_new_ca
+            let is_moot = verdict.health == CertHealth::Rejected && cooldown.follows_an_issue();
+            is_outdated || is_moot || is_prompted || has_new_ca
         });
         if is_prompted {
             (self.repairs, self.early_renewals) = Default::default();
@@ -118,6 +119,8 @@ impl Renewal {
         let action = match &verdict.fallback {
             // First, so that the fallback does not bury it.
             _ if is_corrupt && place.is_ours => Action::SetAside,
+            // What the CA key signs is good for certain, and the server may be down for want of it.
+            Some(spare) if is_from_elsewhere(spare, at) && can_sign(at) => return None,
             Some(spare) if self.needs_proof(spare, at) => return Some(self.verify(spare)),
             Some(spare) => Action::FallBack(Box::new(spare.clone())),
             None => return None,
@@ -133,9 +136,15 @@ impl Renewal {
         Some(vec![Action::SaveState, action])
     }
 
-    /// A certificate that the server refuses is replaced only by one that it accepts.
+    /// A certificate that the server refuses is replaced only by one that it accepts, and so is one
+    /// that works, unless both are from one CA.
     fn needs_proof(&self, spare: &CertInfo, at: &Moment) -> bool {
-        self.is_refused(at) && !self.acceptance.is_accepted(spare.fingerprint())
+        let issuer = at.verdict.certificate().and_then(|current| current.signed_by.first());
+        let is_sibling = issuer.is_some() && issuer == spare.signed_by.first();
+        let is_doubtful =
+            is_from_elsewhere(spare, at) || (at.verdict.health.is_usable() && !is_sibling);
+        (self.is_refused(at) || (is_doubtful && at.snapshot.can_verify))
+            && !self.acceptance.is_accepted(spare.fingerprint())
     }
 
     pub(super) fn repaired(&mut self, outcome: Result<()>, at: &Moment) -> Vec<Action> {
@@ -223,6 +232,16 @@ impl Renewal {
                       lasts, it is replaced with a recovery credential";
         self.back_off(Problem::new(Reason::ApiUnauthorized, message, remedy), at)
     }
+}
+
+fn can_sign(at: &Moment) -> bool {
+    !at.verdict.health.is_usable() && at.snapshot.issuers.contains(&IssuerKind::CaKey)
+}
+
+/// The bundle vouches for the certificate in use, and not for this one.
+fn is_from_elsewhere(spare: &CertInfo, at: &Moment) -> bool {
+    spare.signed_by.is_empty()
+        && at.verdict.certificate().is_some_and(|one| !one.signed_by.is_empty())
 }
 
 fn keeps_changing(at: &Moment) -> Problem {

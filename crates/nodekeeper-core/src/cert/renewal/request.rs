@@ -241,6 +241,11 @@ impl Renewal {
         if dates.is_expired(at.now.wall) {
             return self.wrongly_issued(issuer, "by this node's clock it has expired already", at);
         }
+        if self.would_shorten(&certificate, at) {
+            let end = text::timestamp(dates.not_after);
+            let why = format!("its CA cuts it short at {end}, before the end of the one in use");
+            return self.wrongly_issued(issuer, &why, at);
+        }
         // The CSR is kept, and its answer installed once the clock is right or has caught up.
         if dates.is_not_yet_valid(at.now.wall) {
             let from = text::timestamp(dates.not_before);
@@ -262,6 +267,18 @@ impl Renewal {
             return vec![action];
         }
         self.verified_new(issuer, certificate, Ok(true), at)
+    }
+
+    /// A shorter life is the signer's to choose. A CA that ends first is no such choice.
+    fn would_shorten(&self, new: &CertInfo, at: &Moment) -> bool {
+        let limit = |one| at.snapshot.trust.limit(one, at.now.wall);
+        let works = at.verdict.health.is_usable() && !self.is_refused(at);
+        let current = at.verdict.certificate().filter(|_| works);
+        let end = current.map(|one| {
+            limit(one).map_or(one.dates.not_after, |limit| limit.min(one.dates.not_after))
+        });
+        let cut = limit(new).filter(|limit| *limit <= new.dates.not_after);
+        cut.zip(end).is_some_and(|(cut, end)| cut < end)
     }
 
     pub(super) fn verified_new(

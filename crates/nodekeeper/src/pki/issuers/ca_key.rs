@@ -1,37 +1,63 @@
-//! Signs a temporary certificate with the cluster's CA key, on a node that has that.
+//! Signs with a CA's key that is on this node.
 
-use nodekeeper_core::Result;
 use nodekeeper_core::cert::info::BACKDATE;
 use nodekeeper_core::cert::issuer::{IssuerKind, TEMPORARY_LIFE};
 use nodekeeper_core::cert::trust::ca_trouble;
-use nodekeeper_crypto::pki::{self, PrivateKey};
+use nodekeeper_core::{Result, Time};
+use nodekeeper_crypto::pki::{self, Pair, PrivateKey};
 
-use crate::node::recovery::no_recovery;
-use crate::node::trust::Cluster;
 use crate::pki::{Issuer, Reply, Request};
-use crate::runtime::Context;
 
-pub struct CaKeyIssuer<'a> {
-    pub cx: &'a Context<'a>,
-    pub cluster: &'a Result<Cluster>,
+pub struct CaKeyIssuer<F> {
+    /// Reads the CA's certificate and key, once they are needed.
+    pub ca: F,
+    pub now: Time,
 }
 
-impl Issuer for CaKeyIssuer<'_> {
+impl<F: Fn() -> Result<Pair>> Issuer for CaKeyIssuer<F> {
     fn serves(&self, kind: IssuerKind) -> bool {
-        kind == IssuerKind::CaKey
+        kind.is_local()
     }
 
     fn submit(&mut self, request: &Request) -> Result<Reply> {
-        let (cx, key) = (self.cx, PrivateKey::generate());
-        let path = cx.config.certificate.ca_key.as_ref().ok_or_else(no_recovery)?;
-        let ca = self.cluster.clone()?.signer(cx.host, path)?;
-        if let Some(problem) =
-            ca_trouble(ca.not_after(), cx.now).filter(|_| cx.now >= ca.not_after())
-        {
+        let (ca, key, now) = ((self.ca)()?, PrivateKey::generate(), self.now);
+        if let Some(problem) = ca_trouble(ca.not_after(), now).filter(|_| now >= ca.not_after()) {
             return Err(problem);
         }
-        let end = (cx.now + TEMPORARY_LIFE).min(ca.not_after());
-        let leaf = pki::sign(&ca, &key, request.profile, cx.now - BACKDATE, end)?;
-        Ok(Reply::Issued(pki::complete(vec![leaf], ca.chain(), cx.now), key))
+        let life = match request.kind {
+            IssuerKind::CaKey => Some(TEMPORARY_LIFE),
+            _ => request.profile.lifetime,
+        };
+        let end = life.map_or(ca.not_after(), |life| (now + life).min(ca.not_after()));
+        let leaf = pki::sign(&ca, &key, request.profile, now - BACKDATE, end)?;
+        Ok(Reply::Issued(pki::complete(vec![leaf], ca.chain(), now), key))
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use std::time::Duration;
+
+    use nodekeeper_core::cert::profile::CertProfile;
+
+    use super::*;
+
+    #[test]
+    fn a_certificate_lasts_an_hour_or_as_its_profile_asks_and_never_outlasts_the_ca() {
+        let read = |name| std::fs::read(format!("../nodekeeper-crypto/tests/fixtures/pki/{name}"));
+        let ca = Pair::from_pem(&read("ca.crt").unwrap(), &read("pkcs1.key").unwrap()).unwrap();
+        let day = Duration::from_secs(86400);
+        let now = ca.not_after() - 10 * day;
+        let life = |kind, asked| {
+            let profile = &CertProfile::kubelet_client(&"n".parse().unwrap(), Some(asked));
+            let request = Request { kind, profile, pending: None, current: None };
+            match (CaKeyIssuer { ca: || Ok(ca.clone()), now }).submit(&request) {
+                Ok(Reply::Issued(chain, _)) => Some((chain[0].not_after() - now).unsigned_abs()),
+                _ => None,
+            }
+        };
+        assert_eq!(life(IssuerKind::CaKey, day), Some(TEMPORARY_LIFE));
+        assert_eq!(life(IssuerKind::LocalCa, day), Some(day));
+        assert_eq!(life(IssuerKind::LocalCa, 99 * day), Some(10 * day));
     }
 }

@@ -115,7 +115,11 @@ impl Certificate {
         let cluster = Cluster::find(cx.host, &cx.config, credentials.kubeconfig());
         let mut store = KubeletStore::new(cx, node, &cluster, credentials);
         let mut csr = CsrIssuer { cx, cluster: &cluster, session: &mut self.session };
-        let mut ca_key = CaKeyIssuer { cx, cluster: &cluster };
+        let ca = || {
+            let path = cx.config.certificate.ca_key.as_ref().ok_or_else(recovery::no_recovery)?;
+            cluster.clone()?.signer(cx.host, path)
+        };
+        let mut ca_key = CaKeyIssuer { ca, now: cx.now };
         let (status, again) =
             pki::drive(cx, &mut self.renewal, &mut store, &mut [&mut csr, &mut ca_key]);
         let is_idle = *self.renewal.phase() == Phase::Idle;
