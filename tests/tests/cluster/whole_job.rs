@@ -30,6 +30,10 @@ fn files() -> String {
     let places = "/etc/hostname /etc/hosts /etc/kubernetes /var/lib/kubelet /var/lib/nodekeeper \
                   /run/nodekeeper/kubelet.env";
     run(Command::new("find").args(places.split_whitespace()).args([
+        // The daemon alone records its configuration.
+        "!",
+        "-name",
+        "config.json",
         "!",
         "-type",
         "d",

@@ -2,7 +2,7 @@
 
 use nodekeeper_sim::Validity;
 use nodekeeper_tests::Reporter;
-use nodekeeper_tests::quick::{CERT_DIR, Node};
+use nodekeeper_tests::quick::{CERT_DIR, Node, Process};
 
 const KUBELET_CONFIG: &str = "/var/lib/kubelet/config.yaml";
 const HEAD: &str = "apiVersion: kubelet.config.k8s.io/v1beta1\nkind: KubeletConfiguration\n";
@@ -71,8 +71,12 @@ fn the_serving_certificate_is_the_one_that_kubelets_settings_lead_to() {
 fn kubelets_configuration_that_cannot_be_read_is_named() {
     let node = Node::new();
     node.write(KUBELET_CONFIG, format!("{HEAD}providerID: [\n"));
-    for command in ["apply", "doctor", "prestart"] {
+    for command in ["apply", "doctor"] {
         node.run(command).exits(0).says("kubelet-config-unreadable");
     }
-    assert!(!node.read("/run/nodekeeper/kubeadm.env").contains("--provider-id"));
+    let mut gate = node.command("prestart");
+    gate.env("KUBELET_CONFIG_ARGS", format!("--config={KUBELET_CONFIG}"));
+    Process::start(&mut gate).finish().exits(0).says("kubelet-config-unreadable");
+    let flags = node.read("/run/nodekeeper/kubeadm.env");
+    assert!(flags.contains("--hostname-override") && !flags.contains("--provider-id"), "{flags}");
 }

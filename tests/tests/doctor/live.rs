@@ -2,17 +2,22 @@
 //! systemd's programs.
 
 use std::fs;
+use std::os::unix::net::UnixListener;
 use std::process::Command;
+use std::time::Duration;
 
 use nodekeeper_sim::{Listen, Proxy};
+use nodekeeper_tests::Reporter;
 use nodekeeper_tests::lab;
-use nodekeeper_tests::quick::{NAME, Output, Process, binary, eventually};
+use nodekeeper_tests::quick::{Daemon, NAME, Output, Process, binary, eventually, holds_for};
 
 use crate::bundle::member;
 use crate::{Patient, assert_first_cause, checks};
 
-/// The patient's files become the namespace's own.
-fn booted() -> Patient {
+const NO_HEALTH_PORT: &str = "--healthz-port=0";
+
+/// The patient's files become the namespace's own, and it has the socket of a container runtime.
+fn booted() -> (Patient, UnixListener) {
     lab::assert_inside();
     let node = Patient::new();
     node.install_units();
@@ -23,7 +28,8 @@ fn booted() -> Patient {
     fs::create_dir_all("/run/systemd/system").unwrap();
     nix::unistd::sethostname(NAME).unwrap();
     script(&node, "systemctl", "");
-    node
+    fs::create_dir_all("/run/containerd").unwrap();
+    (node, UnixListener::bind("/run/containerd/containerd.sock").unwrap())
 }
 
 fn script(node: &Patient, name: &str, body: &str) {
@@ -52,9 +58,9 @@ fn run(node: &Patient, words: &str) -> Output {
 #[test]
 fn the_running_kubelets_own_command_line_is_what_counts() {
     lab::isolated(&[], || {
-        let node = booted();
+        let (node, _runtime) = booted();
         assert_first_cause(run(&node, "doctor --json"), "kubelet kubelet-not-running", "kubelet");
-        let _kubelet = kubelet(&node, &["--hostname-override=worker"]);
+        let _kubelet = kubelet(&node, &["--hostname-override=worker", NO_HEALTH_PORT]);
         assert_first_cause(run(&node, "doctor --json"), "name name-mismatch", "worker");
     });
 }
@@ -62,8 +68,8 @@ fn the_running_kubelets_own_command_line_is_what_counts() {
 #[test]
 fn under_systemd_a_stopped_daemon_is_a_fault_and_nothing_is_left_behind() {
     lab::isolated(&[], || {
-        let node = booted();
-        let _kubelet = kubelet(&node, &[]);
+        let (node, _runtime) = booted();
+        let _kubelet = kubelet(&node, &[NO_HEALTH_PORT]);
         assert_first_cause(run(&node, "doctor --json"), "daemon agent-not-running", "start");
         for dir in ["/run/nodekeeper", "/var/lib/nodekeeper"] {
             assert!(!fs::exists(dir).unwrap(), "{dir}");
@@ -74,7 +80,7 @@ fn under_systemd_a_stopped_daemon_is_a_fault_and_nothing_is_left_behind() {
 #[test]
 fn the_checks_take_the_services_proxy_and_never_show_its_password() {
     lab::isolated(&[], || {
-        let (node, proxy) = (booted(), Proxy::start(Listen::default()));
+        let ((node, _runtime), proxy) = (booted(), Proxy::start(Listen::default()));
         proxy.require_auth("node", "planted-password");
         let url = format!("http://node:planted-password@{}", proxy.addr());
         let daemon = Process::start(command(&node, "run").env("HTTP_PROXY", &url));
@@ -96,7 +102,7 @@ fn the_checks_take_the_services_proxy_and_never_show_its_password() {
 #[test]
 fn the_bundle_has_only_the_agents_journal_lines_and_no_password() {
     lab::isolated(&[], || {
-        let node = booted();
+        let (node, _runtime) = booted();
         script(
             &node,
             "journalctl",
@@ -106,5 +112,55 @@ fn the_bundle_has_only_the_agents_journal_lines_and_no_password() {
         run(&node, "doctor --bundle out.tar.gz").says("wrote");
         let journal = member(&node.path("/out.tar.gz"), "journal.txt");
         assert_eq!(journal, "nodekeeper[7]: via http://proxy:3128");
+    });
+}
+
+#[test]
+fn doctor_and_the_daemon_name_the_same_first_broken_link() {
+    lab::isolated(&[], || {
+        let (node, runtime) = booted();
+        let assert_named = |check: &str, reason: &str, words: &str| {
+            let agent = Daemon::start(&mut command(&node, "run"), node.health());
+            agent.wait_for("node", "waiting", reason).says(words);
+            assert_first_cause(run(&node, "doctor --json"), &format!("{check} {reason}"), words);
+            assert_eq!(agent.get("/healthz").code, 200, "it has not lasted yet");
+        };
+        let running = kubelet(&node, &[NO_HEALTH_PORT]);
+        node.api.set_lease_age(time::Duration::minutes(1));
+        assert_named("lease", "lease-stale", "last renewed");
+        drop(running);
+        let running = kubelet(&node, &[]);
+        assert_named("kubelet", "kubelet-unhealthy", "127.0.0.1:10248");
+        drop(running);
+        assert_named("kubelet", "kubelet-not-running", "not running");
+        drop(runtime);
+        assert_named("runtime", "runtime-unreachable", "takes no connection");
+    });
+}
+
+#[test]
+fn a_cluster_that_takes_no_report_leaves_the_node_healthy_and_report_false_sends_none() {
+    lab::isolated(&[], || {
+        let (node, _runtime) = booted();
+        let _kubelet = kubelet(&node, &[NO_HEALTH_PORT]);
+        let patches = || node.api.requests().iter().filter(|one| one.method == "PATCH").count();
+        let heard = || {
+            let agent = Daemon::start(&mut command(&node, "run"), node.health());
+            agent.wait_for("node", "ok", "kubelet-heard");
+            agent
+        };
+        // The stand-in knows no such request.
+        let agent = heard();
+        agent.wait_until("a report", |_| patches() == 1);
+        (0..5).for_each(|_| agent.reload());
+        holds_for(Duration::from_secs(2), "no second try", || patches() == 1);
+        let leases = node.api.requests().into_iter().filter(|one| one.path.contains("leases"));
+        assert_eq!((leases.count(), agent.get("/healthz").code), (1, 200));
+        drop(agent);
+
+        fs::create_dir_all("/etc/nodekeeper/config.d").unwrap();
+        fs::write("/etc/nodekeeper/config.d/quiet.toml", "cluster.report = false").unwrap();
+        let _agent = heard();
+        holds_for(Duration::from_secs(2), "no report", || patches() == 1);
     });
 }

@@ -25,9 +25,10 @@ pub const BOOTSTRAP_TOKEN: &str = "abcdef.0123456789abcdef";
 const CSRS: &str = "/apis/certificates.k8s.io/v1/certificatesigningrequests";
 const REVIEWS: &str = "/apis/authorization.k8s.io/v1/selfsubjectaccessreviews";
 const NODES: &str = "/api/v1/nodes";
+const LEASES: &str = "/apis/coordination.k8s.io/v1/namespaces/kube-node-lease/leases";
 
 stand_in! {
-    /// CSRs, Nodes and access reviews over TLS, with kubeadm's bindings, the Node authorizer,
+    /// CSRs, Nodes, Leases and access reviews over TLS, with kubeadm's bindings, the Node authorizer,
     /// NodeRestriction, and the controller manager's approver and signer.
     KubeApi(State)
 }
@@ -38,6 +39,7 @@ struct State {
     csrs: Vec<Csr>,
     /// Node names and their provider IDs.
     nodes: BTreeMap<String, Option<String>>,
+    lease_age: Duration,
 }
 
 impl KubeApi {
@@ -45,7 +47,16 @@ impl KubeApi {
     pub fn start(listen: Listen, ca: &Ca) -> Self {
         let listen = if listen.tls.is_some() { listen } else { listen.tls(ca, &["kubernetes"]) };
         let (access, controllers) = (Access::new(ca), Controllers::new(ca));
-        Self::serve(listen, State { access, controllers, csrs: vec![], nodes: BTreeMap::new() })
+        Self::serve(
+            listen,
+            State {
+                access,
+                controllers,
+                csrs: vec![],
+                nodes: BTreeMap::new(),
+                lease_age: Duration::ZERO,
+            },
+        )
     }
 
     /// Applies to the CSRs that are still open as well as to new ones.
@@ -85,6 +96,11 @@ impl KubeApi {
 
     pub fn put_node(&self, name: &str, provider_id: Option<&str>) {
         self.state().nodes.insert(name.into(), provider_id.map(Into::into));
+    }
+
+    /// Each Node has a Lease of 40 seconds, which at first has always just been renewed.
+    pub fn set_lease_age(&self, age: Duration) {
+        self.state().lease_age = age;
     }
 
     /// Every CSR ever created, oldest first, including deleted ones.
@@ -159,6 +175,14 @@ impl State {
                 Ok((200, csr.object()))
             }
             ("GET", _, Some((NODES, name))) => Ok((200, self.node(&user, name)?)),
+            ("GET", _, Some((LEASES, name))) => {
+                self.node(&user, name)?;
+                let renewed = crate::timestamp(request.service_time - self.lease_age);
+                Ok((
+                    200,
+                    json!({ "kind": "Lease", "spec": { "renewTime": renewed, "leaseDurationSeconds": 40 } }),
+                ))
+            }
             _ => Err(Refusal::not_found("path", path)),
         }
     }
