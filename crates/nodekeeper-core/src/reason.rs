@@ -171,6 +171,7 @@ reasons! {
     RecoveryCredentialInvalid = "recovery-credential-invalid", Operator;
     CaExpiring = "ca-expiring", Operator;
     CaExpired = "ca-expired", Operator;
+    KubeletTrustDiffers = "kubelet-trust-differs", Operator;
     KubeletRestartNeeded = "kubelet-restart-needed", Operator;
 }
 

@@ -9,6 +9,7 @@ mod requests;
 mod running_kubelet;
 mod saved_forms;
 mod store;
+mod trust;
 mod warnings;
 
 use std::time::Duration;

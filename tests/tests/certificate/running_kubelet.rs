@@ -128,3 +128,24 @@ fn a_kubelet_whose_certificate_the_server_refuses_is_restarted_long_before_that_
         assert_eq!(node.restarts(), [RESTART]);
     });
 }
+
+#[test]
+fn a_kubelet_that_has_written_its_first_pair_is_left_to_link_it() {
+    isolated(&[], || {
+        let node = Node::new();
+        give_bootstrap_kubeconfig(&node);
+        node.write_kubeconfig(
+            KUBECONFIG,
+            Login::Files { certificate: CURRENT_PAIR, key: CURRENT_PAIR },
+        );
+        let _kubelet = node.idle_kubelet(&format!("--bootstrap-kubeconfig={BOOTSTRAP_KUBECONFIG}"));
+        let agent = node.live_daemon();
+        agent.wait_for(STEP, "waiting", "not-joined").says("first certificate");
+        let file = format!("{CERT_DIR}/kubelet-client-2025-01-01-00-00-00.pem");
+        node.write(&file, node.ca.node(NAME, Validity::fresh()).pem());
+        holds_for(Duration::from_secs(1), "no link", || !node.exists(CURRENT_PAIR));
+        node.link(CURRENT_PAIR, &file);
+        agent.wait_for(STEP, "ok", "certificate-valid");
+        assert_eq!(node.restarts(), [""; 0]);
+    });
+}

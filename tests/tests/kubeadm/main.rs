@@ -5,6 +5,6 @@ mod boot;
 mod control_plane;
 mod health;
 mod recovery;
+mod rotation;
 mod serving;
-mod signer;
 mod worker;

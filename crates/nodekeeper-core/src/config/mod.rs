@@ -100,13 +100,15 @@ pub struct Cluster {
     pub join: bool,
     pub server: Option<Endpoint>,
     pub ca: Option<AbsPath>,
+    /// Keep kubelet's trust equal to `ca`.
+    pub sync_ca: bool,
     /// Write the Node condition and Events.
     pub report: bool,
 }
 
 impl Default for Cluster {
     fn default() -> Self {
-        Self { join: false, server: None, ca: None, report: true }
+        Self { join: false, server: None, ca: None, sync_ca: false, report: true }
     }
 }
 
@@ -209,6 +211,8 @@ impl Config {
         ensure(distinct, &["kubelet", "node_ip"], "name each family at most once")?;
         let https = self.cluster.server.as_ref().is_none_or(|url| url.scheme() == "https");
         ensure(https, &["cluster", "server"], "the API server's URL must start with https://")?;
+        let has_ca = !self.cluster.sync_ca || self.cluster.ca.is_some();
+        ensure(has_ca, &["cluster", "sync_ca"], "it needs [cluster] ca, the bundle to follow")?;
         let long_enough =
             self.certificate.expiration.as_ref().is_none_or(|span| span.as_secs() >= 600);
         ensure(long_enough, &["certificate", "expiration"], "the CSR API's minimum is 10m")?;

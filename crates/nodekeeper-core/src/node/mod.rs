@@ -9,4 +9,5 @@ pub mod kubelet_name;
 pub mod liveness;
 pub mod machine;
 pub mod naming;
+pub mod trust;
 mod yaml;

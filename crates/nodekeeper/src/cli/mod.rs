@@ -22,6 +22,7 @@ use nodekeeper_core::{Problem, Reason, Result};
 use self::args::{Args, Command, ConfigCommand};
 use crate::host::Host;
 use crate::node::identity;
+use crate::node::trust::KUBEADM_CA;
 use crate::sources::owners::conflicts;
 
 /// What the global flags say.
@@ -90,6 +91,13 @@ fn dispatch(args: Args) -> Result<bool> {
                 ConfigCommand::Check => {
                     if let Some(first) = conflicts(&globals.host(), &config).into_iter().next() {
                         return Err(Problem { reason: Reason::ConfigInvalid, ..first });
+                    }
+                    if let Some(asset) =
+                        config.asset_at(KUBEADM_CA.as_ref()).filter(|_| !config.cluster.join)
+                    {
+                        note(format_args!(
+                            "asset {asset} writes {KUBEADM_CA}, and a worker's `kubeadm join` refuses to run if that exists; install it elsewhere and name it in [cluster] ca"
+                        ));
                     }
                     print(format_args!("the configuration is valid: {from}\n"));
                 }

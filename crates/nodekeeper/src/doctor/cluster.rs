@@ -17,6 +17,7 @@ use nodekeeper_net::{Counters, Probe};
 
 use super::{Check, CheckContext, Finding, Verdict, aws, certificate};
 use crate::node::access;
+use crate::node::kubelet_trust::{SYNC_REMEDY, TrustFiles, check_reach, fingerprints};
 use crate::node::trust::Cluster;
 use crate::node::{liveness, recovery, static_pods};
 use crate::sources;
@@ -213,4 +214,19 @@ async fn try_out(
 async fn may_bootstrap(cluster: &Cluster, auth: Auth) -> Result<&'static str> {
     access::right_to_bootstrap(&cluster.client(auth, &Counters::default())?).await?;
     Ok("would get a certificate")
+}
+
+/// Kubelet goes by the CAs in its own files, whatever `[cluster] ca` says.
+pub async fn trust(cx: &CheckContext<'_>, cluster: Option<&Result<Cluster>>) -> Option<Finding> {
+    let cluster = cluster?.as_ref().ok().filter(|_| cx.config.cluster.ca.is_some())?;
+    let settings =
+        cx.host.effective_kubelet_settings(cx.process.as_ref(), &cx.args, &cx.config.kubelet);
+    let files = TrustFiles::read(cx.host, &cx.credentials, &settings)?;
+    let file = *files.trust.outdated(&fingerprints(&cluster.roots)).last()?;
+    Some(match cx.ask(&peer(cluster), check_reach(&files, cluster, &Counters::default())).await {
+        Err(problem) if problem.reason == Reason::KubeletTrustDiffers => {
+            Check::Ca.finds(Verdict::Failed, problem)
+        }
+        _ => Check::Ca.finds(Verdict::Warning, files.differs(file, SYNC_REMEDY)),
+    })
 }

@@ -171,9 +171,13 @@ async fn examine(cx: &CheckContext<'_>) -> (Vec<Finding>, Option<Identity>, Opti
         findings.extend(certificate::on_disk(cx, found.as_ref(), &verdict, identity));
         (findings, clocks, identity.cloned(), pin.map(|pin| pin.name))
     };
-    let ((mut findings, mut clocks, identity, name), (server, clock), local) =
-        tokio::join!(with_identity, cluster::reach(cx, found.as_ref()), node::around_kubelet(cx));
-    findings.extend(local);
+    let ((mut findings, mut clocks, identity, name), (server, clock), local, trust) = tokio::join!(
+        with_identity,
+        cluster::reach(cx, found.as_ref()),
+        node::around_kubelet(cx),
+        cluster::trust(cx, found.as_ref())
+    );
+    findings.extend(local.into_iter().chain(trust));
     clocks.extend(clock);
     findings.extend(server.into_iter().chain(node::clock(&clocks)));
     findings.push(node::cloud_config(cx));

@@ -9,6 +9,7 @@ pub mod credentials;
 pub mod gate;
 pub mod identity;
 pub mod kubelet;
+pub mod kubelet_trust;
 pub mod last_config;
 pub mod liveness;
 pub mod name;

@@ -14,7 +14,7 @@ use super::credentials::MAX_PEM_BYTES;
 use super::static_pods;
 use crate::host::Host;
 
-const KUBEADM_CA: &str = "/etc/kubernetes/pki/ca.crt";
+pub const KUBEADM_CA: &str = "/etc/kubernetes/pki/ca.crt";
 
 #[derive(Clone, PartialEq)]
 pub struct Cluster {
@@ -65,11 +65,16 @@ impl Cluster {
             origin,
             local_remedy: local_remedy(host, url),
             url: url.clone(),
-            ca_pem: roots.iter().flat_map(|root| root.to_pem().into_bytes()).collect(),
+            ca_pem: bundle_pem(&roots),
             tls_server_name: kubeconfig.and_then(|kubeconfig| kubeconfig.tls_server_name.clone()),
             proxy_url: kubeconfig.and_then(|kubeconfig| kubeconfig.proxy_url.clone()),
         };
         Ok(Self { server, roots })
+    }
+
+    /// The same server, as one who trusts `roots` reaches it.
+    pub fn trusting(&self, roots: Vec<Certificate>) -> Self {
+        Self { server: Server { ca_pem: bundle_pem(&roots), ..self.server.clone() }, roots }
     }
 
     pub fn client(&self, auth: Auth, counters: &Counters) -> Result<Client> {
@@ -102,6 +107,10 @@ impl Cluster {
             )
         })
     }
+}
+
+fn bundle_pem(roots: &[Certificate]) -> Vec<u8> {
+    roots.iter().flat_map(|root| root.to_pem().into_bytes()).collect()
 }
 
 /// What should be listening at `url`, if that is on this node.

@@ -140,6 +140,21 @@ fn certificates(all: &mut Snapshot, shared: &SharedState) {
         "When kubelet's certificates and the cluster's CA expire.",
         ends,
     );
+    let issuer = gauges
+        .issuer
+        .iter()
+        .map(|(name, fingerprint)| (labels([("issuer", name), ("fingerprint", fingerprint)]), 1.0));
+    all.family(
+        "certificate_issuer_info",
+        "The CA that signed the client certificate which kubelet holds.",
+        issuer,
+    );
+    let trusted = gauges.trusted.iter().map(|ca| (labels([("fingerprint", ca)]), 1.0));
+    all.family(
+        "kubelet_trusted_ca_info",
+        "Each CA that kubelet trusts for the API server.",
+        trusted,
+    );
     let renewal = client.map(|client| unix(client.renew_at));
     all.single(
         "certificate_renewal_timestamp_seconds",

@@ -7,6 +7,7 @@ use std::time::{Duration, Instant};
 use nodekeeper_core::config::Config;
 use nodekeeper_core::identity::Identity;
 use nodekeeper_core::node::naming::PinnedName;
+use nodekeeper_core::node::trust::CaSet;
 use nodekeeper_core::status::cluster::{EventKind, NodeEvent};
 use nodekeeper_core::status::condition::{Condition, StepName};
 use nodekeeper_core::status::{CertificateStatus, Status};
@@ -143,6 +144,11 @@ pub struct Gauges {
     pub client: Option<CertificateStatus>,
     pub serving_expiry: Option<Time>,
     pub ca_expiry: Option<Time>,
+    /// The name and fingerprint of the CA behind the certificate that kubelet has loaded. Both are
+    /// empty if it is not in the bundle.
+    pub issuer: Option<(String, String)>,
+    /// The CAs that kubelet has loaded, where there is a `[cluster] ca` to compare them with.
+    pub trusted: CaSet,
     pub csr_created: Option<Time>,
     /// Certificates that this process has obtained by CSR.
     pub renewals: u64,

@@ -3,10 +3,12 @@
 
 mod checks;
 mod other_writers;
+mod trust_sync;
 
 use std::time::Instant;
 
 use nodekeeper_core::cert::assess::CertHealth;
+use nodekeeper_core::cert::loaded::LoadedCert;
 use nodekeeper_core::cert::renewal::{Event, Phase, Renewal};
 use nodekeeper_core::cert::state::RenewalState;
 use nodekeeper_core::identity::Identity;
@@ -17,6 +19,7 @@ use nodekeeper_core::{Problem, Result};
 
 use self::checks::Checks;
 use self::other_writers::{Swap, leave_alone};
+use self::trust_sync::TrustSync;
 use crate::node::credentials::KubeletCredentials;
 use crate::node::recovery;
 use crate::node::trust::Cluster;
@@ -35,6 +38,7 @@ pub struct Certificate {
     session: Session,
     checks: Checks,
     swap: Swap,
+    trust_sync: TrustSync,
     /// The last of the facts' refusals that the machine was told of.
     refusal: Option<(String, Instant)>,
 }
@@ -70,7 +74,7 @@ impl Step for Certificate {
         let (config, cluster) = (&cx.config.certificate, &cx.config.cluster);
         let files =
             [Some(&config.bootstrap_kubeconfig), config.ca_key.as_ref(), cluster.ca.as_ref()];
-        report.watch = credentials.watched();
+        report.watch.extend(credentials.watched());
         report.watch.extend(files.into_iter().flatten().map(|file| file.to_path_buf()));
         self.swap.remember(&credentials, &report);
         report
@@ -145,6 +149,9 @@ impl Certificate {
                 report.condition = Condition::degraded(finding);
             }
         }
+        if let (Ok(cluster), Some(_)) = (&cluster, &cx.config.cluster.ca) {
+            self.trust_sync.run(cx, node.0, cluster, &store.credentials, &mut report);
+        }
         (report, store.credentials)
     }
 }
@@ -165,5 +172,16 @@ fn gauges(renewal: &Renewal, cx: &Context) -> Gauges {
         renew_at: snapshot.policy.renewal_time(&current.dates),
     });
     let ca_expiry = snapshot.trust.end(verdict.certificate(), cx.now);
-    Gauges { client, ca_expiry, ..Gauges::default() }
+    let on_disk = || snapshot.trust.issuer_of(snapshot.observed.loaded_at_start()?);
+    let in_bundle = |loaded: &LoadedCert| {
+        snapshot.trust.0.iter().find(|ca| loaded.issuer.as_ref() == Some(&ca.key_fingerprint))
+    };
+    let ca = renewal.state().loaded.as_ref().map_or_else(on_disk, in_bundle);
+    let issuer = client.as_ref().map(|_| match ca {
+        Some(ca) => {
+            (ca.subject.common_name.clone().unwrap_or_default(), ca.fingerprint().to_owned())
+        }
+        None => Default::default(),
+    });
+    Gauges { client, ca_expiry, issuer, ..Gauges::default() }
 }

@@ -12,6 +12,7 @@ use crate::runtime::{Context, Report};
 
 /// Kubelet's own swap unlinks the current pair for a moment.
 const SWAP_GRACE: Duration = Duration::from_secs(1);
+const LINK_GRACE: Duration = Duration::from_secs(5);
 /// `kubeadm reset` empties kubelet's whole directory before it removes the kubeconfig.
 const RESET_GRACE: Duration = Duration::from_secs(30);
 
@@ -29,16 +30,29 @@ pub fn leave_alone(
             let other = node_of(pair).filter(|certified| certified != name);
             other.map(|_| Condition::waiting_for(StepName::Hostname))
         }
+        (Ok(Some(_)), None) if is_about_to_link(cx, credentials) => Some(bootstrapping()),
         _ if credentials.is_joined() || credentials.certified_name(cx.host).is_some() => None,
         // The certificate, the CA or the token may be among them.
         _ if cx.facts.assets_ready != Some(true) => Some(Condition::waiting_for(StepName::Assets)),
-        (Ok(Some(_)), None) if is_bootstrapping(cx, name) => {
-            let message = "kubelet is getting its first certificate";
-            let remedy = "if this lasts, see `journalctl -u kubelet` and `kubectl get csr`";
-            Some(Condition::waiting(Problem::new(Reason::NotJoined, message, remedy)))
-        }
+        (Ok(Some(_)), None) if is_bootstrapping(cx, name) => Some(bootstrapping()),
         _ => None,
     }
+}
+
+fn bootstrapping() -> Condition {
+    let message = "kubelet is getting its first certificate";
+    let remedy = "if this lasts, see `journalctl -u kubelet` and `kubectl get csr`";
+    Condition::waiting(Problem::new(Reason::NotJoined, message, remedy))
+}
+
+/// Kubelet writes its first pair, and only then the link to it.
+fn is_about_to_link(cx: &Context, credentials: &KubeletCredentials) -> bool {
+    let host = cx.host;
+    let age =
+        || host.metadata(credentials.store.dated(host).first()?)?.modified().ok()?.elapsed().ok();
+    !credentials.is_joined()
+        && host.kubelet().is_some_and(|kubelet| host.can_bootstrap(&kubelet.args))
+        && age().is_some_and(|age| age < LINK_GRACE)
 }
 
 /// Kubelet writes its kubeconfig before it has a certificate.

@@ -7,15 +7,17 @@ mod reporter;
 use std::time::{Duration, Instant};
 
 use nodekeeper_core::name::NodeName;
+use nodekeeper_core::node::kubelet::Settings;
 use nodekeeper_core::node::liveness::{Liveness, check_lease};
 use nodekeeper_core::status::condition::{Condition, State, StepName};
-use nodekeeper_core::{Reason, Result, Time};
+use nodekeeper_core::{Problem, Reason, Result, Time};
 use nodekeeper_crypto::pki::Pair;
 use nodekeeper_net::kube::{Auth, Client};
 
 use self::recovery::RecoveryTrial;
 use self::reporter::Reporter;
 use crate::node::credentials::{KubeletCredentials, filled};
+use crate::node::kubelet_trust::{TrustFiles, check_reach};
 use crate::node::liveness::{check_health_port, check_runtime, has_kubelet, not_running};
 use crate::node::serving::ServingCert;
 use crate::node::trust::Cluster;
@@ -160,11 +162,21 @@ impl Node {
                 cx.publish(|facts| facts.refusal = Some((fingerprint, now)));
             }
             let unit = &cx.config.kubelet.unit;
-            self.lease = Some((
-                lease.and_then(|lease| check_lease(lease, name, unit, Time::now_utc())),
-                now,
-            ));
+            let outcome = lease.and_then(|lease| check_lease(lease, name, unit, Time::now_utc()));
+            self.lease = Some((outcome.map_err(|why| explain(cx, login, why)), now));
         }
         self.lease.clone()
     }
+}
+
+/// A Lease stands still when the API server has moved to a CA that kubelet's kubeconfig lacks.
+fn explain(cx: &Context, login: &Login, why: Problem) -> Problem {
+    let cause = || {
+        let cluster = login.cluster.as_ref().ok().filter(|_| why.reason == Reason::LeaseStale)?;
+        let credentials = KubeletCredentials::read(cx.host, &cx.config.kubelet);
+        let files =
+            TrustFiles::read(&cx.host.with_deadlines(), &credentials, &Settings::default())?;
+        cx.block_on(check_reach(&files, cluster, cx.counters)).err()
+    };
+    cause().unwrap_or(why)
 }

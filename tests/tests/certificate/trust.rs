@@ -1,0 +1,118 @@
+//! Kubelet's own trust, beside `[cluster] ca`.
+
+use base64::prelude::{BASE64_STANDARD, Engine};
+use nodekeeper_sim::{Ca, Validity};
+use nodekeeper_tests::Reporter;
+use nodekeeper_tests::lab::isolated;
+use nodekeeper_tests::quick::{KUBECONFIG, Node};
+
+use crate::joined;
+
+const BUNDLE: &str = "/etc/cluster-ca.crt";
+const CLIENT_CA: &str = "/etc/kubernetes/pki/ca.crt";
+const SYNC: &str = "cluster = { ca = '/etc/cluster-ca.crt', sync_ca = true }";
+
+/// The cluster has begun to trust a second CA. Returns the bundle too.
+fn rotating() -> (Node, String) {
+    let (node, _) = joined(Validity::fresh());
+    let bundle = [node.ca.cert_pem(), Ca::new("next").cert_pem()].concat();
+    node.write(BUNDLE, &bundle);
+    node.write(CLIENT_CA, node.ca.cert_pem());
+    node.write(
+        "/var/lib/kubelet/config.yaml",
+        format!("apiVersion: kubelet.config.k8s.io/v1beta1\nkind: KubeletConfiguration\nauthentication: {{x509: {{clientCAFile: {CLIENT_CA}}}}}\n"),
+    );
+    (node, bundle)
+}
+
+fn embeds(node: &Node, bundle: &str) -> bool {
+    node.read(KUBECONFIG).contains(&BASE64_STANDARD.encode(bundle))
+}
+
+#[test]
+fn a_difference_is_only_reported_until_sync_ca_is_set() {
+    let (node, bundle) = rotating();
+    node.configure(format!("cluster.ca = '{BUNDLE}'"));
+    for command in ["apply", "doctor"] {
+        node.run(command).says("kubelet-trust-differs").says("sync_ca");
+    }
+    node.configure(SYNC);
+    node.run("apply --dry-run")
+        .says(&format!("would write {CLIENT_CA}"))
+        .says(&format!("would write {KUBECONFIG}"));
+    assert!(!embeds(&node, &bundle) && node.read(CLIENT_CA) != bundle);
+    node.apply().never_says("kubelet-trust-differs");
+    assert!(embeds(&node, &bundle) && node.read(CLIENT_CA) == bundle);
+
+    node.configure("cluster.sync_ca = true");
+    node.run("config check").exits(2).says("[cluster] ca");
+}
+
+#[test]
+fn a_bundle_that_does_not_verify_the_live_server_is_never_synced() {
+    let (node, _) = rotating();
+    node.configure(SYNC);
+    let before = [KUBECONFIG, CLIENT_CA].map(|file| node.read(file));
+    node.api.stop();
+    node.run("apply --timeout 2s").says("kubelet-trust-differs");
+    node.api.restart();
+    node.write(BUNDLE, Ca::new("another cluster").cert_pem());
+    node.run("apply --timeout 2s").says("kubelet-trust-differs").says("not signed by a trusted CA");
+    assert_eq!([KUBECONFIG, CLIENT_CA].map(|file| node.read(file)), before);
+}
+
+#[test]
+fn the_file_that_the_cluster_signs_with_and_a_separate_client_ca_are_left_alone() {
+    let (node, bundle) = rotating();
+    node.configure(SYNC);
+    node.write("/etc/kubernetes/pki/ca.key", node.ca.key_pem());
+    node.apply().says("by hand");
+    assert!(embeds(&node, &bundle) && node.read(CLIENT_CA) == node.ca.cert_pem());
+
+    let ((node, bundle), own) = (rotating(), Ca::new("for callers"));
+    node.configure(SYNC);
+    node.write(CLIENT_CA, own.cert_pem());
+    node.apply().never_says("kubelet-trust-differs");
+    assert!(embeds(&node, &bundle) && node.read(CLIENT_CA) == own.cert_pem());
+}
+
+#[test]
+fn doctor_judges_by_the_ca_that_kubelet_trusts() {
+    let (node, _) = rotating();
+    node.configure(format!("cluster.ca = '{BUNDLE}'"));
+    let [own, retired] =
+        [&node.ca, &Ca::new("retired")].map(|ca| BASE64_STANDARD.encode(ca.cert_pem()));
+    node.write(KUBECONFIG, node.read(KUBECONFIG).replace(&own, &retired));
+    node.run("doctor").exits(1).says("FIRST CAUSE: kubelet-trust-differs").says("cannot verify");
+}
+
+#[test]
+fn kubelet_is_restarted_once_also_when_the_agent_was_stopped_in_between() {
+    isolated(&[], || {
+        let (node, bundle) = rotating();
+        node.write("/etc/kubernetes/bundle.crt", &bundle);
+        node.configure(SYNC.replace(BUNDLE, "/etc/kubernetes/bundle.crt"));
+        let _kubelet = node.idle_kubelet(&format!("--kubeconfig={KUBECONFIG}"));
+        node.set_systemctl_broken(true);
+        let agent = node.live_daemon();
+        agent.wait_for_warning("kubelet-trust-differs").says("systemctl");
+        assert!(embeds(&node, &bundle));
+        agent.kill();
+
+        node.set_systemctl_broken(false);
+        for _ in 0..2 {
+            let agent = node.live_daemon();
+            agent.wait_until("a restart", |_| !node.restarts().is_empty());
+            agent.wait_healthy();
+            agent.stop();
+        }
+        assert_eq!(node.restarts().len(), 1);
+    });
+}
+
+#[test]
+fn config_check_says_that_kubeadm_will_not_join_over_an_asset_at_its_ca() {
+    let node = Node::new();
+    node.configure(node.asset("ca", CLIENT_CA, node.ca.cert_pem()));
+    node.run("config check").exits(0).says("kubeadm join");
+}

@@ -1,0 +1,95 @@
+//! The CA rotation of `docs/ca-rotation.md`, from start to finish.
+
+use nodekeeper_sim::Ca;
+use nodekeeper_tests::Reporter;
+use nodekeeper_tests::lab::eventually;
+use nodekeeper_tests::lab::kubeadm::{BUCKET, Component, Launch, Member, with_vpc};
+use nodekeeper_tests::quick::CURRENT_PAIR;
+
+const PKI: &str = "/etc/kubernetes/pki";
+const FOLLOW: &str = r#"
+cluster = { ca = "/etc/kubernetes/cluster-ca.crt", sync_ca = true }
+[assets.cluster-ca]
+source = "s3://BUCKET/cluster-ca.crt"
+path = "/etc/kubernetes/cluster-ca.crt"
+refresh = "5s"
+"#;
+
+/// Waits until `metric` has this many series, one of them with `label`.
+fn await_series(node: &Member, metric: &str, count: usize, label: &str) {
+    eventually(&format!("{count} of {metric} on {}", node.name), || {
+        let metrics = node.get("/metrics").body;
+        let series: Vec<_> = metrics.lines().filter(|line| line.starts_with(metric)).collect();
+        let holds = series.len() == count && series.iter().any(|one| one.contains(label));
+        if holds { Ok(()) } else { Err(format!("{series:?}")) }
+    });
+}
+
+#[test]
+fn a_worker_follows_untouched_with_its_lease_unbroken_and_one_that_was_off_heals() {
+    with_vpc(|vpc| {
+        let control_plane = vpc.init(Launch::control_plane());
+        let (old, new) = (control_plane.read(&format!("{PKI}/ca.crt")), Ca::new("second"));
+        let publish = |cas: &[&str]| vpc.s3.put(BUCKET, "cluster-ca.crt", cas.concat());
+        let follow = FOLLOW.replace("BUCKET", BUCKET);
+        publish(&[&old]);
+        control_plane.configure(&follow);
+        control_plane.sh("systemctl reload nodekeeper");
+        let [worker, mut off] =
+            [(); 2].map(|()| vpc.join(&control_plane, Launch::worker().configured(&follow)));
+        off.power_off();
+        let lease = worker.watch_lease();
+        let await_all = |metric, count, label| {
+            [&control_plane, &worker]
+                .iter()
+                .for_each(|node| await_series(node, metric, count, label))
+        };
+        let embed = |bundle: &str| {
+            for file in ["admin", "super-admin", "controller-manager", "scheduler"] {
+                control_plane.embed_ca(&format!("/etc/kubernetes/{file}.conf"), bundle);
+            }
+        };
+        let signer = |ca: &str| {
+            format!(
+                "signing-cert-file={PKI}/{ca}.crt\n    - --cluster-signing-key-file={PKI}/{ca}.key"
+            )
+        };
+
+        // 1. Trust both.
+        let both = old.clone() + new.cert_pem();
+        control_plane.sh(&format!("cd {PKI}; cp -p ca.crt old.crt; cp -p ca.key old.key"));
+        control_plane.write(&format!("{PKI}/new.crt"), new.cert_pem());
+        control_plane.write(&format!("{PKI}/new.key"), new.key_pem());
+        embed(&both);
+        control_plane.edit_manifest(Component::ControllerManager, &signer("ca"), &signer("old"));
+        control_plane.replace(&format!("{PKI}/ca.crt"), &both);
+        publish(&[&both]);
+        await_all("nodekeeper_kubelet_trusted_ca_info", 2, "");
+
+        // 2. Sign with the new one.
+        control_plane.replace(&format!("{PKI}/ca.crt"), [new.cert_pem(), &old].concat());
+        control_plane.sh(&format!("cd {PKI}; cp new.key ca.key; kubeadm certs renew all"));
+        embed(&both);
+        control_plane.edit_manifest(Component::ControllerManager, &signer("old"), &signer("new"));
+        control_plane.restart_static_pod(Component::Scheduler);
+        publish(&[new.cert_pem(), &old]);
+        await_all("nodekeeper_certificate_issuer_info", 1, r#"issuer="second""#);
+
+        // 3. Drop the old one.
+        control_plane.replace(&format!("{PKI}/ca.crt"), new.cert_pem());
+        publish(&[new.cert_pem()]);
+        await_all("nodekeeper_kubelet_trusted_ca_info", 1, "");
+        assert!(new.issued(&control_plane.served_certificate(6443)));
+        worker.await_heartbeat();
+        lease.never_lapsed().unwrap();
+        assert_eq!(worker.read(&format!("{PKI}/ca.crt")), new.cert_pem());
+
+        off.boot();
+        await_series(&off, "nodekeeper_certificate_issuer_info", 1, r#"issuer="second""#);
+        for node in [&off, &worker, &control_plane] {
+            node.await_heartbeat();
+            assert!(new.issued(&node.certificate(CURRENT_PAIR)));
+            assert_eq!(node.wait_all_ok().warning("kubelet-trust-differs"), None);
+        }
+    });
+}
