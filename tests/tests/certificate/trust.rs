@@ -4,7 +4,7 @@ use base64::prelude::{BASE64_STANDARD, Engine};
 use nodekeeper_sim::{Ca, Validity};
 use nodekeeper_tests::Reporter;
 use nodekeeper_tests::lab::isolated;
-use nodekeeper_tests::quick::{KUBECONFIG, Node};
+use nodekeeper_tests::quick::{KUBECONFIG, NAME, Node};
 
 use crate::joined;
 
@@ -38,8 +38,8 @@ fn a_difference_is_only_reported_until_sync_ca_is_set() {
     }
     node.configure(SYNC);
     node.run("apply --dry-run")
-        .says(&format!("would write {CLIENT_CA}"))
-        .says(&format!("would write {KUBECONFIG}"));
+        .says(&format!("would replace {CLIENT_CA}"))
+        .says(&format!("would replace {KUBECONFIG}"));
     assert!(!embeds(&node, &bundle) && node.read(CLIENT_CA) != bundle);
     node.apply().never_says("kubelet-trust-differs");
     assert!(embeds(&node, &bundle) && node.read(CLIENT_CA) == bundle);
@@ -80,6 +80,7 @@ fn the_file_that_the_cluster_signs_with_and_a_separate_client_ca_are_left_alone(
 fn doctor_judges_by_the_ca_that_kubelet_trusts() {
     let (node, _) = rotating();
     node.configure(format!("cluster.ca = '{BUNDLE}'"));
+    node.apply();
     let [own, retired] =
         [&node.ca, &Ca::new("retired")].map(|ca| BASE64_STANDARD.encode(ca.cert_pem()));
     node.write(KUBECONFIG, node.read(KUBECONFIG).replace(&own, &retired));
@@ -92,7 +93,8 @@ fn kubelet_is_restarted_once_also_when_the_agent_was_stopped_in_between() {
         let (node, bundle) = rotating();
         node.write("/etc/kubernetes/bundle.crt", &bundle);
         node.configure(SYNC.replace(BUNDLE, "/etc/kubernetes/bundle.crt"));
-        let _kubelet = node.idle_kubelet(&format!("--kubeconfig={KUBECONFIG}"));
+        let _kubelet =
+            node.idle_kubelet(&format!("--kubeconfig={KUBECONFIG} --hostname-override={NAME}"));
         node.set_systemctl_broken(true);
         let agent = node.live_daemon();
         agent.wait_for_warning("kubelet-trust-differs").says("systemctl");

@@ -70,7 +70,8 @@ impl Renewal {
 
     fn is_only_verifying(&self, at: &Moment) -> bool {
         let is_in_date =
-            matches!(at.verdict.health, CertHealth::Valid { .. } | CertHealth::NotYetValid);
+            matches!(at.verdict.health, CertHealth::Valid { .. } | CertHealth::NotYetValid)
+                || (at.verdict.health == CertHealth::Due && self.is_refused(at));
         let is_waiting = matches!(self.phase, Phase::Backoff { .. });
         is_in_date && is_waiting && !self.attempt.has_begun && at.verdict.fallback.is_none()
     }

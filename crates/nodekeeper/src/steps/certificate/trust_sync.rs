@@ -81,10 +81,10 @@ impl TrustSync {
         if self.schedule.is_due(Instant::now())
             && !self.loaded.as_ref().is_some_and(|loaded| loaded.restarted && outdated.is_empty())
         {
-            let outcome =
-                saved.and_then(|()| self.change(cx, cluster, &files, outdated.first().copied()));
+            // One file at a time, since the kubeconfig may name the other. A dry run cannot look again.
+            outdated.truncate(if host.plan().is_some() { usize::MAX } else { 1 });
+            let outcome = saved.and_then(|()| self.change(cx, cluster, &files, &outdated));
             match &outcome {
-                // Look again at once: one file may have been the other too.
                 Ok(()) if host.plan().is_none() => {
                     (report.again, report.working) = (Default::default(), true)
                 }
@@ -100,13 +100,13 @@ impl TrustSync {
         }
     }
 
-    /// Writes `file`, or with none left to write, restarts kubelet.
+    /// Writes the files, or with none left to write, restarts kubelet.
     fn change(
         &mut self,
         cx: &Context,
         cluster: &Cluster,
         files: &TrustFiles,
-        file: Option<TrustFile>,
+        outdated: &[TrustFile],
     ) -> Result<()> {
         let host = cx.host;
         cx.config
@@ -116,26 +116,35 @@ impl TrustSync {
             .try_for_each(|ca| Writers::default().check(host, &host.follow(ca)))?;
         cx.announce_ready();
         cx.block_on(cluster.client(Auth::Anonymous, cx.counters)?.probe())?;
-        let Some(file) = file else { return self.restart(cx) };
+        if outdated.is_empty() {
+            return self.restart(cx);
+        }
+        outdated.iter().try_for_each(|file| self.write(cx, cluster, files, *file))
+    }
+
+    fn write(
+        &mut self,
+        cx: &Context,
+        cluster: &Cluster,
+        files: &TrustFiles,
+        file: TrustFile,
+    ) -> Result<()> {
+        let host = cx.host;
         let (path, bundle) = (host.follow(files.path(file)), &cluster.server.ca_pem);
-        let write = || {
-            let content = match file {
-                TrustFile::ClientCa => Secret::new(bundle.clone()),
-                TrustFile::Kubeconfig => kubeconfig::with_ca(
-                    &path,
-                    host.read_required(&path, kubeconfig::MAX_BYTES)?.expose(),
-                    bundle,
-                )?,
-            };
-            host.back_up(&path)?;
-            host.write(&path, content.expose(), &FileSpec { mode: None, ..FileSpec::PRIVATE })
-                .map(drop)
-        };
         self.damper.admit(Instant::now()).map_err(|_| {
             let message = format!("{} is no sooner changed than it differs again", path.display());
             Problem::new(Reason::KeepsChanging, message, "stop whatever else writes it")
         })?;
-        write()?;
+        let content = match file {
+            TrustFile::ClientCa => Secret::new(bundle.clone()),
+            TrustFile::Kubeconfig => kubeconfig::with_ca(
+                &path,
+                host.read_required(&path, kubeconfig::MAX_BYTES)?.expose(),
+                bundle,
+            )?,
+        };
+        host.back_up(&path)?;
+        host.write(&path, content.expose(), &FileSpec { mode: None, ..FileSpec::PRIVATE })?;
         if host.plan().is_none() {
             tracing::info!(
                 "{} now holds the {} CAs of [cluster] ca",
