@@ -4,7 +4,7 @@ use base64::prelude::{BASE64_STANDARD, Engine};
 use nodekeeper_sim::{Ca, Validity};
 use nodekeeper_tests::Reporter;
 use nodekeeper_tests::lab::isolated;
-use nodekeeper_tests::quick::{KUBECONFIG, NAME, Node};
+use nodekeeper_tests::quick::{CONFIG, KUBECONFIG, NAME, Node};
 
 use crate::joined;
 
@@ -62,7 +62,15 @@ fn a_bundle_that_does_not_verify_the_live_server_is_never_synced() {
 }
 
 #[test]
-fn the_file_that_the_cluster_signs_with_and_a_separate_client_ca_are_left_alone() {
+fn an_asset_the_file_that_the_cluster_signs_with_and_a_separate_client_ca_are_left_alone() {
+    let (node, bundle) = rotating();
+    node.write("/srv/set/ca.crt", node.ca.cert_pem());
+    node.configure("assets.set = { source = '/srv/set/', dir = '/etc/kubernetes/pki' }");
+    node.apply();
+    node.configure(format!("{}\n{SYNC}", node.read(CONFIG)));
+    node.apply().says("at its source");
+    assert!(embeds(&node, &bundle) && node.read(CLIENT_CA) == node.ca.cert_pem());
+
     let (node, bundle) = rotating();
     node.configure(SYNC);
     node.write("/etc/kubernetes/pki/ca.key", node.ca.key_pem());
@@ -104,7 +112,9 @@ fn kubelet_is_restarted_once_also_when_the_agent_was_stopped_in_between() {
         node.set_systemctl_broken(false);
         for _ in 0..2 {
             let agent = node.live_daemon();
-            agent.wait_until("a restart", |_| !node.restarts().is_empty());
+            let record =
+                || std::fs::read_to_string("/var/lib/nodekeeper/trust.json").unwrap_or_default();
+            agent.wait_until("a restart", |_| record().contains(r#""restarted": true"#));
             agent.wait_healthy();
             agent.stop();
         }

@@ -79,7 +79,7 @@ pub fn assess(
     let certificate = ClientCert { host, config, credentials: &cx.credentials, roots, now: cx.now };
     let (identity, pin) = node.unzip();
     let policy = client_cert::policy(config, identity);
-    certificate.assess(host.kubelet_settings(&cx.args).rotates(), pin.map(|pin| &pin.name), &policy)
+    certificate.assess(cx.settings.rotates(), pin.map(|pin| &pin.name), &policy)
 }
 
 /// The node's certificate that kubelet loads, if that has not expired.

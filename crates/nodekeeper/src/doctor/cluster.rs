@@ -219,9 +219,7 @@ async fn may_bootstrap(cluster: &Cluster, auth: Auth) -> Result<&'static str> {
 /// Kubelet goes by the CAs in its own files, whatever `[cluster] ca` says.
 pub async fn trust(cx: &CheckContext<'_>, cluster: Option<&Result<Cluster>>) -> Option<Finding> {
     let cluster = cluster?.as_ref().ok().filter(|_| cx.config.cluster.ca.is_some())?;
-    let settings =
-        cx.host.effective_kubelet_settings(cx.process.as_ref(), &cx.args, &cx.config.kubelet);
-    let files = TrustFiles::read(cx.host, &cx.credentials, &settings)?;
+    let files = TrustFiles::read(cx.host, &cx.credentials, &cx.settings)?;
     let file = *files.trust.outdated(&fingerprints(&cluster.roots)).last()?;
     Some(match cx.ask(&peer(cluster), check_reach(&files, cluster, &Counters::default())).await {
         Err(problem) if problem.reason == Reason::KubeletTrustDiffers => {

@@ -18,7 +18,7 @@ use nodekeeper_core::config::Config;
 use nodekeeper_core::identity::{Identity, InstanceId};
 use nodekeeper_core::name::NodeName;
 use nodekeeper_core::node::gate::GateRecord;
-use nodekeeper_core::node::kubelet::Args;
+use nodekeeper_core::node::kubelet::{Args, Settings};
 use nodekeeper_core::status::Status;
 use nodekeeper_core::{Problem, Reason, Result, Time, text};
 use serde::Serialize;
@@ -28,6 +28,7 @@ pub use self::finding::{Check, Finding, Verdict};
 use crate::host::Host;
 use crate::host::kubelet::Process;
 use crate::node::credentials::KubeletCredentials;
+use crate::node::kubelet::EffectiveKubelet;
 use crate::report::control::Client;
 
 /// For all requests together. It outlasts a DNS time-out, so that the layer is still named.
@@ -60,17 +61,14 @@ struct CheckContext<'a> {
     process: Option<Process>,
     /// Of the running kubelet, or else of its next start.
     args: Args,
+    settings: Settings,
     /// Where kubelet looks, which may not be where the configuration says.
     credentials: KubeletCredentials,
 }
 
 impl<'a> CheckContext<'a> {
     fn observe(host: &'a Host, config: &'a Config, deadline: Instant) -> Self {
-        let process = host.kubelet();
-        let args = match &process {
-            Some(process) => process.args.clone(),
-            None => host.kubelet_next_args(&config.kubelet.unit),
-        };
+        let EffectiveKubelet { process, args, settings } = host.effective_kubelet(&config.kubelet);
         // A unit's command line may hold variables that only systemd can expand.
         let path = |flag| args.value(flag).filter(|v| v.starts_with('/') && !v.contains('$'));
         let credentials = KubeletCredentials::at(
@@ -78,7 +76,7 @@ impl<'a> CheckContext<'a> {
             path("kubeconfig").map_or(&config.kubelet.kubeconfig, Path::new),
             path("cert-dir").map_or(&config.kubelet.cert_dir, Path::new),
         );
-        Self { host, config, now: Time::now_utc(), deadline, process, args, credentials }
+        Self { host, config, now: Time::now_utc(), deadline, process, args, settings, credentials }
     }
 
     /// What the agent left for kubelet's gate, if it has run on this instance.

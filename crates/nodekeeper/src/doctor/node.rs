@@ -123,8 +123,8 @@ pub fn kubelet(cx: &CheckContext, node: Option<(&Identity, &PinnedName)>) -> Opt
 /// The links that the daemon's node step follows on this node, and what kubelet serves.
 pub async fn around_kubelet(cx: &CheckContext<'_>) -> Vec<Finding> {
     let (host, config) = (cx.host, &cx.config.kubelet);
-    let settings = host.effective_kubelet_settings(cx.process.as_ref(), &cx.args, config);
-    let serving = ServingCert::read(host, config, &cx.args, &settings);
+    let settings = &cx.settings;
+    let serving = ServingCert::read(host, config, &cx.args, settings);
     let mut findings = Vec::from_iter(
         settings.unreadable.clone().map(|why| Check::Kubelet.finds(Verdict::Warning, why)),
     );
@@ -132,11 +132,11 @@ pub async fn around_kubelet(cx: &CheckContext<'_>) -> Vec<Finding> {
     if !liveness::has_kubelet(host, config) || !cx.credentials.is_joined() {
         return findings;
     }
-    let runtime = liveness::check_runtime(&settings).await;
+    let runtime = liveness::check_runtime(settings).await;
     findings.extend(runtime.err().map(|why| Check::Runtime.finds(Verdict::Failed, why)));
     if cx.process.is_some() {
         let health = cx
-            .ask("kubelet's health port", liveness::check_health_port(&settings, &config.unit))
+            .ask("kubelet's health port", liveness::check_health_port(settings, &config.unit))
             .await;
         findings.extend(health.err().map(|why| {
             Check::Kubelet.finds(Verdict::Failed, why).needs([Check::Runtime, Check::Certificate])

@@ -18,7 +18,27 @@ const KUBEADM_ENV_FILES: [&str; 3] =
 const KUBEADM_CONFIG: &str = "--config=/var/lib/kubelet/config.yaml";
 const MAX_CONFIG_BYTES: usize = 1 << 20;
 
+/// The running kubelet, or else its next start.
+pub struct EffectiveKubelet {
+    pub process: Option<Process>,
+    pub args: Args,
+    pub settings: Settings,
+}
+
 impl Host {
+    pub fn effective_kubelet(&self, config: &config::Kubelet) -> EffectiveKubelet {
+        let process = self.kubelet();
+        let args = process
+            .as_ref()
+            .map_or_else(|| self.kubelet_next_args(&config.unit), |one| one.args.clone());
+        // Before the node joins, kubelet starts and exits over and over for want of its file.
+        let settings = match process.as_ref().filter(|_| self.is_file(&config.kubeconfig)) {
+            Some(process) => self.running_kubelet_settings(process),
+            None => self.kubelet_settings(&args),
+        };
+        EffectiveKubelet { process, args, settings }
+    }
+
     /// Whether a kubelet with this command line has a bootstrap kubeconfig to turn to.
     pub fn can_bootstrap(&self, args: &Args) -> bool {
         args.value("bootstrap-kubeconfig").is_some_and(|file| self.is_file(file.as_ref()))
@@ -37,7 +57,7 @@ impl Host {
     }
 
     /// The same for a kubelet that runs. It did read its files, so one that is absent is unknown.
-    pub fn running_kubelet_settings(&self, process: &Process) -> Settings {
+    fn running_kubelet_settings(&self, process: &Process) -> Settings {
         let mut layers = self.kubelet_layers(&process.args);
         for path in config_paths(&process.args).into_iter().flatten() {
             if self.metadata(&self.follow(&path)).is_none() {
@@ -45,20 +65,6 @@ impl Host {
             }
         }
         layers.with_args(&process.args)
-    }
-
-    /// Those of the running kubelet, or else of one that is started with `args`.
-    pub fn effective_kubelet_settings(
-        &self,
-        process: Option<&Process>,
-        args: &Args,
-        config: &config::Kubelet,
-    ) -> Settings {
-        // Before the node joins, kubelet starts and exits over and over for want of its file.
-        match process.filter(|_| self.is_file(&config.kubeconfig)) {
-            Some(process) => self.running_kubelet_settings(process),
-            None => self.kubelet_settings(args),
-        }
     }
 
     /// What to watch for a change to those settings.

@@ -13,7 +13,7 @@ use super::reconciler::FileReconciler;
 use crate::host::FileSpec;
 use crate::node::credentials::KubeletCredentials;
 use crate::node::gate::{ENV_FILE, FRESH_GATE_RECORD};
-use crate::node::kubelet::{missing_flags, other_name};
+use crate::node::kubelet::{EffectiveKubelet, missing_flags, other_name};
 use crate::node::serving::ServingCert;
 use crate::runtime::{Context, Report, Step};
 
@@ -49,12 +49,7 @@ impl Step for Kubelet {
 /// Kubelet exits on a file that it cannot read, so this matters most when none is running.
 fn check_settings(cx: &Context, report: &mut Report) {
     let (host, config) = (cx.host.with_deadlines(), &cx.config.kubelet);
-    let process = host.kubelet();
-    let args = match &process {
-        Some(process) => process.args.clone(),
-        None => host.kubelet_next_args(&config.unit),
-    };
-    let settings = host.effective_kubelet_settings(process.as_ref(), &args, config);
+    let EffectiveKubelet { args, settings, .. } = host.effective_kubelet(config);
     let serving = ServingCert::read(&host, config, &args, &settings);
     report.warnings.extend(settings.unreadable.into_iter().chain(serving.expired(cx.now)));
     report.gauges.serving_expiry = serving.end;

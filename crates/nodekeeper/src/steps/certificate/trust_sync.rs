@@ -2,10 +2,12 @@
 
 use std::time::Instant;
 
+use nodekeeper_core::assets::ledger::Ledger;
 use nodekeeper_core::backoff::{FlapDamper, Schedule};
 use nodekeeper_core::config::Restart;
 use nodekeeper_core::identity::Identity;
 use nodekeeper_core::node::kubeconfig;
+use nodekeeper_core::node::liveness::Lasting;
 use nodekeeper_core::node::trust::{CaSet, LoadedTrust, TrustFile};
 use nodekeeper_core::status::cluster::EventKind;
 use nodekeeper_core::{Problem, Reason, Result, Secret};
@@ -14,10 +16,12 @@ use nodekeeper_net::kube::Auth;
 use crate::host::FileSpec;
 use crate::host::writers::Writers;
 use crate::node::credentials::KubeletCredentials;
+use crate::node::kubelet::EffectiveKubelet;
 use crate::node::kubelet_trust::{SYNC_REMEDY, TrustFiles, fingerprints};
 use crate::node::static_pods;
 use crate::node::trust::Cluster;
 use crate::runtime::{Context, Report, jitter};
+use crate::sources::owners::FileOwners;
 
 #[derive(Default)]
 pub struct TrustSync {
@@ -28,6 +32,7 @@ pub struct TrustSync {
     failure: Option<Problem>,
     /// Slows the changes, should something keep undoing them.
     damper: FlapDamper,
+    restarting: Lasting,
 }
 
 impl TrustSync {
@@ -40,11 +45,7 @@ impl TrustSync {
         report: &mut Report,
     ) {
         let (host, config) = (&cx.host.with_deadlines(), &cx.config.kubelet);
-        let process = host.kubelet();
-        let args = process
-            .as_ref()
-            .map_or_else(|| host.kubelet_next_args(&config.unit), |one| one.args.clone());
-        let settings = host.effective_kubelet_settings(process.as_ref(), &args, config);
+        let EffectiveKubelet { process, settings, .. } = host.effective_kubelet(config);
         let Some(files) = TrustFiles::read(host, credentials, &settings) else { return };
         report.watch.extend(settings.client_ca_file.clone());
 
@@ -74,13 +75,16 @@ impl TrustSync {
         let may_restart = cx.config.cluster.sync_ca
             && config.restart == Restart::WhenNeeded
             && host.has_systemd();
-        if outdated.is_empty() && !(is_stale && may_restart) {
-            report.warnings.extend(is_stale.then(|| restart_needed(cx)));
+        let was_asked = self.loaded.as_ref().is_some_and(|loaded| loaded.restarted);
+        if !was_asked {
+            self.restarting = Lasting::default();
+        }
+        if outdated.is_empty() && (!is_stale || !may_restart || was_asked) {
+            let is_left = !was_asked || self.restarting.is_over_grace(Instant::now());
+            report.warnings.extend((is_stale && is_left).then(|| restart_needed(cx)));
             return;
         }
-        if self.schedule.is_due(Instant::now())
-            && !self.loaded.as_ref().is_some_and(|loaded| loaded.restarted && outdated.is_empty())
-        {
+        if self.schedule.is_due(Instant::now()) {
             // One file at a time, since the kubeconfig may name the other. A dry run cannot look again.
             outdated.truncate(if host.plan().is_some() { usize::MAX } else { 1 });
             let outcome = saved.and_then(|()| self.change(cx, cluster, &files, &outdated));
@@ -170,8 +174,10 @@ impl TrustSync {
 /// What the operator must do, if `file` is not ours to write.
 fn refusal(cx: &Context, files: &TrustFiles, file: TrustFile) -> Option<String> {
     let path = files.path(file);
-    if let Some(asset) = cx.config.asset_at(path) {
-        return Some(format!("asset {asset} writes that file, so change its source"));
+    let host = cx.host.with_deadlines();
+    let ledger = host.load::<Ledger>().ok().flatten().map(|stored| stored.data).unwrap_or_default();
+    if let Err(why) = FileOwners::find(&host, &cx.config, &ledger).claim("", &host.follow(path)) {
+        return Some(format!("change it at its source: {}", why.message));
     }
     // kube-controller-manager signs with that pair, and exits if the file holds two certificates.
     if file == TrustFile::ClientCa

@@ -17,6 +17,7 @@ use nodekeeper_net::kube::{Auth, Client};
 use self::recovery::RecoveryTrial;
 use self::reporter::Reporter;
 use crate::node::credentials::{KubeletCredentials, filled};
+use crate::node::kubelet::EffectiveKubelet;
 use crate::node::kubelet_trust::{TrustFiles, check_reach};
 use crate::node::liveness::{check_health_port, check_runtime, has_kubelet, not_running};
 use crate::node::serving::ServingCert;
@@ -131,11 +132,7 @@ impl Node {
 
     fn check_locally(&mut self, cx: &Context) -> Result<ServingCert> {
         let (host, config) = (cx.host.with_deadlines(), &cx.config.kubelet);
-        let process = host.kubelet();
-        let args = process
-            .as_ref()
-            .map_or_else(|| host.kubelet_next_args(&config.unit), |one| one.args.clone());
-        let settings = host.effective_kubelet_settings(process.as_ref(), &args, config);
+        let EffectiveKubelet { process, args, settings } = host.effective_kubelet(config);
         cx.block_on(check_runtime(&settings))?;
         let process = process.ok_or_else(|| not_running(&config.unit))?;
         self.liveness.settled(&process.id, &config.unit, Instant::now())?;
