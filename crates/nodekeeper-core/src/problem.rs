@@ -30,7 +30,7 @@ impl Problem {
     pub fn new(reason: Reason, message: impl AsRef<str>, remedy: impl AsRef<str>) -> Self {
         Self {
             reason,
-            message: text::one_line(message.as_ref(), MAX_TEXT),
+            message: text::one_line(&without_errno(message.as_ref()), MAX_TEXT),
             remedy: text::one_line(remedy.as_ref(), MAX_TEXT),
             request_id: None,
             retry_after: None,
@@ -49,6 +49,22 @@ impl Problem {
     }
 }
 
+/// Rust puts ` (os error 111)` after the system's own words, which say the same.
+fn without_errno(message: &str) -> String {
+    let mut parts = message.split(" (os error ");
+    let first = parts.next().unwrap_or_default();
+    let rest = parts.map(|part| part.split_once(')').map_or(part, |(_, after)| after));
+    [first].into_iter().chain(rest).collect()
+}
+
+/// Rust puts ` (os error 111)` after the system's own words, which say the same.
+fn without_errno(message: &str) -> String {
+    let mut parts = message.split(" (os error ");
+    let first = parts.next().unwrap_or_default();
+    let rest = parts.map(|part| part.split_once(')').map_or(part, |(_, after)| after));
+    [first].into_iter().chain(rest).collect()
+}
+
 impl std::fmt::Display for Problem {
     fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
         write!(f, "{} [{}]", self.message, self.reason)?;
@@ -60,3 +76,15 @@ impl std::fmt::Display for Problem {
 }
 
 impl std::error::Error for Problem {}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn an_error_of_the_system_is_given_in_its_own_words() {
+        let error = std::io::Error::from_raw_os_error(111);
+        let problem = Problem::new(Reason::ConnectFailed, format!("TCP: {error} (twice)"), "");
+        assert_eq!(problem.message, "TCP: Connection refused (twice)");
+    }
+}

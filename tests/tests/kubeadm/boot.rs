@@ -3,7 +3,7 @@
 use nodekeeper_tests::Reporter;
 use nodekeeper_tests::lab::kubeadm::{Component, Launch, Member, with_vpc};
 
-/// The node is registered as its instance, kubelet is heard, and the agent finds no fault.
+/// The node is registered as its instance, kubelet is heard, and the agent has found no fault.
 fn assert_works(node: &Member) {
     let instance = node.imds.instance();
     assert_eq!(node.name, instance.private_dns_name());
@@ -12,7 +12,9 @@ fn assert_works(node: &Member) {
     let registered = node.api.get(&format!("/api/v1/nodes/{}", node.name)).unwrap();
     assert_eq!(registered["spec"]["providerID"], instance.provider_id());
 
+    node.wait_for("node", "ok", "kubelet-heard");
     let status = node.wait_all_ok();
+    assert_eq!(node.logged_warnings(), [""; 0]);
     assert_eq!(status.warning("no-recovery-credential"), None);
     assert_eq!(node.get("/healthz").code, 200);
     assert!(node.get("/metrics").body.contains("nodekeeper_"));

@@ -2,9 +2,11 @@
 
 use std::thread;
 
+use nodekeeper_sim::Ca;
 use nodekeeper_tests::Reporter;
 use nodekeeper_tests::lab::eventually;
 use nodekeeper_tests::lab::kubeadm::{Launch, Member, with_vpc};
+use nodekeeper_tests::quick::KUBECONFIG;
 use serde_json::Value;
 
 fn await_condition(node: &Member, status: &str, reason: &str) -> Value {
@@ -36,8 +38,14 @@ fn assert_alarm(node: &Member, reason: &str) {
     assert!(health.code == 503 && health.body.contains(reason), "{health:?}");
     assert_eq!(node.get("/readyz").code, 200);
     node.sh("nodekeeper wait");
-    let doctor = node.sh("! nodekeeper doctor");
-    assert!(doctor.contains(&format!("FIRST CAUSE: {reason}")), "{doctor}");
+    await_first_cause(node, reason);
+}
+
+fn await_first_cause(node: &Member, reason: &str) {
+    eventually(&format!("doctor finds {reason}"), || {
+        let said = node.try_sh("! nodekeeper doctor")?;
+        if said.contains(&format!("FIRST CAUSE: {reason}")) { Ok(()) } else { Err(said) }
+    });
 }
 
 #[test]
@@ -99,5 +107,39 @@ fn a_start_is_quiet_and_each_broken_link_is_named_after_two_minutes_and_clears_b
                 .ok_or("it is not".to_owned())
         });
         assert_eq!(stopped.get("/healthz").code, 200);
+    });
+}
+
+#[test]
+fn an_upgrade_is_quiet_and_a_retired_ca_and_a_crash_loop_are_named() {
+    with_vpc(|vpc| {
+        let control_plane = vpc.init(Launch::control_plane());
+        let follow = "cluster.ca = '/etc/kubernetes/pki/ca.crt'";
+        let worker = vpc.join(&control_plane, Launch::worker());
+        let flags = "--patches /etc/lab/patches --skip-phases preflight,addon";
+        control_plane.sh(&format!("kubeadm upgrade node {flags}; systemctl restart kubelet"));
+        worker.sh(&format!("kubeadm upgrade node {flags}; systemctl restart kubelet"));
+        for node in [&control_plane, &worker] {
+            node.await_heartbeat();
+            node.wait_for("node", "ok", "kubelet-heard");
+            assert_eq!(node.logged_warnings(), [""; 0]);
+        }
+
+        control_plane.sh("echo KUBELET_EXTRA_ARGS=--no-such-flag >/etc/default/kubelet; systemctl restart kubelet");
+        worker.configure(follow);
+        worker.embed_ca(KUBECONFIG, Ca::new("retired").cert_pem());
+        worker.sh("systemctl reload nodekeeper; systemctl restart kubelet");
+        control_plane.wait_for_reason("node", "kubelet-not-running");
+        await_first_cause(&control_plane, "kubelet-not-running");
+        await_first_cause(&worker, "kubelet-trust-differs");
+        worker.wait_for_reason("node", "kubelet-trust-differs").says("cannot verify");
+
+        control_plane.sh("rm /etc/default/kubelet");
+        worker.configure(&format!("{follow}\ncluster.sync_ca = true"));
+        worker.sh("systemctl reload nodekeeper");
+        for node in [&control_plane, &worker] {
+            node.await_heartbeat();
+            eventually("doctor finds no fault", || node.try_sh("nodekeeper doctor"));
+        }
     });
 }
