@@ -57,14 +57,6 @@ fn without_errno(message: &str) -> String {
     [first].into_iter().chain(rest).collect()
 }
 
-/// Rust puts ` (os error 111)` after the system's own words, which say the same.
-fn without_errno(message: &str) -> String {
-    let mut parts = message.split(" (os error ");
-    let first = parts.next().unwrap_or_default();
-    let rest = parts.map(|part| part.split_once(')').map_or(part, |(_, after)| after));
-    [first].into_iter().chain(rest).collect()
-}
-
 impl std::fmt::Display for Problem {
     fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
         write!(f, "{} [{}]", self.message, self.reason)?;

@@ -1,6 +1,6 @@
 //! The API server, not the node's own bundle or clock, has the last word on a client certificate.
 
-use nodekeeper_sim::{BOOTSTRAP_TOKEN, Ca, Login, Validity};
+use nodekeeper_sim::{BOOTSTRAP_TOKEN, Ca, Fault, Login, Validity};
 use nodekeeper_tests::Reporter;
 use nodekeeper_tests::quick::{CERT_DIR, CURRENT_PAIR, KUBECONFIG, NAME, Node};
 use time::Duration;
@@ -151,4 +151,20 @@ fn a_pause_that_awaits_the_signer_ends_when_the_server_turns_against_the_certifi
         .never_says("with kubelet's certificate");
     node.run("apply --timeout 2m").exits(0);
     assert!(next.issued(&node.certificate()));
+}
+
+#[test]
+fn any_answer_of_the_server_itself_but_a_401_is_acceptance_and_a_load_balancers_is_not() {
+    for (status, body, is_installed) in [
+        (403, r#"{"kind":"Status"}"#, true),
+        (404, r#"{"kind":"Status"}"#, true),
+        (404, "<html>", false),
+    ] {
+        let (node, old) = joined(Validity::due());
+        node.api.inject(Fault::reply(status, body).on("/version"));
+        let agent = node.daemon();
+        let reason = if is_installed { "certificate-valid" } else { "bad-reply" };
+        agent.wait_for_reason(STEP, reason);
+        assert_eq!((node.certificate() != old, node.api.csrs().len()), (is_installed, 1), "{body}");
+    }
 }

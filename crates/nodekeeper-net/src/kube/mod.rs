@@ -174,7 +174,8 @@ impl Client {
         let outcome = self.count(reply.and_then(|reply| match reply.status.as_u16() {
             200 if serde_json::from_slice::<Version>(&reply.body).is_ok() => Ok(true),
             200 => Err(reply.peer.bad_reply("sent no version")),
-            403 if failure(&reply).kind == "Status" => Ok(true),
+            // It authenticates before it authorizes or routes.
+            403 | 404 if failure(&reply).kind == "Status" => Ok(true),
             _ => Err(refused(&reply, "read its version")),
         }));
         outcome
