@@ -1,7 +1,7 @@
 //! Kubelet's own trust, beside `[cluster] ca`.
 
 use base64::prelude::{BASE64_STANDARD, Engine};
-use nodekeeper_sim::{Ca, Validity};
+use nodekeeper_sim::{Ca, Instance, Validity};
 use nodekeeper_tests::Reporter;
 use nodekeeper_tests::lab::isolated;
 use nodekeeper_tests::quick::{CONFIG, KUBECONFIG, NAME, Node};
@@ -127,4 +127,24 @@ fn config_check_says_that_kubeadm_will_not_join_over_an_asset_at_its_ca() {
     let node = Node::new();
     node.configure(node.asset("ca", CLIENT_CA, node.ca.cert_pem()));
     node.run("config check").exits(0).says("kubeadm join");
+}
+
+#[test]
+fn a_bundle_is_judged_as_kubelet_would_judge_it_at_the_address_that_kubelet_dials() {
+    // Our own TLS library would take it, since it looks at no root's dates.
+    let ca = Ca::with_validity("kubernetes", Validity::expired());
+    let node = Node::with_ca(Instance::default(), ca);
+    node.join(Validity::fresh());
+    node.write(BUNDLE, [node.ca.cert_pem(), Ca::new("next").cert_pem()].concat());
+    node.configure(SYNC);
+    let before = node.read(KUBECONFIG);
+    node.run("apply --timeout 2s").says("kubelet-trust-differs");
+    assert_eq!(node.read(KUBECONFIG), before);
+
+    let ((node, _), other) = (rotating(), Node::new());
+    node.write(BUNDLE, other.ca.cert_pem());
+    node.configure(SYNC.replace('}', &format!(", server = '{}' }}", other.api.url())));
+    let before = node.read(KUBECONFIG);
+    node.run("apply --timeout 2s").says("kubelet-trust-differs").says("not signed by a trusted CA");
+    assert_eq!(node.read(KUBECONFIG), before);
 }

@@ -9,7 +9,9 @@ use std::time::Duration;
 use nodekeeper_sim::{Listen, Proxy};
 use nodekeeper_tests::Reporter;
 use nodekeeper_tests::lab;
-use nodekeeper_tests::quick::{Daemon, NAME, Output, Process, binary, eventually, holds_for};
+use nodekeeper_tests::quick::{
+    Daemon, KUBECONFIG, NAME, Output, Process, binary, eventually, holds_for,
+};
 
 use crate::bundle::member;
 use crate::{Patient, assert_first_cause, checks};
@@ -135,6 +137,8 @@ fn doctor_and_the_daemon_name_the_same_first_broken_link() {
         assert_named("kubelet", "kubelet-not-running", "not running");
         drop(runtime);
         assert_named("runtime", "runtime-unreachable", "takes no connection");
+        fs::remove_file(KUBECONFIG).unwrap();
+        assert_named("kubeconfig", "kubeconfig-invalid", "is gone");
     });
 }
 

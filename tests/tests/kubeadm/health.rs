@@ -79,6 +79,9 @@ fn a_start_is_quiet_and_each_broken_link_is_named_after_two_minutes_and_clears_b
                 scope.spawn(move || assert_alarm(node, reason));
             }
         });
+        stopped.sh("systemctl restart nodekeeper");
+        stopped.wait_for_reason("node", "kubelet-not-running");
+        assert_eq!(stopped.get("/healthz").code, 503);
         let condition = await_condition(&stopped, "False", "KubeletNotRunning");
         assert!(condition["message"].as_str().unwrap().contains("journalctl -u kubelet"));
         let described = stopped.api.kubectl(&format!("describe node {}", stopped.name));

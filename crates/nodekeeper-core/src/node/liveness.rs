@@ -64,6 +64,12 @@ pub struct Liveness {
 }
 
 impl Liveness {
+    /// Takes up an alarm that an earlier process raised, so that a restart is no all-clear.
+    pub fn resuming(alarm: Problem, now: Instant) -> Self {
+        let (trouble, last) = (Lasting(now.checked_sub(GRACE)), Some(Condition::degraded(alarm)));
+        Self { trouble, last, process: None }
+    }
+
     /// Passes a process that has been running for a while. One that was there from the first look
     /// is taken to have been.
     pub fn settled(&mut self, process: &str, unit: &str, now: Instant) -> Result<()> {

@@ -10,8 +10,8 @@ use nodekeeper_crypto::pki::{self, Pair};
 
 use super::{Check, CheckContext, Finding, Verdict};
 use crate::node::client_cert::{self, ClientCert};
-use crate::node::recovery;
 use crate::node::trust::{self, Cluster};
+use crate::node::{liveness, recovery};
 
 pub fn on_disk(
     cx: &CheckContext,
@@ -45,6 +45,10 @@ fn kubeconfig(cx: &CheckContext) -> Finding {
             Check::Kubeconfig.finds(Verdict::Degraded, problem)
         }
         Ok(None) => {
+            let lost = liveness::lost_kubeconfig(host, &cx.credentials);
+            if let Some(lost) = lost.filter(|_| liveness::has_kubelet(host, &cx.config.kubelet)) {
+                return Check::Kubeconfig.finds(Verdict::Failed, lost);
+            }
             let mut problem = client_cert::not_joined(&cx.credentials);
             if cx.config.cluster.join {
                 problem.remedy = "a running nodekeeper joins it: see `nodekeeper status`".into();

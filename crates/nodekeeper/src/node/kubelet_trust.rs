@@ -5,10 +5,10 @@ use std::path::{Path, PathBuf};
 use nodekeeper_core::node::kubeconfig::Blob;
 use nodekeeper_core::node::kubelet::Settings;
 use nodekeeper_core::node::trust::{CaSet, KubeletTrust, LoadedTrust, TrustFile};
-use nodekeeper_core::{Problem, Reason, Result};
+use nodekeeper_core::{Problem, Reason, Result, Time};
 use nodekeeper_crypto::pki::{self, Certificate};
-use nodekeeper_net::Counters;
 use nodekeeper_net::kube::Auth;
+use nodekeeper_net::{Counters, Url};
 
 use super::credentials::KubeletCredentials;
 use super::trust::Cluster;
@@ -23,6 +23,7 @@ pub struct TrustFiles {
     pub trust: KubeletTrust,
     /// Those of the kubeconfig.
     pub roots: Vec<Certificate>,
+    server: Url,
     kubeconfig: PathBuf,
     client_ca: PathBuf,
 }
@@ -47,6 +48,7 @@ impl TrustFiles {
         Some(Self {
             trust: KubeletTrust { server: fingerprints(&roots), clients: fingerprints(&clients) },
             roots,
+            server: credentials.kubeconfig()?.server.clone(),
             kubeconfig: credentials.path.clone(),
             client_ca: client_ca.unwrap_or_default(),
         })
@@ -57,6 +59,30 @@ impl TrustFiles {
             TrustFile::ClientCa => &self.client_ca,
             TrustFile::Kubeconfig => &self.kubeconfig,
         }
+    }
+
+    /// Whether kubelet, trusting `roots`, would verify the server that its kubeconfig names. Unlike
+    /// our TLS library, Go takes no root that is out of date or is not a CA.
+    pub async fn probe(
+        &self,
+        cluster: &Cluster,
+        roots: &[Certificate],
+        counters: &Counters,
+    ) -> Result<()> {
+        let is_usable =
+            |ca: &&Certificate| ca.is_ca() && ca.info().dates.is_in_date(Time::now_utc());
+        let mut cluster = cluster.trusting(roots.iter().filter(is_usable).cloned().collect());
+        if cluster.roots.is_empty() {
+            let message = "none of the certificates is a CA that is in date";
+            return Err(Problem::new(
+                Reason::TlsFailed,
+                message,
+                "publish the cluster's present CA",
+            ));
+        }
+        (cluster.server.url, cluster.server.origin) =
+            (self.server.clone(), "kubelet's kubeconfig".into());
+        cluster.client(Auth::Anonymous, counters)?.probe().await.map(drop)
     }
 
     pub fn differs(&self, file: TrustFile, remedy: &str) -> Problem {
@@ -74,11 +100,9 @@ pub async fn check_reach(files: &TrustFiles, cluster: &Cluster, counters: &Count
     if files.roots.is_empty() || files.trust.server.is_superset(&fingerprints(&cluster.roots)) {
         return Ok(());
     }
-    let probe = async |cluster: &Cluster| cluster.client(Auth::Anonymous, counters)?.probe().await;
-    let is_refused = probe(&cluster.trusting(files.roots.clone()))
-        .await
-        .is_err_and(|why| why.reason == Reason::TlsFailed);
-    if !is_refused || probe(cluster).await.is_err() {
+    let own = files.probe(cluster, &files.roots, counters).await;
+    let is_refused = own.is_err_and(|why| why.reason == Reason::TlsFailed);
+    if !is_refused || files.probe(cluster, &cluster.roots, counters).await.is_err() {
         return Ok(());
     }
     Err(files

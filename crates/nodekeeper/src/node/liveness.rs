@@ -8,6 +8,7 @@ use nodekeeper_core::node::kubelet::Settings;
 use nodekeeper_core::{Problem, Reason, Result, text};
 use tokio::net::UnixStream;
 
+use super::credentials::KubeletCredentials;
 use crate::host::Host;
 use crate::host::units::UnitFile;
 
@@ -24,6 +25,18 @@ pub fn not_running(unit: &str) -> Problem {
         "the node has joined, but kubelet is not running",
         format!("see `systemctl status {unit}` and `journalctl -u {unit}`"),
     )
+}
+
+/// For a node that has not joined, by its kubeconfig. `kubeadm reset` takes the certificate too.
+pub fn lost_kubeconfig(host: &Host, credentials: &KubeletCredentials) -> Option<Problem> {
+    let name = credentials.certified_name(host).filter(|_| credentials.kubeconfig == Ok(None))?;
+    let message =
+        format!("kubelet has a certificate for {name}, but {} is gone", credentials.path.display());
+    Some(Problem::new(
+        Reason::KubeconfigInvalid,
+        message,
+        "restore it, or run `kubeadm reset` and join again",
+    ))
 }
 
 /// Settings that are a guess give no verdict.

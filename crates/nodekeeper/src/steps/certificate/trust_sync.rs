@@ -11,7 +11,6 @@ use nodekeeper_core::node::liveness::Lasting;
 use nodekeeper_core::node::trust::{CaSet, LoadedTrust, TrustFile};
 use nodekeeper_core::status::cluster::EventKind;
 use nodekeeper_core::{Problem, Reason, Result, Secret};
-use nodekeeper_net::kube::Auth;
 
 use crate::host::FileSpec;
 use crate::host::writers::Writers;
@@ -119,7 +118,7 @@ impl TrustSync {
             .iter()
             .try_for_each(|ca| Writers::default().check(host, &host.follow(ca)))?;
         cx.announce_ready();
-        cx.block_on(cluster.client(Auth::Anonymous, cx.counters)?.probe())?;
+        cx.block_on(files.probe(cluster, &cluster.roots, cx.counters))?;
         if outdated.is_empty() {
             return self.restart(cx);
         }

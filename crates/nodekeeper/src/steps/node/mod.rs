@@ -1,5 +1,5 @@
-//! Watches whether the cluster hears kubelet, and tells the cluster how the agent stands. It changes
-//! nothing on the node, holds nothing up, and runs only in the daemon.
+//! Watches whether the cluster hears kubelet, and tells the cluster how the agent stands. It mends
+//! nothing, holds nothing up, and runs only in the daemon.
 
 mod recovery;
 mod reporter;
@@ -16,10 +16,13 @@ use nodekeeper_net::kube::{Auth, Client};
 
 use self::recovery::RecoveryTrial;
 use self::reporter::Reporter;
+use crate::host::FileSpec;
 use crate::node::credentials::{KubeletCredentials, filled};
 use crate::node::kubelet::EffectiveKubelet;
 use crate::node::kubelet_trust::{TrustFiles, check_reach};
-use crate::node::liveness::{check_health_port, check_runtime, has_kubelet, not_running};
+use crate::node::liveness::{
+    check_health_port, check_runtime, has_kubelet, lost_kubeconfig, not_running,
+};
 use crate::node::serving::ServingCert;
 use crate::node::trust::Cluster;
 use crate::runtime::{Context, Report, Step, jitter};
@@ -27,9 +30,12 @@ use crate::runtime::{Context, Report, Step, jitter};
 /// With a tenth more for jitter. That leaves room for the condition's heartbeat within one request
 /// a minute.
 const LEASE_INTERVAL: Duration = Duration::from_secs(65);
+/// The alarm that stands, for the next process of this boot.
+const ALARM: &str = "/run/nodekeeper/node-alarm.json";
 
 #[derive(Default)]
 pub struct Node {
+    has_begun: bool,
     liveness: Liveness,
     /// The last reading since the links on this node were whole, and when it was made.
     lease: Option<(Result<()>, Instant)>,
@@ -67,6 +73,27 @@ impl Login {
 impl Step for Node {
     fn reconcile(&mut self, cx: &Context) -> Report {
         cx.announce_ready();
+        if !std::mem::replace(&mut self.has_begun, true) {
+            let alarm = cx.host.read(ALARM.as_ref(), 1 << 20).ok().flatten();
+            if let Some(alarm) = alarm.and_then(|json| serde_json::from_slice(json.expose()).ok()) {
+                self.liveness = Liveness::resuming(alarm, Instant::now());
+            }
+        }
+        let report = self.watch(cx);
+        // Without the note, a restart of the agent only begins the two minutes again.
+        let _ = match serde_json::to_vec(&report.condition.detail) {
+            Ok(json) if report.condition.state.is_alarm() => {
+                cx.host.write(ALARM.as_ref(), &json, &FileSpec::PUBLIC).map(drop)
+            }
+            _ if report.condition.state == State::Ok => cx.host.remove(ALARM.as_ref()),
+            _ => Ok(()),
+        };
+        report
+    }
+}
+
+impl Node {
+    fn watch(&mut self, cx: &Context) -> Report {
         let config = &cx.config.kubelet;
         if !has_kubelet(cx.host, config) {
             return self.unwatched(&format!("there is no {} to watch", config.unit));
@@ -76,14 +103,18 @@ impl Step for Node {
             return Report::new(Condition::waiting_for(StepName::Hostname), true);
         };
         let credentials = KubeletCredentials::read(cx.host, config);
-        if !credentials.is_joined() {
+        let lost = lost_kubeconfig(cx.host, &credentials);
+        if !credentials.is_joined() && lost.is_none() {
             return Report {
                 watch: credentials.watched(),
                 ..self.unwatched("kubelet is watched once the node has joined")
             };
         }
         let login = Login::find(cx, &credentials);
-        let chain = self.follow_chain(cx, &pin.name, login.as_ref());
+        let chain = match lost {
+            Some(problem) => Some((Err(problem), Instant::now())),
+            None => self.follow_chain(cx, &pin.name, login.as_ref()),
+        };
         let mut report = Report::new(self.liveness.judge(chain), true);
         let until_reading =
             self.next_reading.and_then(|next| next.checked_duration_since(Instant::now()));
@@ -98,11 +129,9 @@ impl Step for Node {
         }
         report
     }
-}
 
-impl Node {
     fn unwatched(&mut self, why: &str) -> Report {
-        *self = Self { next_reading: self.next_reading, ..Self::default() };
+        *self = Self { has_begun: true, next_reading: self.next_reading, ..Self::default() };
         Report::new(Condition::ok(Reason::KubeletNotWatched, why), true)
     }
 

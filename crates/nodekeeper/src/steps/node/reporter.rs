@@ -57,7 +57,10 @@ impl Reporter {
                 .as_ref()
                 .is_none_or(|(old, again)| old.reason != new.reason || *again <= now)
         };
-        let outcome = match NodeCondition::of(&status).filter(is_due) {
+        // A link that is broken, or has yet to be looked at, is no ground for good news.
+        let condition =
+            NodeCondition::of(&status).filter(|condition| is_heard || !condition.is_healthy);
+        let outcome = match condition.filter(is_due) {
             Some(condition) => self.set_condition(cx, name, login, condition),
             None => {
                 let Some(event) = self.event.take().or_else(|| cx.take_event()) else { return };
