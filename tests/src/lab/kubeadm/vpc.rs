@@ -30,19 +30,27 @@ pub struct Vpc {
     next_address: Cell<Ipv4Addr>,
 }
 
-/// Runs `test` [`isolated`], once no other whole cluster is running on this machine.
+/// Runs `test` [`isolated`], once at most one other whole cluster is running on this machine.
 pub fn with_vpc(test: impl FnOnce(&Vpc)) {
     let needs = [Need::Program("curl"), Need::Program("sysctl")];
     isolated(&[Node::NEEDS.as_slice(), &needs].concat(), || {
-        // Two control planes starting at once on two cores miss their own deadlines.
-        let lock = File::create(cache().join("kubeadm.lock")).expect("a lock file");
-        lock.lock().expect("the lock on whole clusters");
-
+        let _turn = lock_one_of(&["kubeadm-1.lock", "kubeadm-2.lock"]);
         network::create_subnet();
         let region = Instance::default().region;
         let (s3, kms) = (S3::start(on_gateway(), &region), Kms::start(on_gateway(), &region));
         test(&Vpc { s3, kms, next_address: Cell::new(FIRST_ADDRESS) });
     });
+}
+
+/// Held until the file is dropped, against other processes too.
+fn lock_one_of(names: &[&str]) -> File {
+    let open = |name| File::create(cache().join(name)).expect("a lock file");
+    loop {
+        if let Some(file) = names.iter().map(open).find(|file| file.try_lock().is_ok()) {
+            return file;
+        }
+        std::thread::sleep(std::time::Duration::from_millis(250));
+    }
 }
 
 fn on_gateway() -> Listen {
@@ -52,6 +60,8 @@ fn on_gateway() -> Listen {
 impl Vpc {
     /// Boots the first control-plane node, and returns once its static pods are all healthy.
     pub fn init(&self, launch: Launch) -> Member {
+        // Two control planes starting at once on two cores miss their own deadlines.
+        let _starting = lock_one_of(&["kubeadm-init.lock"]);
         let (node, imds) = self.boot(&launch);
         node.sh(&format!("kubeadm token create {TOKEN}"));
         self.s3.put(BUCKET, TOKEN_OBJECT, self.kms.encrypt(TOKEN, &[]));

@@ -149,11 +149,7 @@ impl TrustSync {
         host.back_up(&path)?;
         host.write(&path, content.expose(), &FileSpec { mode: None, ..FileSpec::PRIVATE })?;
         if host.plan().is_none() {
-            tracing::info!(
-                "{} now holds the {} CAs of [cluster] ca",
-                path.display(),
-                cluster.roots.len()
-            );
+            tracing::info!("{} now holds the CAs of [cluster] ca", path.display());
         }
         Ok(())
     }
