@@ -98,10 +98,12 @@ mod tests {
     fn warnings_that_alternate_are_logged_once_each_and_again_after_a_quiet_spell() {
         let (mut state, start) =
             (StepState::new(StepName::Certificate, Arc::default()), Instant::now());
-        let logged = (0..60).chain([90]).filter(|minute| {
+        let logged = (0..=90).filter(|minute| {
             let reason = [Reason::ConnectFailed, Reason::RequestTimedOut][minute % 2];
             let mut report = Report::new(Condition::ok(Reason::CertificateValid, ""), true);
-            report.warnings.push(Problem::new(reason, "", ""));
+            report
+                .warnings
+                .extend((!(60..90).contains(minute)).then(|| Problem::new(reason, "", "")));
             let now = start + Duration::from_secs(*minute as u64 * 60);
             !state.accept(report, now, Time::now_utc()).warnings.is_empty()
         });
