@@ -14,7 +14,7 @@ libfuzzer_sys::fuzz_target!(|input: &[u8]| {
     layers.with_args(&args);
 
     args.remove("hostname-override");
-    assert_eq!(args.node_name("os").unwrap().as_str(), "os");
+    assert_eq!(args.value("hostname-override"), None);
     let line = env_line("ARGS", &args.0.join(" "));
     assert_eq!(line.find(char::is_control), Some(line.len() - 1));
 });
