@@ -65,7 +65,11 @@ fn promtool_accepts_the_rules_and_their_tests_pass() {
 
 #[test]
 fn the_manual_lists_exactly_the_metrics_served_and_the_rules_use_no_other() {
-    let (_node, agent) = eventful();
+    let (node, agent) = eventful();
+    node.write("/etc/cluster-ca.crt", node.ca.cert_pem());
+    node.write("/etc/nodekeeper/config.d/ca.toml", "cluster.ca = '/etc/cluster-ca.crt'");
+    agent.reload();
+    agent.wait_until("kubelet's CAs", |_| agent.metric(&["kubelet_trusted_ca_info"]).is_some());
     let body = agent.get("/metrics").body;
     assert_eq!(metric_names(&read("docs/monitoring.md")), metric_names(&body));
     assert!(metric_names(&read(RULES)).is_subset(&metric_names(&body)));
