@@ -222,3 +222,21 @@ fn a_file_that_was_installed_uncleaned_is_cleaned_although_its_source_has_not_ch
     node.apply();
     assert_eq!(node.kms.requests().len(), decryptions);
 }
+
+#[test]
+fn a_key_with_a_passphrase_does_not_replace_one_without() {
+    let key = |name| {
+        std::fs::read_to_string(format!(
+            "../crates/nodekeeper-crypto/tests/fixtures/pki/{name}.key"
+        ))
+        .unwrap()
+    };
+    let (node, path) = (Node::new(), "/etc/ssl/private/server.key");
+    node.configure(node.asset("a", path, key("sec1")));
+    node.apply();
+    for locked in ["encrypted-pkcs8", "encrypted-legacy"] {
+        node.configure(node.asset("a", path, key(locked)));
+        node.run("apply --timeout 50s").exits(1).says("passphrase");
+        assert_eq!(node.read(path), key("sec1"));
+    }
+}

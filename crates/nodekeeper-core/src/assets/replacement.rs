@@ -13,6 +13,8 @@ pub struct Summary {
     pub has_content: bool,
     pub has_certificate: bool,
     pub has_key: bool,
+    /// Its key cannot be loaded without one.
+    pub needs_passphrase: bool,
     /// Those that the file holds, or that a kubeconfig embeds.
     pub certificates: Option<Certificates>,
     /// Of a certificate in it that only OpenSSL loads.
@@ -58,6 +60,7 @@ pub fn check(path: &Path, old: &Summary, new: &Summary, intent: Intent, now: Tim
     if let Intent::Replace { allow_empty } = intent {
         check_form(path, old, new)?;
         check_kind(path, old, new)?;
+        check_passphrase(path, old, new)?;
         if old.has_content && !new.has_content && !allow_empty {
             return Err(emptied(path));
         }
@@ -109,6 +112,20 @@ fn check_form(path: &Path, old: &Summary, new: &Summary) -> Result<()> {
         Reason::PemInvalid,
         format!("the new {} {cause}, which Go cannot load, so the old one stays", path.display()),
         format!("pass each certificate through `openssl x509` {options}, and publish the result"),
+    ))
+}
+
+fn check_passphrase(path: &Path, old: &Summary, new: &Summary) -> Result<()> {
+    if !old.has_key || old.needs_passphrase || !new.needs_passphrase {
+        return Ok(());
+    }
+    Err(Problem::new(
+        Reason::PemInvalid,
+        format!(
+            "the new {} needs a passphrase, so the old one, which does not, stays",
+            path.display()
+        ),
+        "publish the output of `openssl pkey`; if the change is meant, remove the old file",
     ))
 }
 
@@ -194,6 +211,7 @@ mod tests {
         has_content: false,
         has_certificate: false,
         has_key: false,
+        needs_passphrase: false,
         certificates: None,
         openssl_form: None,
         kubeconfig: None,

@@ -93,6 +93,8 @@ pub fn summary(path: &Path, content: &[u8], now: Time) -> Summary {
         has_content,
         has_certificate: !certificates.is_empty() || is_trusted || has(b"X509 CERTIFICATE-----"),
         has_key: key.is_some() || has(b"PRIVATE KEY-----"),
+        needs_passphrase: key.is_none()
+            && (has(b"ENCRYPTED PRIVATE KEY-----") || has(b"4,ENCRYPTED")),
         certificates: dates(&certificates),
         openssl_form,
         kubeconfig: None,
