@@ -74,8 +74,6 @@ pub struct CertInfo {
     pub sans: Vec<San>,
     pub usages: Usages,
     pub is_ca: bool,
-    /// The issuer's common name.
-    pub issuer_name: String,
     /// The fingerprints of the trusted CAs that it verifies up to, the nearest first.
     pub signed_by: Vec<String>,
     /// When the first intermediate of its chain ends.

@@ -33,7 +33,6 @@ pub fn issued(at: Time, life_seconds: u64) -> CertInfo {
         sans: Vec::new(),
         usages: profile().usages,
         is_ca: false,
-        issuer_name: "kubernetes".into(),
         signed_by: Vec::new(),
         intermediates_end: None,
     }

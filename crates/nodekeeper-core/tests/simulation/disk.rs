@@ -26,7 +26,6 @@ pub fn certificate(key: &str, ca: &str, now: Time, not_after: Time) -> CertInfo 
         sans: Vec::new(),
         usages: profile().usages,
         is_ca: false,
-        issuer_name: ca.into(),
         signed_by: vec![ca.into()],
         intermediates_end: None,
     }

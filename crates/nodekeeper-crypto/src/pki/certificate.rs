@@ -47,7 +47,6 @@ impl Certificate {
                 server: usage.is_none_or(|usage| usage.any || usage.server_auth),
             },
             is_ca: x509.is_ca(),
-            issuer_name: x509.issuer().iter_common_name().last().and_then(text).unwrap_or_default(),
             signed_by: Vec::new(),
             intermediates_end: None,
         };
