@@ -63,8 +63,15 @@ groups:
         annotations:
           summary: The cluster's CA ends within 90 days
 
+      - alert: NodekeeperControlPlaneExpiring
+        expr: min without (certificate, path) (nodekeeper_control_plane_expiry_timestamp_seconds) - time() < 14 * 86400
+        for: 5m
+        labels: { severity: critical }
+        annotations:
+          summary: A certificate of the control plane ends within 14 days; see nodekeeper certs
+
       - alert: NodekeeperWarning
-        expr: nodekeeper_warning{reason=~"asset-expiring|config-invalid|recovery-credential-invalid"} == 1
+        expr: nodekeeper_warning{reason=~"asset-expiring|config-invalid|control-plane-.*|recovery-credential-invalid"} == 1
         for: 1h
         labels: { severity: warning }
         annotations:

@@ -139,3 +139,20 @@ tests:
           - exp_labels: { instance: a, reason: asset-expiring, severity: warning }
             exp_annotations:
               summary: nodekeeper warns of asset-expiring; see nodekeeper status
+
+  - name: a control-plane node gets one alert, 14 days before its first certificate ends
+    interval: 1m
+    input_series:
+      - series: nodekeeper_control_plane_expiry_timestamp_seconds{instance="a", certificate="apiserver", path="/a"}
+        values: 1210200x30
+      - series: nodekeeper_control_plane_expiry_timestamp_seconds{instance="a", certificate="etcd-peer", path="/b"}
+        values: 1210260x30
+    alert_rule_test:
+      - eval_time: 9m
+        alertname: NodekeeperControlPlaneExpiring
+      - eval_time: 20m
+        alertname: NodekeeperControlPlaneExpiring
+        exp_alerts:
+          - exp_labels: { instance: a, severity: critical }
+            exp_annotations:
+              summary: A certificate of the control plane ends within 14 days; see nodekeeper certs

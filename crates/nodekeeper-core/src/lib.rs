@@ -6,6 +6,7 @@ pub mod assets;
 pub mod backoff;
 pub mod cert;
 pub mod config;
+pub mod control_plane;
 pub mod identity;
 pub mod name;
 pub mod node;

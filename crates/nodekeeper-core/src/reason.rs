@@ -53,6 +53,7 @@ reasons! {
     CertificateNotManaged = "certificate-not-managed", NotNeeded;
     KubeletHeard = "kubelet-heard", NotNeeded;
     KubeletNotWatched = "kubelet-not-watched", NotNeeded;
+    NoControlPlane = "no-control-plane", NotNeeded;
     /// Only in `apply --dry-run`.
     WouldChange = "would-change", NotNeeded;
 
@@ -173,6 +174,16 @@ reasons! {
     CaExpired = "ca-expired", Operator;
     KubeletTrustDiffers = "kubelet-trust-differs", Operator;
     KubeletRestartNeeded = "kubelet-restart-needed", Operator;
+
+    // The control plane's certificates.
+    ControlPlaneCertificateExpiring = "control-plane-certificate-expiring", Operator;
+    ControlPlaneCertificateExpired = "control-plane-certificate-expired", Operator;
+    ControlPlaneCertificateUnusable = "control-plane-certificate-unusable", Operator;
+    ControlPlaneNotRenewable = "control-plane-not-renewable", Operator;
+    ControlPlaneRestartNeeded = "control-plane-restart-needed", Operator;
+    ControlPlaneRestarting = "control-plane-restarting", Retry;
+    ControlPlaneRestartFailed = "control-plane-restart-failed", Operator;
+    KubeadmRunning = "kubeadm-running", Retry;
 }
 
 impl std::fmt::Display for Reason {

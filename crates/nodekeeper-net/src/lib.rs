@@ -11,6 +11,7 @@ mod counters;
 pub mod kube;
 pub mod kubelet;
 pub mod limits;
+mod served;
 mod service;
 mod single_flight;
 #[cfg(test)]
@@ -18,6 +19,7 @@ mod tests;
 mod transport;
 
 pub use counters::Counters;
+pub use served::served_certificate;
 pub use service::{Probe, Service};
 pub use url::Url;
 

@@ -85,6 +85,16 @@ impl Ca {
         Self(Pair { cert_pem, key_pem: key.serialize_pem() })
     }
 
+    /// The same name and key, in a certificate that ends later.
+    pub fn extended(&self, by: Duration) -> Self {
+        let CertInfo { common_name, mut validity, .. } = self.info();
+        validity.not_after += by;
+        let key = KeyPair::from_pem(self.key_pem()).expect("the CA's key");
+        let certificate =
+            ca_params(&common_name, validity).self_signed(&key).expect("a CA certificate");
+        Self::from_pem(&certificate.pem(), self.key_pem())
+    }
+
     /// A CA that this one has signed.
     pub fn intermediate(&self, name: &str) -> Self {
         Self(self.pair(&ca_params(name, self.info().validity)))
@@ -125,8 +135,12 @@ impl Ca {
 
     /// A serving certificate for host names, wildcards and addresses.
     pub fn server(&self, names: &[&str]) -> Pair {
+        self.server_with_validity(names, Validity::fresh())
+    }
+
+    pub fn server_with_validity(&self, names: &[&str], validity: Validity) -> Pair {
         let names: Vec<String> = names.iter().map(ToString::to_string).collect();
-        let mut params = params("stand-in", None, Validity::fresh());
+        let mut params = params("stand-in", None, validity);
         params.subject_alt_names = CertificateParams::new(names).expect("names").subject_alt_names;
         params.extended_key_usages.push(ExtendedKeyUsagePurpose::ServerAuth);
         self.pair(&params)

@@ -9,6 +9,10 @@ write_files:
       [certificate]
       ca_key = "/etc/kubernetes/pki/ca.key"
 
+      # kubeadm's own certificates last a year, and nothing else renews them.
+      [control_plane]
+      renew = true
+
       # For the AWS cloud controller manager, which reads /etc/kubernetes/cloud-config.
       [cloud_config.global]
       KubernetesClusterID = "prod"

@@ -1,6 +1,7 @@
 //! Measures the release build against its targets. Run it with `tests/bench`.
 
 mod boot;
+mod expiry;
 mod measure;
 mod memory;
 mod resident;
@@ -12,7 +13,7 @@ use measure::Table;
 type Part = fn(&mut Table);
 
 fn main() -> ExitCode {
-    let parts: [(&str, Part); 7] = [
+    let parts: [(&str, Part); 8] = [
         ("cold", boot::cold),
         ("script", boot::against_the_script),
         ("reboot", boot::reboot),
@@ -20,6 +21,7 @@ fn main() -> ExitCode {
         ("memory", memory::assets),
         ("idle", resident::idle),
         ("health", resident::health),
+        (expiry::NAME, expiry::against_a_reboot),
     ];
     let wanted: Vec<_> = std::env::args().skip(1).filter(|word| !word.starts_with('-')).collect();
     if let Some(unknown) = wanted.iter().find(|word| parts.iter().all(|(name, _)| name != word)) {

@@ -9,7 +9,9 @@ pub struct Table {
 
 impl Table {
     pub fn start() -> Self {
-        println!("| What | Measured | Target | Met |\n|---|---|---|---|");
+        if !nodekeeper_tests::lab::is_inside() {
+            println!("| What | Measured | Target | Met |\n|---|---|---|---|");
+        }
         Self { missed: 0 }
     }
 
@@ -19,6 +21,11 @@ impl Table {
 
     pub fn check(&mut self, what: &str, measured: String, target: &str, met: bool) {
         println!("| {what} | {measured} | {target} | {} |", if met { "yes" } else { "NO" });
+        self.count(met);
+    }
+
+    /// For a part that has printed its own rows, in another process.
+    pub fn count(&mut self, met: bool) {
         self.missed += usize::from(!met);
     }
 

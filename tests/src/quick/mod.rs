@@ -16,6 +16,7 @@
 //! node.run("status").exits(0).says("certificate");
 //! ```
 
+mod control_plane;
 mod credentials;
 mod daemon;
 mod http;
@@ -24,6 +25,7 @@ mod node;
 mod process;
 mod tree;
 
+pub use control_plane::{CONTROL_PLANE_LEAVES, MANIFESTS, PKI};
 pub use credentials::{BOOTSTRAP_KUBECONFIG, CERT_DIR, CURRENT_PAIR, KUBECONFIG};
 pub use daemon::Daemon;
 pub use http::{Response, request};

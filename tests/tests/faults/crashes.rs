@@ -96,6 +96,11 @@ fn a_recovery_that_is_killed_does_not_stop_at_the_stopgap() {
 }
 
 #[test]
+fn a_control_plane_renewal_that_is_killed_leaves_each_certificate_with_its_key_and_is_finished() {
+    kill(Job::ControlPlane, size(10, 200));
+}
+
+#[test]
 fn an_io_error_at_any_write_harms_nothing() {
     for job in Job::ALL {
         strike(job, "error=EIO", size(2, 60), |point| point.path.is_some());

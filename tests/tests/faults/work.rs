@@ -2,8 +2,10 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use nodekeeper_sim::{BOOTSTRAP_TOKEN, CertInfo, Csr, Login, Pair, Validity};
-use nodekeeper_tests::quick::{BUCKET, CERT_DIR, CONFIG, CURRENT_PAIR, KUBECONFIG, NAME, Node};
+use nodekeeper_sim::{BOOTSTRAP_TOKEN, CertInfo, Csr, Login, Pair, Time, Validity};
+use nodekeeper_tests::quick::{
+    BUCKET, CERT_DIR, CONFIG, CONTROL_PLANE_LEAVES, CURRENT_PAIR, KUBECONFIG, NAME, Node,
+};
 use time::Duration;
 use time::macros::datetime;
 
@@ -29,11 +31,19 @@ pub enum Job {
     Repoint,
     /// An expired certificate is replaced with the CA key, and that one by CSR.
     Recovery,
+    /// The control plane's eleven certificates have expired, and are signed again.
+    ControlPlane,
 }
 
 impl Job {
-    pub const ALL: [Self; 5] =
-        [Self::Boot, Self::Refresh, Self::Renewal, Self::Repoint, Self::Recovery];
+    pub const ALL: [Self; 6] = [
+        Self::Boot,
+        Self::Refresh,
+        Self::Renewal,
+        Self::Repoint,
+        Self::Recovery,
+        Self::ControlPlane,
+    ];
 }
 
 /// The content of each file, and of what each link leads to.
@@ -114,6 +124,11 @@ impl Work {
                 node.set_mode(CA_KEY, 0o600);
                 node.configure(format!("certificate.ca_key = '{CA_KEY}'"));
             }
+            Job::ControlPlane => {
+                node.join(Validity::fresh());
+                node.make_control_plane(Validity::expired());
+                node.configure("control_plane.renew = true");
+            }
         }
         wanted.push(("/etc/hostname", format!("{NAME}\n")));
         Self { before: Files::of(&node), node, job, wanted }
@@ -148,6 +163,9 @@ impl Work {
             let has_key = |certificate: &String| is_pair(certificate, &key);
             assert!(has_key(certificate) || waiting.is_some_and(has_key), "the set is mixed");
         }
+        if self.job == Job::ControlPlane {
+            CONTROL_PLANE_LEAVES.iter().for_each(|path| drop(node.leaf(path)));
+        }
         assert_eq!(now.holding(BOOTSTRAP_TOKEN), [""; 0]);
         assert!(node.api.csrs().len() <= 1, "{:#?}", node.api.csrs());
         now
@@ -161,7 +179,7 @@ impl Work {
             assert_eq!(now.0.get(*path), Some(content), "{path}");
         }
         let csrs = node.api.csrs();
-        assert_eq!(csrs.len(), usize::from(self.job != Job::Refresh));
+        assert_eq!(csrs.len(), usize::from(![Job::Refresh, Job::ControlPlane].contains(&self.job)));
         if let Some(issued) = csrs.first().map(Csr::certificate) {
             assert_eq!(issued, Some(node.certificate()));
         }
@@ -178,6 +196,13 @@ impl Work {
 
         assert_eq!(now.staged(), [""; 0]);
         assert!(now.holding(PLAINTEXT).iter().all(|path| *path == SECRET));
+        if self.job == Job::ControlPlane {
+            for path in CONTROL_PLANE_LEAVES {
+                assert!(node.leaf(path).validity.contains(Time::now_utc()), "{path}");
+                assert_eq!(now.0[&format!("{STATE_DIR}/backup{path}")], self.before.0[path]);
+            }
+            return assert_eq!(now.holding("PRIVATE KEY"), self.before.holding("PRIVATE KEY"));
+        }
         let mut keys = now.holding("PRIVATE KEY");
         keys.retain(|path| ![SET_KEY, CA_KEY, CURRENT_PAIR].contains(path));
         assert!(keys.iter().all(|path| is_dated_pair(path)), "a stray key among {keys:?}");

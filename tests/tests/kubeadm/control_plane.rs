@@ -1,16 +1,46 @@
-//! The certificates that kubeadm gives a control-plane node, and what takes up new ones.
+//! The certificates that kubeadm gives a control-plane node, renewed under its real static pods.
 
 use nodekeeper_tests::Reporter;
 use nodekeeper_tests::lab::eventually;
 use nodekeeper_tests::lab::kubeadm::{Certificates, Component, Launch, Member, with_vpc};
-use time::Duration;
+use nodekeeper_tests::quick::CURRENT_PAIR;
+use time::{Duration, OffsetDateTime};
 
-/// Signs them all again while the node runs. No pod restarts, and no request is lost.
-fn new_certificates_go_unnoticed(node: &Member) {
-    let containers = || Component::ALL.map(|pod| node.container_id(pod).unwrap());
+const STEP: &str = "control-plane";
+const RESTARTED: [Component; 2] = [Component::ControllerManager, Component::Scheduler];
+
+/// By kubeadm's own account, every leaf has a year to go.
+fn await_renewal(node: &Member) {
+    eventually("kubeadm is content", || {
+        let report = node.try_sh("kubeadm certs check-expiration")?;
+        let leaves = 10 + usize::from(node.path("/etc/kubernetes/super-admin.conf").exists());
+        if report.matches(" 364d ").count() == leaves { Ok(()) } else { Err(report) }
+    });
+    node.wait_for(STEP, "ok", "certificate-valid");
+}
+
+fn assert_works(node: &Member) {
+    node.await_static_pods(&Component::ALL);
+    node.await_heartbeat();
+    RESTARTED.into_iter().for_each(|component| drop(node.api.await_leader(component)));
+    node.sh("kubectl get nodes");
+    assert_eq!(node.wait_all_ok().warning("control-plane-restart-needed"), None);
+}
+
+/// No request is lost, and only the two that need it are restarted.
+fn renews_unnoticed(node: &Member) {
+    let containers = || Component::ALL.map(|pod| node.container_id(pod));
     let (before, poll) = (containers(), node.poll_api());
+    let keys = || node.sh("cd /etc/kubernetes; cat pki/*.key pki/etcd/*.key; grep key-data *.conf");
+    let old_keys = keys();
 
-    node.age(Certificates::ControlPlane, Duration::days(300));
+    node.age(Certificates::ControlPlane, Duration::days(100));
+    eventually("both have restarted", || {
+        let now = containers();
+        assert!(now[2].is_some() || now[3].is_some(), "both are down at once");
+        (2..4).all(|at| now[at].is_some() && now[at] != before[at]).then_some(()).ok_or("not yet")
+    });
+    await_renewal(node);
     for (port, file) in [(6443, "apiserver"), (2379, "etcd/server"), (2380, "etcd/peer")] {
         let on_disk = node.certificate(&format!("/etc/kubernetes/pki/{file}.crt"));
         eventually(&format!("{file} is served"), || {
@@ -18,40 +48,49 @@ fn new_certificates_go_unnoticed(node: &Member) {
             if served == on_disk { Ok(()) } else { Err(format!("{served:?}")) }
         });
     }
-    node.await_heartbeat();
-    node.wait_all_ok();
+    assert_works(node);
 
     assert_eq!(poll.failures(), [""; 0]);
-    assert_eq!(containers(), before);
+    assert_eq!(containers()[..2], before[..2]);
+    assert!(keys() == old_keys, "a key has changed");
+    assert_eq!(node.logged_warnings(), [""; 0]);
 }
 
 #[test]
-fn a_running_control_plane_takes_up_new_certificates_and_the_agent_stays_healthy() {
+fn a_routine_renewal_goes_unnoticed_and_certificates_that_expire_in_use_heal() {
     with_vpc(|vpc| {
         let node = vpc.init(Launch::control_plane());
-        new_certificates_go_unnoticed(&node);
+        renews_unnoticed(&node);
+        let metrics = node.get("/metrics").body;
+        assert_eq!(metrics.matches("\nnodekeeper_control_plane_expiry").count(), 15, "{metrics}");
 
-        // Pods outlive the services that started them.
-        let etcd = node.container_id(Component::Etcd);
-        node.sh("systemctl stop kubelet containerd");
-        assert_eq!(node.poll_api().failures(), [""; 0]);
-        node.sh("systemctl start containerd kubelet");
-        node.await_heartbeat();
-        assert_eq!(node.container_id(Component::Etcd), etcd);
+        // Every component holds a certificate that is about to end, and nothing renews it.
+        node.configure("control_plane.renew = false");
+        node.sh("systemctl restart nodekeeper");
+        node.age(Certificates::ControlPlane, Duration::seconds(40));
+        RESTARTED.into_iter().for_each(|component| node.restart_static_pod(component));
+        node.wait_for(STEP, "failed", "control-plane-certificate-expired");
+        eventually("kubectl is dead", || node.try_sh("sleep 1; ! kubectl get nodes"));
+        let report = node.sh("! nodekeeper doctor");
+        let cause =
+            report.split_once("FIRST CAUSE: control-plane-certificate-expired").expect(&report).1;
+        assert!(cause.contains("etcd-peer") && cause.contains("super-admin.conf"), "{cause}");
+        // A connection that is open outlives its certificate, so this one is made to fail.
+        node.sh("pkill --exact --signal KILL kube-apiserver");
 
-        // The scheduler reads its kubeconfig only when it starts.
-        let leader = node.api.await_leader(Component::Scheduler);
-        node.restart_static_pod(Component::Scheduler);
-        assert_ne!(node.api.await_leader(Component::Scheduler), leader);
+        node.configure("");
+        node.sh("systemctl reload nodekeeper");
+        await_renewal(&node);
+        assert_works(&node);
     });
 }
 
 #[test]
-fn without_the_agent_a_control_plane_that_was_off_until_its_certificates_expired_stays_down() {
+fn a_control_plane_that_was_off_until_everything_expired_stays_down_until_it_has_the_agent() {
     with_vpc(|vpc| {
         let mut node = vpc.init(Launch::control_plane().without_agent());
         node.power_off();
-        node.age(Certificates::ControlPlane, -Duration::DAY);
+        node.age(Certificates::ControlPlane, -Duration::days(30));
         node.boot();
 
         let report = node.sh("kubeadm certs check-expiration");
@@ -60,19 +99,37 @@ fn without_the_agent_a_control_plane_that_was_off_until_its_certificates_expired
             node.try_sh("grep -q 'certificate has expired' /var/log/pods/*/kube-apiserver/*.log")
         });
         assert!(!node.poll_api().failures().is_empty());
+        node.power_off();
+
+        node.age(Certificates::KubeletClient, -Duration::days(30));
+        node.age(Certificates::KubeletServing, -Duration::days(30));
+        node.install_agent();
+        node.boot();
+        await_renewal(&node);
+        assert_works(&node);
+        eventually("the cluster signs kubelet a certificate of ordinary length", || {
+            let end = node.certificate(CURRENT_PAIR).validity.not_after;
+            (end > OffsetDateTime::now_utc() + Duration::days(300)).then_some(()).ok_or(end)
+        });
+        assert_eq!(node.api.requesters().last(), Some(&format!("system:node:{}", node.name)));
+        eventually("the recovery is an Event", || {
+            let events = node.api.get("/api/v1/namespaces/default/events")?.to_string();
+            events.contains("CertificateRecovered").then_some(()).ok_or("not yet".to_owned())
+        });
+        node.sh("kubeadm certs renew all && kubectl get nodes");
     });
 }
 
 #[test]
 #[ignore = "three control planes are too heavy for CI"]
-fn three_control_plane_nodes_take_up_new_certificates_and_one_can_be_lost() {
+fn three_control_plane_nodes_renew_unnoticed_and_one_can_be_lost() {
     with_vpc(|vpc| {
         let mut first = vpc.init(Launch::control_plane());
         assert!(first.api.await_leader(Component::Scheduler).starts_with(&first.name));
         let second = vpc.join_control_plane(&first, Launch::control_plane());
         let third = vpc.join_control_plane(&first, Launch::control_plane());
         for node in [&first, &second, &third] {
-            new_certificates_go_unnoticed(node);
+            renews_unnoticed(node);
         }
 
         first.power_off();

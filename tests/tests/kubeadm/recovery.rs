@@ -50,19 +50,3 @@ fn without_the_agent_kubelet_cannot_start_and_with_it_a_token_from_s3_heals_the_
         assert!(!node.journal("nodekeeper").contains(TOKEN));
     });
 }
-
-#[test]
-fn the_ca_key_heals_a_control_plane_node() {
-    with_vpc(|vpc| {
-        let mut node = vpc.init(Launch::control_plane());
-        let earlier = sleep_through_expiry(&mut node);
-        heals_unattended(&mut node);
-
-        let requesters = node.api.requesters().split_off(earlier);
-        let own = format!("system:node:{}", node.name);
-        assert!(
-            !requesters.is_empty() && requesters.iter().all(|user| *user == own),
-            "{requesters:?}"
-        );
-    });
-}

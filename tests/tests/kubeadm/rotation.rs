@@ -84,6 +84,11 @@ fn a_worker_follows_untouched_with_its_lease_unbroken_and_one_that_was_off_heals
         lease.never_lapsed().unwrap();
         assert_eq!(worker.read(&format!("{PKI}/ca.crt")), new.cert_pem());
 
+        eventually("kubelet's restarts are Events", || {
+            let events = worker.api.get("/api/v1/namespaces/default/events")?.to_string();
+            events.contains("UnitRestarted").then_some(()).ok_or("not yet".to_owned())
+        });
+
         off.boot();
         await_series(&off, "nodekeeper_certificate_issuer_info", 1, r#"issuer="second""#);
         for node in [&off, &worker, &control_plane] {

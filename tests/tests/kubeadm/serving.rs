@@ -1,5 +1,6 @@
 //! Kubelet's serving certificate, self-signed or from the cluster.
 
+use nodekeeper_tests::Reporter;
 use nodekeeper_tests::lab::eventually;
 use nodekeeper_tests::lab::kubeadm::{Certificates, Launch, Member, with_vpc};
 use time::{Duration, OffsetDateTime};
@@ -26,6 +27,18 @@ fn the_end_of_the_certificate_that_kubelet_serves_is_exported_whoever_signed_it(
     with_vpc(|vpc| {
         let node = vpc.init(Launch::control_plane());
         age_and_see_it_exported(&node, 200);
+
+        // Kubelet goes on serving the old one to those who dial its address.
+        let served = node.served_certificate(KUBELET_PORT);
+        node.age(Certificates::KubeletServing, Duration::days(300));
+        node.sh("systemctl restart nodekeeper");
+        node.wait_for("kubelet", "ok", "up-to-date");
+        assert_eq!(node.served_certificate(KUBELET_PORT), served);
+        assert!(
+            node.get("/metrics")
+                .body
+                .contains(&format!("{METRIC} {}", served.validity.not_after.unix_timestamp()))
+        );
 
         node.sh("echo 'serverTLSBootstrap: true' >>/var/lib/kubelet/config.yaml
              systemctl restart kubelet");

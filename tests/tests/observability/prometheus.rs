@@ -17,6 +17,7 @@ const RULES: &str = "packaging/alerts/nodekeeper.rules.yml";
 fn eventful() -> (Node, Daemon) {
     let node = joined();
     node.join(Validity::due());
+    node.make_control_plane(Validity::fresh());
     node.api.set_signer(Signer::Pending);
     node.write(&format!("{CERT_DIR}/kubelet.crt"), node.ca.server(&[NAME]).cert_pem);
     let path = r#"/etc/a \"b\" \\c.crt"#;

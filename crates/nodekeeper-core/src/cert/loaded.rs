@@ -22,6 +22,8 @@ pub enum ReloadMode {
     Rereads,
     /// Its kubeconfig, read once, embeds a certificate or names files that we do not write.
     Never,
+    /// It reads its certificate once, and is restarted as soon as we have written another.
+    AtRestart,
 }
 
 /// The running process that reads a certificate.
@@ -35,6 +37,8 @@ pub struct Consumer {
     pub can_bootstrap: bool,
     /// It re-reads files of the operator's, which we never write.
     pub reads_own_files: bool,
+    /// It started before the certificate on the disk was made.
+    pub predates_disk: bool,
 }
 
 /// What a reader would load if it started now.
@@ -78,12 +82,14 @@ impl LoadedCert {
         before.take_if(|before| {
             let has_bootstrapped = (before.certificate.as_ref())
                 .is_none_or(|old| old.is_expired(now) && consumer.can_bootstrap);
-            disk.is_some_and(|disk| !disk.is_ours) && (has_bootstrapped || consumer.reads_own_files)
+            disk.is_some_and(|disk| !disk.is_ours)
+                && !before.is_cheap_to_restart()
+                && (has_bootstrapped || consumer.reads_own_files)
         });
         let mut loaded = before.unwrap_or_else(|| Self {
             process: consumer.process.clone(),
             reload_mode: consumer.reload_mode,
-            certificate: disk.map(|disk| disk.dates.clone()),
+            certificate: disk.filter(|_| !consumer.predates_disk).map(|disk| disk.dates.clone()),
             replaced: None,
             restarted: false,
             issuer: None,
@@ -95,6 +101,10 @@ impl LoadedCert {
         loaded
     }
 
+    pub fn is_cheap_to_restart(&self) -> bool {
+        self.reload_mode == ReloadMode::AtRestart
+    }
+
     fn has_taken(&mut self, disk: &OnDisk, now: Time) -> bool {
         if Some(disk.dates) == self.certificate.as_ref() {
             return true;
@@ -103,7 +113,7 @@ impl LoadedCert {
         match self.reload_mode {
             ReloadMode::Rotates => !disk.is_ours,
             ReloadMode::Rereads => now >= replaced + REREAD,
-            ReloadMode::Never => false,
+            ReloadMode::Never | ReloadMode::AtRestart => false,
         }
     }
 
@@ -118,7 +128,8 @@ impl LoadedCert {
         if self.reload_mode == ReloadMode::Rereads && replaced + REREAD <= loaded.not_after {
             return None;
         }
-        if disk.is_ours && self.issuer.is_some() && self.issuer.as_deref() != disk.issuer {
+        let has_new_issuer = self.issuer.is_some() && self.issuer.as_deref() != disk.issuer;
+        if disk.is_ours && (has_new_issuer || self.is_cheap_to_restart()) {
             return Some(soonest);
         }
         let margin = (loaded.life() / 25).max(Duration::from_secs(8)).mul_f64(1.0 + jitter);
@@ -134,7 +145,13 @@ mod tests {
     const YEAR: u64 = 365 * 86400;
 
     fn kubelet(reload_mode: ReloadMode) -> Consumer {
-        Consumer { process: "p".into(), reload_mode, can_bootstrap: false, reads_own_files: false }
+        Consumer {
+            process: "p".into(),
+            reload_mode,
+            can_bootstrap: false,
+            reads_own_files: false,
+            predates_disk: false,
+        }
     }
 
     fn ours(dates: &Dates) -> OnDisk<'_> {

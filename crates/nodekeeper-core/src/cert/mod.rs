@@ -11,4 +11,4 @@ pub mod state;
 pub mod trust;
 
 #[cfg(test)]
-mod samples;
+pub(crate) mod samples;

@@ -36,6 +36,7 @@ pub struct Config {
     pub kubelet: Kubelet,
     pub cluster: Cluster,
     pub certificate: Certificate,
+    pub control_plane: ControlPlane,
     pub health: Health,
     pub boot: Boot,
     pub log: Log,
@@ -133,6 +134,13 @@ impl Default for Certificate {
             bootstrap_token: None,
         }
     }
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default, deny_unknown_fields)]
+pub struct ControlPlane {
+    /// Sign kubeadm's certificates again. They are watched either way.
+    pub renew: bool,
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]

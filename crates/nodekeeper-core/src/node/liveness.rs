@@ -10,6 +10,8 @@ use crate::{Problem, Reason, Result, Time, text};
 pub const GRACE: Duration = Duration::from_secs(120);
 /// A kubelet that keeps exiting looks well for a moment after each start.
 const SETTLED_AFTER: Duration = Duration::from_secs(14);
+/// After three runs in a row that were shorter than this, the next must last as long to count.
+const LONG_RUN: Duration = Duration::from_secs(75);
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Lease {
@@ -59,8 +61,17 @@ pub struct Liveness {
     trouble: Lasting,
     /// What was last said, while there is trouble.
     last: Option<Condition>,
-    /// The last process that was seen, and from when it counts as settled.
-    process: Option<(String, Instant)>,
+    process: Option<Run>,
+}
+
+/// The last process that was seen.
+struct Run {
+    id: String,
+    first_seen: Instant,
+    last_seen: Instant,
+    settled_from: Instant,
+    /// How many short runs came just before it.
+    short_runs: u32,
 }
 
 impl Liveness {
@@ -74,9 +85,19 @@ impl Liveness {
     /// is taken to have been.
     pub fn settled(&mut self, process: &str, unit: &str, now: Instant) -> Result<()> {
         let is_first_look = self.process.is_none() && self.last.is_none();
-        self.process.take_if(|(known, _)| known != process);
-        let from = if is_first_look { now } else { now + SETTLED_AFTER };
-        if now >= self.process.get_or_insert((process.into(), from)).1 {
+        let ended = self.process.take_if(|run| run.id != process);
+        let short = ended.filter(|run| run.last_seen - run.first_seen < LONG_RUN);
+        let short_runs = short.map_or(0, |run| run.short_runs.saturating_add(1));
+        let settled_from = match short_runs {
+            _ if is_first_look => now,
+            0..3 => now + SETTLED_AFTER,
+            _ => now + LONG_RUN,
+        };
+        let new =
+            Run { id: process.into(), first_seen: now, last_seen: now, settled_from, short_runs };
+        let run = self.process.get_or_insert(new);
+        run.last_seen = now;
+        if now >= run.settled_from {
             return Ok(());
         }
         let remedy = format!("if it keeps exiting, `journalctl -u {unit}` says why");
@@ -167,6 +188,16 @@ mod tests {
         for look in 1..20 {
             assert!(liveness.settled(&look.to_string(), "", start + secs(15 * look)).is_err());
         }
-        assert!(liveness.settled("19", "", start + secs(15 * 20)).is_ok());
+        assert!(liveness.settled("19", "", start + secs(15 * 19) + LONG_RUN).is_ok());
+    }
+
+    #[test]
+    fn nor_does_one_that_keeps_exiting_after_a_minute() {
+        let (mut liveness, start) = (Liveness::default(), Instant::now());
+        let mut runs = |look: u64| {
+            liveness.settled(&(look / 4).to_string(), "", start + secs(15 * look)).is_ok()
+        };
+        assert_eq!((0..12).filter(|look| runs(*look)).count(), 10);
+        assert_eq!((12..40).filter(|look| runs(*look)).count(), 0);
     }
 }

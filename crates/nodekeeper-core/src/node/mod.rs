@@ -9,5 +9,6 @@ pub mod kubelet_name;
 pub mod liveness;
 pub mod machine;
 pub mod naming;
+pub mod serving;
 pub mod trust;
-mod yaml;
+pub(crate) mod yaml;

@@ -11,21 +11,30 @@ use serde_json::{Map, Value};
 use serde_saphyr::granit_parser::{Event, Options, Parser, ScalarStyle, StrInput};
 
 pub(super) use self::scalar::integer;
-use crate::text;
+use crate::{Secret, text};
 
 const MAX_DEPTH: usize = 64;
 /// What anchors and aliases may copy in all, so that a small file cannot fill the memory.
 const MAX_COPIED_BYTES: usize = 8 << 20;
 const MERGE_KEY: &str = "<<";
 
-pub(super) struct Document {
+pub(crate) struct Document {
     pub value: Value,
     /// The first line that sets a key again, which Kubernetes' strict readers refuse.
     pub repeated_key_line: Option<usize>,
 }
 
+/// `None` unless the text reads back as `value`: it is to replace a file that someone needs.
+pub(crate) fn write(value: &Value) -> Option<Secret> {
+    let mut options = serde_saphyr::SerializerOptions::default();
+    // Scripts take embedded certificates out with grep, so each value stays on its key's line.
+    options.prefer_block_scalars = false;
+    let text = Secret::new(serde_saphyr::to_string_with_options(value, options).ok()?);
+    (read(text.expose()).ok()?.value == *value).then_some(text)
+}
+
 /// An error gives a line and never the text there, which may be a key.
-pub(super) fn read(bytes: &[u8]) -> Result<Document, String> {
+pub(crate) fn read(bytes: &[u8]) -> Result<Document, String> {
     let text = text::decode(bytes)?;
     if text.trim().is_empty() {
         return Err("the file is empty".into());

@@ -13,17 +13,19 @@ pub enum StepName {
     CloudConfig,
     Assets,
     Kubelet,
+    ControlPlane,
     Certificate,
     Node,
 }
 
 impl StepName {
-    pub const ALL: [Self; 7] = [
+    pub const ALL: [Self; 8] = [
         Self::Identity,
         Self::Hostname,
         Self::CloudConfig,
         Self::Assets,
         Self::Kubelet,
+        Self::ControlPlane,
         Self::Certificate,
         Self::Node,
     ];
@@ -35,6 +37,7 @@ impl StepName {
             Self::CloudConfig => "cloud-config",
             Self::Assets => "assets",
             Self::Kubelet => "kubelet",
+            Self::ControlPlane => "control-plane",
             Self::Certificate => "certificate",
             Self::Node => "node",
         }

@@ -93,6 +93,7 @@ impl Disk {
             can_verify: true,
             consumer: None,
             restart: RestartMethod {
+                reason: nodekeeper_core::Reason::KubeletRestartNeeded,
                 reader: "kubelet".into(),
                 is_allowed: true,
                 remedy: "".into(),

@@ -191,6 +191,7 @@ impl<'a> Node<'a> {
     fn snapshot(&self, now: Time) -> Snapshot {
         let token = self.history.has_token.then_some(IssuerKind::BootstrapToken);
         let consumer = Some(Consumer {
+            predates_disk: false,
             process: self.kubelet.starts.to_string(),
             reload_mode: self.kubelet.reload_mode,
             can_bootstrap: false,

@@ -62,6 +62,12 @@ impl Certificate {
         self.info.subject.common_name.as_deref()
     }
 
+    /// The common name of whoever signed it.
+    pub fn issuer_name(&self) -> Option<String> {
+        let x509 = parse(&self.der)?;
+        x509.issuer().iter_common_name().last()?.as_str().ok().map(str::to_owned)
+    }
+
     pub fn not_before(&self) -> Time {
         self.info.dates.not_before
     }

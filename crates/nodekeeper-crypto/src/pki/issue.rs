@@ -11,6 +11,12 @@ use rcgen::{
 
 use super::{Certificate, Pair, PrivateKey, certificate};
 
+// The fields of a certificate's body.
+const SERIAL: usize = 1;
+const ALGORITHM: usize = 2;
+const ISSUER: usize = 3;
+const VALIDITY: usize = 4;
+
 /// A PEM request with the profile's subject and SANs. Usages go beside it, in the CSR object.
 pub fn csr(key: &PrivateKey, profile: &CertProfile) -> Result<String> {
     let request = params(profile).and_then(|params| params.serialize_request(key.signer()));
@@ -40,8 +46,31 @@ pub fn sign(
             profile.usages.client.then_some(ExtendedKeyUsagePurpose::ClientAuth),
         ];
         params.extended_key_usages = usages.into_iter().flatten().collect();
-        Certificate::from_der(&sign_params(params, key, ca)?).ok()
+        let mut body = draft(params, key, ca)?;
+        *body.get_mut(ISSUER)? = certificate::parse(ca.leaf().der())?.subject().as_raw().to_vec();
+        seal(&body, body.get(ALGORITHM)?, ca)
     });
+    verified(signed, ca)
+}
+
+/// The same certificate, byte for byte, but for its dates, its serial number and its signature.
+pub fn sign_again(ca: &Pair, old: &Pair, not_before: Time, not_after: Time) -> Result<Certificate> {
+    let signed = || {
+        let mut params = CertificateParams::default();
+        (params.not_before, params.not_after) = (not_before, not_after);
+        let new = draft(params, old.key(), ca)?;
+        let mut body = fields(fields(old.leaf().der())?.first()?)?;
+        // Version 1 has no field that says so.
+        let absent = usize::from(certificate::parse(old.leaf().der())?.version().0 == 0);
+        for field in [SERIAL, ALGORITHM, VALIDITY] {
+            body.get_mut(field - absent)?.clone_from(new.get(field)?);
+        }
+        seal(&body, new.get(ALGORITHM)?, ca)
+    };
+    verified(signed(), ca)
+}
+
+fn verified(signed: Option<Certificate>, ca: &Pair) -> Result<Certificate> {
     let verifies = |signed: &Certificate| signed.is_signed_by(ca.leaf());
     signed.filter(verifies).ok_or_else(|| {
         Problem::new(
@@ -66,25 +95,20 @@ fn params(profile: &CertProfile) -> Result<CertificateParams, rcgen::Error> {
 }
 
 /// The API server finds the CA by the exact bytes of its name, and rcgen keeps only one value per
-/// attribute (`DC=corp, DC=example` loses one). So rcgen makes a draft, which gets the CA's own
-/// bytes as its issuer and is signed again.
-fn sign_params(mut params: CertificateParams, key: &PrivateKey, ca: &Pair) -> Option<Vec<u8>> {
-    const ISSUER_FIELD: usize = 3;
-
+/// attribute (`DC=corp, DC=example` loses one). So rcgen makes only a draft of the body's fields.
+fn draft(mut params: CertificateParams, key: &PrivateKey, ca: &Pair) -> Option<Vec<Vec<u8>>> {
     let mut serial = [0; 16];
     rand::fill(&mut serial).ok()?;
     params.serial_number = Some(serial.to_vec().into());
-    let signer = ca.key().signer();
-    let draft = Issuer::new(CertificateParams::default(), signer);
-    let draft = params.signed_by(key.signer(), &draft).ok()?;
+    let issuer = Issuer::new(CertificateParams::default(), ca.key().signer());
+    fields(fields(params.signed_by(key.signer(), &issuer).ok()?.der())?.first()?)
+}
 
-    let [body, algorithm, _] = <[_; 3]>::try_from(fields(draft.der())?).ok()?;
-    let mut body = fields(&body)?;
-    *body.get_mut(ISSUER_FIELD)? = certificate::parse(ca.leaf().der())?.subject().as_raw().to_vec();
-    let body = sequence(&body);
-    let signature = signer.sign(&body).ok()?;
+fn seal(body: &[Vec<u8>], algorithm: &[u8], ca: &Pair) -> Option<Certificate> {
+    let body = sequence(body);
+    let signature = ca.key().signer().sign(&body).ok()?;
     let signature = yasna::construct_der(|w| w.write_bitvec_bytes(&signature, signature.len() * 8));
-    Some(sequence(&[body, algorithm, signature]))
+    Certificate::from_der(&sequence(&[body, algorithm.to_vec(), signature])).ok()
 }
 
 fn fields(sequence: &[u8]) -> Option<Vec<Vec<u8>>> {

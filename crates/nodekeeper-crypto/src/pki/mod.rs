@@ -13,7 +13,7 @@ mod pem;
 pub use certificate::{Certificate, certificates};
 pub use chain::{bundle, complete, describe, issuer_in};
 pub use contents::Contents;
-pub use issue::{csr, sign};
+pub use issue::{csr, sign, sign_again};
 pub use key::PrivateKey;
 pub use normalize::normalize;
 pub use pair::Pair;

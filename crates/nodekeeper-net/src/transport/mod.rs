@@ -19,7 +19,7 @@ use zeroize::Zeroizing;
 
 pub(crate) use self::peer::{Peer, host_of};
 pub(crate) use self::proxy::{Proxies, is_loopback};
-pub(crate) use self::tls::Tls;
+pub(crate) use self::tls::{Tls, unused as unused_tls};
 use crate::single_flight::SingleFlight;
 use crate::{Probe, Service, limits, lock};
 

@@ -49,7 +49,7 @@ impl Tls {
 }
 
 /// reqwest wants a TLS configuration even for plain HTTP. This one costs nothing to make.
-pub(super) fn unused() -> Result<ClientConfig> {
+pub(crate) fn unused() -> Result<ClientConfig> {
     trusting_nobody(Arc::new(rustls::crypto::aws_lc_rs::default_provider()))
 }
 

@@ -69,6 +69,12 @@ pub enum Command {
         #[arg(long, value_name = "FILE")]
         bundle: Option<PathBuf>,
     },
+    /// List every certificate on the node: who reads it, when it ends, and who renews it
+    Certs {
+        /// Print JSON
+        #[arg(long)]
+        json: bool,
+    },
     /// Inspect the configuration, offline
     #[command(subcommand)]
     Config(ConfigCommand),

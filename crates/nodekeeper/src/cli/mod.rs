@@ -2,6 +2,7 @@
 
 mod apply;
 mod args;
+mod certs;
 mod config;
 mod doctor;
 mod prepare_image;
@@ -81,6 +82,7 @@ fn dispatch(args: Args) -> Result<bool> {
         Command::Status { json } => status::status(&globals, json),
         Command::Wait { timeout } => status::wait(&globals, timeout),
         Command::Doctor { json, bundle } => doctor::doctor(&globals, json, bundle),
+        Command::Certs { json } => certs::certs(&globals, json),
         Command::Prestart => Ok(prestart::prestart(&globals)),
         Command::PrepareImage => prepare_image::prepare_image(&globals),
         Command::Config(command) => {

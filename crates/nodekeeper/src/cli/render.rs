@@ -48,7 +48,7 @@ pub fn status(status: &Status, now: Time, palette: Palette) -> String {
     for (name, step) in steps {
         let (state, detail) = (step.condition.state, &step.condition.detail);
         let age = text::span((now - step.since).unsigned_abs());
-        out += &format!("{} {name:12} {age:>7}  ", palette.paint(state, format!("{state:8}")));
+        out += &format!("{} {name:13} {age:>7}  ", palette.paint(state, format!("{state:8}")));
         out += &if state == State::Ok { format!("{}\n", detail.message) } else { explain(detail) };
     }
     for warning in &status.warnings {

@@ -3,7 +3,7 @@
 use std::time::{Duration, Instant};
 
 use nodekeeper_core::status::Status;
-use nodekeeper_core::status::condition::State;
+use nodekeeper_core::status::condition::{State, StepName};
 use nodekeeper_core::{Reason, Result, Time, text};
 
 use super::render::{self, Palette};
@@ -68,8 +68,11 @@ pub fn wait(globals: &Globals, timeout: Option<Duration>) -> Result<bool> {
 /// The first step in order that is not well, since its trouble may be the others' cause.
 fn first_obstacle(status: &Status) -> String {
     let steps = status.steps.iter().map(|(name, step)| (name, &step.condition));
-    let mut unwell = steps.filter(|(_, step)| {
-        step.state != State::Ok && step.detail.reason != Reason::WaitingForStep
+    let mut unwell = steps.filter(|(name, step)| {
+        // Readiness never waits for the control plane's certificates.
+        **name != StepName::ControlPlane
+            && step.state != State::Ok
+            && step.detail.reason != Reason::WaitingForStep
     });
     let first =
         unwell.clone().find(|(_, step)| step.state != State::Degraded).or_else(|| unwell.next());

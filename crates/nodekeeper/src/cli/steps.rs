@@ -7,7 +7,9 @@ use nodekeeper_core::status::condition::StepName;
 use crate::host::Host;
 use crate::report::journal;
 use crate::runtime::{Agent, Facts, Role, SharedState, Step, StepSpec};
-use crate::steps::{self, assets, certificate, cloud_config, hostname, identity, kubelet, node};
+use crate::steps::{
+    self, assets, certificate, cloud_config, control_plane, hostname, identity, kubelet, node,
+};
 
 #[derive(Clone, Copy, PartialEq)]
 pub enum Mode {
@@ -28,6 +30,7 @@ fn spec(name: StepName, mode: Mode) -> StepSpec {
         StepName::CloudConfig => (new::<cloud_config::CloudConfig>, Role::Plain),
         StepName::Assets => (new::<assets::Assets>, Role::Plain),
         StepName::Kubelet => (new::<kubelet::Kubelet>, Role::Plain),
+        StepName::ControlPlane => (new::<control_plane::ControlPlane>, Role::Plain),
         StepName::Certificate => (new::<certificate::Certificate>, Role::Renews),
         StepName::Node => (new::<node::Node>, Role::Plain),
     };

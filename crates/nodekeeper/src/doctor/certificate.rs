@@ -6,7 +6,7 @@ use nodekeeper_core::cert::trust::ca_trouble;
 use nodekeeper_core::identity::Identity;
 use nodekeeper_core::node::naming::PinnedName;
 use nodekeeper_core::{Problem, Reason, Result, text};
-use nodekeeper_crypto::pki::{self, Pair};
+use nodekeeper_crypto::pki;
 
 use super::{Check, CheckContext, Finding, Verdict};
 use crate::node::client_cert::{self, ClientCert};
@@ -84,12 +84,6 @@ pub fn assess(
     let (identity, pin) = node.unzip();
     let policy = client_cert::policy(config, identity);
     certificate.assess(cx.settings.rotates(), pin.map(|pin| &pin.name), &policy)
-}
-
-/// The node's certificate that kubelet loads, if that has not expired.
-pub fn own_pair(cx: &CheckContext, verdict: &Assessment) -> Option<Pair> {
-    let fingerprint = verdict.fingerprint().filter(|_| verdict.health.is_usable())?;
-    cx.credentials.find(cx.host, fingerprint).map(|(_, pair)| pair)
 }
 
 fn certificate(cx: &CheckContext, verdict: &Assessment) -> Finding {

@@ -15,9 +15,10 @@ use nodekeeper_net::aws::Aws;
 use nodekeeper_net::kube::{Auth, Node};
 use nodekeeper_net::{Counters, Probe};
 
-use super::{Check, CheckContext, Finding, Verdict, aws, certificate};
+use super::{Check, CheckContext, Finding, Verdict, aws};
 use crate::node::access;
 use crate::node::kubelet_trust::{SYNC_REMEDY, TrustFiles, check_reach, fingerprints};
+use crate::node::login::kubelet_auth;
 use crate::node::trust::Cluster;
 use crate::node::{liveness, recovery, static_pods};
 use crate::sources;
@@ -46,25 +47,31 @@ pub async fn reach(
     let probe = cx.ask(&peer(cluster), probe).await;
     let mut finding = aws::reached(Check::ApiServer, Verdict::Failed, &probe).needs([Check::Ca]);
     if static_pods::has_api_server(cx.host) {
-        finding = finding.needs([Check::CloudConfig, Check::Certificate, Check::Kubelet]);
+        finding = finding.needs([
+            Check::CloudConfig,
+            Check::ControlPlane,
+            Check::Certificate,
+            Check::Kubelet,
+        ]);
     }
     (Some(finding), probe.ok())
 }
 
-/// Presents kubelet's certificate, unless it has expired or may be another instance's.
+/// Presents kubelet's token or certificate, unless it has expired or may be another instance's.
 pub async fn registration(
     cx: &CheckContext<'_>,
     cluster: Option<&Result<Cluster>>,
     verdict: &Assessment,
     node: Option<(&Identity, &PinnedName)>,
 ) -> Vec<Finding> {
-    if !cx.credentials.is_joined() || cx.credentials.has_other_auth() {
+    let auth = kubelet_auth(cx.host, &cx.credentials, verdict);
+    let is_token = matches!(auth, Some(Auth::Token(_)));
+    if !cx.credentials.is_joined() || (cx.credentials.has_other_auth() && !is_token) {
         return Vec::new();
     }
     let skipped = |cause| [Check::Node, Check::RightToRenew].map(|c| c.skipped_for(cause)).into();
-    let (cluster, pair, (identity, pin)) = match (cluster, certificate::own_pair(cx, verdict), node)
-    {
-        (Some(Ok(cluster)), Some(pair), Some(node)) => (cluster, pair, node),
+    let (cluster, auth, (identity, pin)) = match (cluster, auth, node) {
+        (Some(Ok(cluster)), Some(auth), Some(node)) => (cluster, auth, node),
         (Some(Ok(_)), _, None) => return skipped(Check::Name),
         // A certificate that is not a node's own is not renewed.
         _ if !verdict.is_renewable && verdict.certificate().is_some() => {
@@ -73,7 +80,7 @@ pub async fn registration(
         (Some(Ok(_)), None, _) => return skipped(Check::Certificate),
         _ => return skipped(Check::Ca),
     };
-    let client = match cluster.client(Auth::Certificate(pair.to_pem()), &Counters::default()) {
+    let client = match cluster.client(auth, &Counters::default()) {
         Ok(client) => client,
         Err(_) => return skipped(Check::ApiServer),
     };
@@ -101,12 +108,12 @@ pub async fn registration(
         Ok(found) => registered(cx, found, &pin.name, identity).needs([Check::Name]),
         Err(problem) => {
             right = right.needs([Check::Node]);
-            Check::Node.finds(Verdict::Failed, problem.about("with kubelet's certificate"))
+            Check::Node.finds(Verdict::Failed, problem.about("with kubelet's credential"))
         }
     };
     let lease =
         lease.map(|lease| lease.needs(common).needs([Check::Runtime, Check::Kubelet, Check::Node]));
-    [node.needs(common), right].into_iter().chain(lease).collect()
+    [node.needs(common)].into_iter().chain((!is_token).then_some(right)).chain(lease).collect()
 }
 
 fn registered(

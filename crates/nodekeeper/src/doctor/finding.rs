@@ -35,6 +35,7 @@ checks! {
     Kubeconfig = "kubeconfig",
     Name = "name",
     Ca = "ca",
+    ControlPlane = "control-plane",
     Certificate = "certificate",
     Runtime = "runtime",
     Kubelet = "kubelet",

@@ -6,6 +6,7 @@ mod aws;
 pub mod bundle;
 mod certificate;
 mod cluster;
+mod control_plane;
 mod finding;
 mod node;
 mod service;
@@ -26,7 +27,7 @@ use tokio::time::{Instant, timeout_at};
 
 pub use self::finding::{Check, Finding, Verdict};
 use crate::host::Host;
-use crate::host::kubelet::Process;
+use crate::host::processes::Process;
 use crate::node::credentials::KubeletCredentials;
 use crate::node::kubelet::EffectiveKubelet;
 use crate::report::control::Client;
@@ -166,6 +167,7 @@ async fn examine(cx: &CheckContext<'_>) -> (Vec<Finding>, Option<Identity>, Opti
         findings.extend(recovery);
         findings.extend([names, services, status].concat());
         findings.extend(node::kubelet(cx, node));
+        findings.extend(control_plane::certificates(cx, identity));
         findings.extend(certificate::on_disk(cx, found.as_ref(), &verdict, identity));
         (findings, clocks, identity.cloned(), pin.map(|pin| pin.name))
     };

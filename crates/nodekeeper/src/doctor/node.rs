@@ -124,7 +124,8 @@ pub fn kubelet(cx: &CheckContext, node: Option<(&Identity, &PinnedName)>) -> Opt
 pub async fn around_kubelet(cx: &CheckContext<'_>) -> Vec<Finding> {
     let (host, config) = (cx.host, &cx.config.kubelet);
     let settings = &cx.settings;
-    let serving = ServingCert::read(host, config, &cx.args, settings);
+    let mut serving = ServingCert::read(host, config, &cx.args, settings);
+    cx.process.iter().for_each(|process| serving.ask(process, settings, &mut Default::default()));
     let mut findings = Vec::from_iter(
         settings.unreadable.clone().map(|why| Check::Kubelet.finds(Verdict::Warning, why)),
     );

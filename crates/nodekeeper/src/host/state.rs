@@ -95,6 +95,11 @@ impl Host {
         if self.metadata(&copy).is_some() { Ok(()) } else { self.copy(path, &copy) }
     }
 
+    /// The same, in place of any earlier copy.
+    pub fn back_up_latest(&self, path: &Path) -> Result<()> {
+        self.copy(path, &kept_path("backup", path))
+    }
+
     /// Moves `path` to `set-aside/TIME/` in the state directory.
     pub fn set_aside(&self, path: &Path, now: Time) -> Result<()> {
         self.copy(path, &kept_path(&format!("set-aside/{}", text::timestamp(now)), path))?;

@@ -9,13 +9,13 @@ use nodekeeper_core::{Problem, Reason, Result, config};
 
 use super::name::kubelet_name;
 use crate::host::Host;
-use crate::host::kubelet::Process;
+use crate::host::processes::Process;
 use crate::host::units::SHOW_TIMEOUT;
 
 /// In the order of kubeadm's `ExecStart`.
 const KUBEADM_ENV_FILES: [&str; 3] =
     ["/var/lib/kubelet/kubeadm-flags.env", "/etc/default/kubelet", "/etc/sysconfig/kubelet"];
-const KUBEADM_CONFIG: &str = "--config=/var/lib/kubelet/config.yaml";
+pub(super) const KUBEADM_CONFIG: &str = "--config=/var/lib/kubelet/config.yaml";
 const MAX_CONFIG_BYTES: usize = 1 << 20;
 
 /// The running kubelet, or else its next start.

@@ -1,10 +1,10 @@
 //! The links on this node between the container runtime and the cluster.
 
-use std::net::{IpAddr, Ipv4Addr, Ipv6Addr, SocketAddr};
 use std::time::Duration;
 
 use nodekeeper_core::config;
 use nodekeeper_core::node::kubelet::Settings;
+use nodekeeper_core::node::serving::dialable;
 use nodekeeper_core::{Problem, Reason, Result, text};
 use tokio::net::UnixStream;
 
@@ -68,12 +68,7 @@ pub async fn check_runtime(settings: &Settings) -> Result<()> {
 pub async fn check_health_port(settings: &Settings, unit: &str) -> Result<()> {
     let port = settings.healthz_port.filter(|_| settings.unreadable.is_none());
     let (Some(port), Ok(ip)) = (port, settings.healthz_bind_address.parse()) else { return Ok(()) };
-    let ip = match ip {
-        IpAddr::V4(Ipv4Addr::UNSPECIFIED) => Ipv4Addr::LOCALHOST.into(),
-        IpAddr::V6(Ipv6Addr::UNSPECIFIED) => Ipv6Addr::LOCALHOST.into(),
-        ip => ip,
-    };
-    let address = SocketAddr::new(ip, port);
+    let address = dialable(ip, port);
     nodekeeper_net::kubelet::check_health(address).await.map_err(|why| {
         let message = format!("kubelet runs, but its health port {address} {why}");
         Problem::new(Reason::KubeletUnhealthy, message, format!("see `journalctl -u {unit}`"))

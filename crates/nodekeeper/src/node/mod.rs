@@ -5,6 +5,7 @@
 pub mod access;
 pub mod client_cert;
 pub mod cloud_config;
+pub mod control_plane;
 pub mod credentials;
 pub mod gate;
 pub mod identity;
@@ -12,6 +13,7 @@ pub mod kubelet;
 pub mod kubelet_trust;
 pub mod last_config;
 pub mod liveness;
+pub mod login;
 pub mod name;
 pub mod recovery;
 pub mod serving;

@@ -1,14 +1,24 @@
-//! The static pods in kubeadm's directory for them.
+//! The static pods that kubelet runs.
 
 use std::path::{Path, PathBuf};
 
+use nodekeeper_core::control_plane::manifest::{Component, StaticPod};
+use nodekeeper_core::node::kubelet::Args;
+
+use super::kubelet::KUBEADM_CONFIG;
 use crate::host::Host;
 
-const MANIFESTS: &str = "/etc/kubernetes/manifests";
+pub const MANIFESTS: &str = "/etc/kubernetes/manifests";
+pub const MAX_MANIFEST_BYTES: usize = 1 << 20;
+
+/// Those in kubeadm's directory for them.
+pub fn manifests(host: &Host) -> Vec<PathBuf> {
+    manifests_in(host, MANIFESTS.as_ref())
+}
 
 /// Kubelet loads every file there whose name does not start with a dot.
-pub fn manifests(host: &Host) -> Vec<PathBuf> {
-    let mut files = host.list(MANIFESTS.as_ref()).unwrap_or_default();
+fn manifests_in(host: &Host, dir: &Path) -> Vec<PathBuf> {
+    let mut files = host.list(dir).unwrap_or_default();
     files.retain(|file| {
         file.file_name().is_some_and(|name| !name.as_encoded_bytes().starts_with(b"."))
     });
@@ -17,4 +27,21 @@ pub fn manifests(host: &Host) -> Vec<PathBuf> {
 
 pub fn has_api_server(host: &Host) -> bool {
     host.is_file(&Path::new(MANIFESTS).join("kube-apiserver.yaml"))
+}
+
+/// At most one for each component: kubeadm's own file, rather than a copy beside it.
+pub fn control_plane(host: &Host) -> Vec<StaticPod> {
+    let pods_in = |dir: &Path| {
+        let parse = |file: &PathBuf| {
+            StaticPod::parse(file, host.read(file, MAX_MANIFEST_BYTES).ok()??.expose())
+        };
+        let all: Vec<_> = manifests_in(host, dir).iter().filter_map(parse).collect();
+        let best = |component: Component| {
+            let own = all.iter().filter(|pod| pod.component == component);
+            own.min_by_key(|pod| !pod.manifest.ends_with(format!("{component}.yaml"))).cloned()
+        };
+        Component::ALL.into_iter().filter_map(best).collect::<Vec<_>>()
+    };
+    let args = host.kubelet().map_or_else(|| Args::split(KUBEADM_CONFIG), |kubelet| kubelet.args);
+    pods_in(&host.kubelet_settings(&args).static_pod_path.unwrap_or(MANIFESTS.into()))
 }

@@ -5,6 +5,7 @@ use std::time::{Duration, Instant};
 use nodekeeper_core::cert::assess::{CertHealth, Stored};
 use nodekeeper_core::cert::info::CertInfo;
 use nodekeeper_core::cert::issuer::IssuerKind;
+use nodekeeper_core::cert::loaded::LoadedCert;
 use nodekeeper_core::cert::renewal::{
     Action, Answer, Event, NewKey, Now, Renewal, RenewalStatus, Snapshot,
 };
@@ -111,7 +112,15 @@ impl Driver<'_, '_> {
                 {
                     let (reader, reason) = (&snapshot.restart.reader, why.reason.as_str());
                     let message = format!("restarting {reader}: {}", why.message);
-                    tracing::warn!(reason, "{message}");
+                    match renewal
+                        .state()
+                        .loaded
+                        .as_ref()
+                        .is_some_and(LoadedCert::is_cheap_to_restart)
+                    {
+                        true => tracing::info!(reason, "{message}"),
+                        false => tracing::warn!(reason, "{message}"),
+                    }
                     self.cx.add_event(EventKind::Restarted, message);
                 }
                 Event::ConsumerReloaded(outcome)

@@ -1,5 +1,6 @@
 //! Performs what the renewal machine asks for, on a store and with some issuers.
 
+pub mod control_plane;
 mod driver;
 pub mod issuers;
 pub mod stores;

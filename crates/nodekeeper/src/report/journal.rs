@@ -9,7 +9,7 @@ use std::sync::atomic::{AtomicU8, Ordering};
 use nodekeeper_core::config::LogLevel;
 use nodekeeper_core::status::condition::{State, StepName};
 use nodekeeper_core::status::journal::Line;
-use nodekeeper_core::{Time, text};
+use nodekeeper_core::{Reason, Time, text};
 use tracing::field::Field;
 use tracing::{Event, Level, Metadata, Subscriber};
 use tracing_journald::{Priority, PriorityMappings};
@@ -101,7 +101,7 @@ pub fn tell(step: StepName, facts: &Facts, news: News) {
             (State::Failed, _) => say!(error),
             // The end of an alarm goes with it, so that `journalctl -p warning` shows both.
             (State::Degraded, _) | (_, Line::Recovered { .. }) => say!(warn),
-            _ if condition.is_blocked() => say!(debug),
+            _ if condition.is_blocked() || detail.reason == Reason::NoControlPlane => say!(debug),
             _ => say!(info),
         }
     }

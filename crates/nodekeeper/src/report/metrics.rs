@@ -170,6 +170,15 @@ fn certificates(all: &mut Snapshot, shared: &SharedState) {
         gauges.csr_created.map_or(0, |created| (Time::now_utc() - created).whole_seconds().max(0));
     all.single("csr_pending_seconds", "The age of the outstanding CSR, or 0.", Some(age as f64));
 
+    let ends = shared.gauges(StepName::ControlPlane).control_plane_expiry.into_iter();
+    all.family(
+        "control_plane_expiry_timestamp_seconds",
+        "When each of the control plane's certificates and CAs expires.",
+        ends.map(|(name, path, end)| {
+            (labels([("certificate", name), ("path", &path.to_string_lossy())]), unix(end))
+        }),
+    );
+
     let assets = shared.gauges(StepName::Assets).asset_expiry.into_iter();
     let assets = assets.map(|(asset, path, end)| {
         (labels([("asset", &asset), ("path", &path.to_string_lossy())]), unix(end))

@@ -154,6 +154,8 @@ pub struct Gauges {
     pub renewals: u64,
     /// Asset name, installed file, and the earliest expiry of the certificates in it.
     pub asset_expiry: Vec<(String, PathBuf, Time)>,
+    /// kubeadm's name, the file, and the end of what is there or of what its reader still holds.
+    pub control_plane_expiry: Vec<(&'static str, PathBuf, Time)>,
 }
 
 impl Report {

@@ -74,6 +74,16 @@ impl<'a> FileOwners<'a> {
     }
 }
 
+/// A check that fails for a file that an asset or another step writes, and for a link to one.
+pub fn check_unowned<'a>(
+    host: &'a Host,
+    config: &Config,
+) -> impl FnMut(&Path) -> Result<()> + use<'a> {
+    let ledger = host.load::<Ledger>().ok().flatten().map(|stored| stored.data).unwrap_or_default();
+    let mut owners = FileOwners::find(host, config, &ledger);
+    move |path| owners.claim("", &host.follow(path))
+}
+
 /// Refuses to write `path` if that would overwrite the local file `source`.
 pub fn check_source(host: &Host, source: &Path, path: &Path) -> Result<()> {
     if host.locate(&host.follow(source)) != host.locate(path) {

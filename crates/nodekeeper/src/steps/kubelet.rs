@@ -6,6 +6,7 @@ use nodekeeper_core::identity::Identity;
 use nodekeeper_core::node::gate::GateRecord;
 use nodekeeper_core::node::kubelet::NodeFlags;
 use nodekeeper_core::node::naming::PinnedName;
+use nodekeeper_core::node::serving::Served;
 use nodekeeper_core::status::condition::{Condition, StepName};
 use nodekeeper_core::{Reason, Result};
 
@@ -22,6 +23,7 @@ pub struct Kubelet {
     reconciler: FileReconciler,
     /// What the env file should hold.
     text: String,
+    served: Served,
 }
 
 impl Step for Kubelet {
@@ -41,16 +43,20 @@ impl Step for Kubelet {
             FRESH_GATE_RECORD.into(),
             cx.config.kubelet.kubeconfig.to_path_buf(),
         ];
-        check_settings(cx, &mut report);
+        check_settings(cx, &mut self.served, &mut report);
         report
     }
 }
 
 /// Kubelet exits on a file that it cannot read, so this matters most when none is running.
-fn check_settings(cx: &Context, report: &mut Report) {
+fn check_settings(cx: &Context, served: &mut Served, report: &mut Report) {
     let (host, config) = (cx.host.with_deadlines(), &cx.config.kubelet);
-    let EffectiveKubelet { args, settings, .. } = host.effective_kubelet(config);
-    let serving = ServingCert::read(&host, config, &args, &settings);
+    let EffectiveKubelet { process, args, settings } = host.effective_kubelet(config);
+    let mut serving = ServingCert::read(&host, config, &args, &settings);
+    if let Some(process) = process.filter(|_| report.ready) {
+        cx.announce_ready();
+        serving.ask(&process, &settings, served);
+    }
     report.warnings.extend(settings.unreadable.into_iter().chain(serving.expired(cx.now)));
     report.gauges.serving_expiry = serving.end;
     report.watch.push(serving.path);
@@ -64,7 +70,7 @@ impl Kubelet {
         let (path, text) = (Path::new(ENV_FILE), flags.env_file());
         if text != self.text {
             // New flags are no repair.
-            *self = Self { reconciler: FileReconciler::default(), text: text.clone() };
+            (self.reconciler, self.text) = (FileReconciler::default(), text.clone());
         }
         let write = || host.write(path, text.as_bytes(), &FileSpec::PUBLIC).map(drop);
         let mut trouble = match self.reconciler.ensure(

@@ -3,6 +3,7 @@
 pub mod assets;
 pub mod certificate;
 pub mod cloud_config;
+pub mod control_plane;
 pub mod hostname;
 pub mod identity;
 pub mod kubelet;
@@ -27,7 +28,7 @@ pub fn recover(host: &Host, config: &Config) {
     host.sweep(KubeletCredentials::read(&host, &config.kubelet).store.dir());
     let files: [&Path; 4] =
         [HOSTNAME.as_ref(), HOSTS.as_ref(), &config.cloud_config.path, &config.kubelet.kubeconfig];
-    for file in files {
+    for file in files.into_iter().chain(control_plane::targets(&host).iter().map(|path| &**path)) {
         let _ = host.remove(&Host::staged_path(&host.follow(file)));
     }
 }

@@ -81,7 +81,11 @@ impl Member {
     /// Waits until kubelet renews its Lease, which takes a certificate that the cluster accepts.
     #[track_caller]
     pub fn await_heartbeat(&self) {
-        let asked = OffsetDateTime::now_utc();
+        self.await_heartbeat_since(OffsetDateTime::now_utc());
+    }
+
+    #[track_caller]
+    pub fn await_heartbeat_since(&self, asked: OffsetDateTime) {
         eventually("kubelet renews its Lease", || {
             let renewed = self.api.node_lease(&self.name)?.renewed;
             if renewed > asked { Ok(()) } else { Err(format!("last at {renewed}")) }

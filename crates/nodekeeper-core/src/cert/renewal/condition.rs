@@ -9,7 +9,7 @@ use crate::cert::trust::ca_trouble;
 use crate::status::condition::{Condition, State};
 use crate::{Problem, Reason, text};
 
-pub(super) const SET_CLOCK: &str = "set the node's clock; see `chronyc tracking`";
+pub const SET_CLOCK: &str = "set the node's clock; see `chronyc tracking`";
 const ONLY_NODES: &str = "only a certificate for system:node:NAME is renewed";
 
 #[derive(Clone, Debug, PartialEq)]
@@ -68,6 +68,14 @@ impl Renewal {
         Some(RenewalStatus { condition, warnings, is_working })
     }
 
+    /// What is keeping a certificate that is needed from being obtained.
+    pub fn obstacle(&self) -> Option<&Problem> {
+        match &self.phase {
+            Phase::Backoff { why, .. } => Some(why),
+            _ => self.state.cooldown.as_ref()?.why.as_ref(),
+        }
+    }
+
     fn is_only_verifying(&self, at: &Moment) -> bool {
         let is_in_date =
             matches!(at.verdict.health, CertHealth::Valid { .. } | CertHealth::NotYetValid)
@@ -79,8 +87,7 @@ impl Renewal {
     fn progress(&self, at: &Moment) -> Option<Progress> {
         match &self.phase {
             Phase::Pending { is_approved, .. } => self.csr_progress(*is_approved, at),
-            Phase::Backoff { why, .. } => Some(Progress::Stuck(why.clone())),
-            _ => self.state.cooldown.as_ref()?.why.clone().map(Progress::Stuck),
+            _ => self.obstacle().cloned().map(Progress::Stuck),
         }
     }
 

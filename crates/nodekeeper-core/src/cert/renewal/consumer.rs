@@ -5,7 +5,7 @@ use std::time::{Duration, Instant};
 use super::{Action, Moment, Renewal};
 use crate::backoff::Schedule;
 use crate::cert::loaded::{LoadedCert, OnDisk, ReloadMode};
-use crate::{Problem, Reason, Result, Time, text};
+use crate::{Problem, Result, Time, text};
 
 /// How long a restart may take before it is held to have failed.
 const RESTART_TIMEOUT: Duration = Duration::from_secs(120);
@@ -119,11 +119,19 @@ impl Renewal {
         })
     }
 
+    /// Why the last restart that was owed could not be asked for.
+    pub fn restart_failure(&self) -> Option<&Problem> {
+        self.restart.failure.as_ref()
+    }
+
     fn restart_needed(&self, at: &Moment) -> Problem {
         let loaded = self.state.loaded.as_ref();
         let issuer = loaded.and_then(|loaded| loaded.issuer.as_deref());
         let has_new_issuer = issuer.is_some() && issuer != self.on_disk(at).and_then(|d| d.issuer);
         let holds = match loaded.and_then(|loaded| loaded.certificate.as_ref()) {
+            None if loaded.is_some_and(LoadedCert::is_cheap_to_restart) => {
+                "an earlier client certificate".into()
+            }
             None => "no usable client certificate".into(),
             Some(_) if has_new_issuer => "a client certificate from the previous CA".into(),
             Some(old) => {
@@ -135,6 +143,6 @@ impl Renewal {
             "{} holds {holds}, and takes the better one on disk only at a restart",
             restart.reader
         );
-        Problem::new(Reason::KubeletRestartNeeded, message, &restart.remedy)
+        Problem::new(restart.reason, message, &restart.remedy)
     }
 }

@@ -15,7 +15,7 @@ use std::collections::VecDeque;
 use std::time::{Duration, Instant};
 
 use self::acceptance::Acceptance;
-pub use self::condition::RenewalStatus;
+pub use self::condition::{RenewalStatus, SET_CLOCK};
 use self::consumer::Restart;
 use self::decide::Inputs;
 use self::early::EarlyRenewals;

@@ -9,7 +9,7 @@ use crate::cert::loaded::Consumer;
 use crate::cert::policy::Policy;
 use crate::cert::profile::CertProfile;
 use crate::cert::trust::TrustBundle;
-use crate::{Problem, Result, Secret, Time};
+use crate::{Problem, Reason, Result, Secret, Time};
 
 /// Dates go by the wall clock, and retries by one that nobody can set.
 #[derive(Clone, Copy, Debug)]
@@ -55,6 +55,8 @@ pub struct RestartMethod {
     pub is_allowed: bool,
     /// How an operator does it.
     pub remedy: String,
+    /// What is reported while it is needed.
+    pub reason: Reason,
 }
 
 #[derive(Clone, Debug, PartialEq)]

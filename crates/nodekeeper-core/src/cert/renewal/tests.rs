@@ -49,7 +49,12 @@ impl Rig {
             blocked: None,
             can_verify: true,
             consumer: None,
-            restart: RestartMethod { reader: "k".into(), is_allowed: true, remedy: "".into() },
+            restart: RestartMethod {
+                reader: "k".into(),
+                is_allowed: true,
+                remedy: "".into(),
+                reason: crate::Reason::KubeletRestartNeeded,
+            },
             revision: 0,
         };
         let now = Now { wall: at(seconds), monotonic: Instant::now() };
@@ -58,8 +63,13 @@ impl Rig {
 
     fn with_kubelet(mut self) -> Self {
         let (process, reload_mode) = ("1".into(), ReloadMode::Rotates);
-        self.snapshot.consumer =
-            Some(Consumer { process, reload_mode, can_bootstrap: false, reads_own_files: false });
+        self.snapshot.consumer = Some(Consumer {
+            process,
+            reload_mode,
+            can_bootstrap: false,
+            reads_own_files: false,
+            predates_disk: false,
+        });
         self
     }
 

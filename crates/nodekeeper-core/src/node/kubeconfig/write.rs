@@ -31,7 +31,18 @@ pub fn with_ca(path: &Path, bytes: &[u8], ca_pem: &[u8]) -> Result<Secret> {
 
 /// The same kubeconfig, with `certificate_pem` embedded for its current user. The key stays.
 pub fn with_certificate(path: &Path, bytes: &[u8], certificate_pem: &[u8]) -> Result<Secret> {
-    edit(path, bytes, Entry::User, |user| embed(user, "client-certificate", certificate_pem))
+    let mut old = None;
+    let rewritten = edit(path, bytes, Entry::User, |user| {
+        old = user.get("client-certificate-data").and_then(Value::as_str).map(str::to_owned);
+        embed(user, "client-certificate", certificate_pem)
+    })?;
+    // Where it comes to the same, the one value is replaced in the text, which keeps its comments.
+    let text = std::str::from_utf8(bytes).ok().zip(old);
+    let edited =
+        text.map(|(text, old)| Secret::new(text.replace(&old, &STANDARD.encode(certificate_pem))));
+    let is_same =
+        |edited: &Secret| document(path, edited.expose()) == document(path, rewritten.expose());
+    Ok(edited.filter(is_same).unwrap_or(rewritten))
 }
 
 /// A kubeconfig for a node that has none.
@@ -89,17 +100,8 @@ fn embed(fields: &mut Map<String, Value>, key: &str, pem: &[u8]) {
     fields.insert(format!("{key}-data"), STANDARD.encode(pem).into());
 }
 
-/// Read back before it is trusted: this text replaces a file that kubelet cannot start without.
 fn yaml(path: &Path, whole: &Value) -> Result<Secret> {
-    let mut options = serde_saphyr::SerializerOptions::default();
-    // Scripts take embedded certificates out with grep, so each value stays on its key's line.
-    options.prefer_block_scalars = false;
-    let text =
-        serde_saphyr::to_string_with_options(whole, options).map(Secret::new).unwrap_or_default();
-    match document(path, text.expose()) {
-        Ok(read_back) if read_back == *whole => {
-            Kubeconfig::from_document(path, whole).map(|_| text)
-        }
-        _ => Err(invalid(path, "it holds something that cannot be written back unchanged")),
-    }
+    Kubeconfig::from_document(path, whole)?;
+    crate::node::yaml::write(whole)
+        .ok_or_else(|| invalid(path, "it holds something that cannot be written back unchanged"))
 }

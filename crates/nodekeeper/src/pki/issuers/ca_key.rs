@@ -1,4 +1,4 @@
-//! Signs with a CA's key that is on this node.
+//! Signs a temporary certificate with a CA's key that is on this node.
 
 use nodekeeper_core::cert::info::BACKDATE;
 use nodekeeper_core::cert::issuer::{IssuerKind, TEMPORARY_LIFE};
@@ -16,7 +16,7 @@ pub struct CaKeyIssuer<F> {
 
 impl<F: Fn() -> Result<Pair>> Issuer for CaKeyIssuer<F> {
     fn serves(&self, kind: IssuerKind) -> bool {
-        kind.is_local()
+        kind == IssuerKind::CaKey
     }
 
     fn submit(&mut self, request: &Request) -> Result<Reply> {
@@ -24,11 +24,7 @@ impl<F: Fn() -> Result<Pair>> Issuer for CaKeyIssuer<F> {
         if let Some(problem) = ca_trouble(ca.not_after(), now).filter(|_| now >= ca.not_after()) {
             return Err(problem);
         }
-        let life = match request.kind {
-            IssuerKind::CaKey => Some(TEMPORARY_LIFE),
-            _ => request.profile.lifetime,
-        };
-        let end = life.map_or(ca.not_after(), |life| (now + life).min(ca.not_after()));
+        let end = (now + TEMPORARY_LIFE).min(ca.not_after());
         let leaf = pki::sign(&ca, &key, request.profile, now - BACKDATE, end)?;
         Ok(Reply::Issued(pki::complete(vec![leaf], ca.chain(), now), key))
     }
@@ -43,21 +39,20 @@ mod tests {
     use super::*;
 
     #[test]
-    fn a_certificate_lasts_an_hour_or_as_its_profile_asks_and_never_outlasts_the_ca() {
+    fn a_certificate_lasts_an_hour_whatever_its_profile_asks_and_never_outlasts_the_ca() {
         let read = |name| std::fs::read(format!("../nodekeeper-crypto/tests/fixtures/pki/{name}"));
         let ca = Pair::from_pem(&read("ca.crt").unwrap(), &read("pkcs1.key").unwrap()).unwrap();
         let day = Duration::from_secs(86400);
-        let now = ca.not_after() - 10 * day;
-        let life = |kind, asked| {
-            let profile = &CertProfile::kubelet_client(&"n".parse().unwrap(), Some(asked));
+        let life = |left: Duration| {
+            let (now, kind) = (ca.not_after() - left, IssuerKind::CaKey);
+            let profile = &CertProfile::kubelet_client(&"n".parse().unwrap(), Some(day));
             let request = Request { kind, profile, pending: None, current: None };
             match (CaKeyIssuer { ca: || Ok(ca.clone()), now }).submit(&request) {
                 Ok(Reply::Issued(chain, _)) => Some((chain[0].not_after() - now).unsigned_abs()),
                 _ => None,
             }
         };
-        assert_eq!(life(IssuerKind::CaKey, day), Some(TEMPORARY_LIFE));
-        assert_eq!(life(IssuerKind::LocalCa, day), Some(day));
-        assert_eq!(life(IssuerKind::LocalCa, 99 * day), Some(10 * day));
+        assert_eq!(life(day), Some(TEMPORARY_LIFE));
+        assert_eq!(life(TEMPORARY_LIFE / 2), Some(TEMPORARY_LIFE / 2));
     }
 }

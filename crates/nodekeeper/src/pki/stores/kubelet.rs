@@ -16,7 +16,7 @@ use nodekeeper_core::{Problem, Reason, Result, Time};
 use nodekeeper_crypto::pki::{self, Certificate, Pair};
 use nodekeeper_net::kube::Auth;
 
-use crate::host::kubelet::Process;
+use crate::host::processes::Process;
 use crate::host::{FileSpec, Record};
 use crate::node::client_cert::{self, ClientCert};
 use crate::node::credentials::{KubeletCredentials, filled};
@@ -80,6 +80,7 @@ impl<'a> KubeletStore<'a> {
             },
             can_bootstrap: self.cx.host.can_bootstrap(&process.args),
             reads_own_files: is_outside && names_files,
+            predates_disk: false,
         }
     }
 
@@ -155,6 +156,7 @@ impl Store for KubeletStore<'_> {
             consumer: process.as_ref().map(|process| self.consumer(process, rotates())),
             restart: RestartMethod {
                 reader: "kubelet".into(),
+                reason: Reason::KubeletRestartNeeded,
                 is_allowed: config.kubelet.restart == Restart::WhenNeeded && host.has_systemd(),
                 remedy: format!("run `systemctl restart {unit}`"),
             },

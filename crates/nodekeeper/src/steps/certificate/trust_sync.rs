@@ -2,7 +2,6 @@
 
 use std::time::Instant;
 
-use nodekeeper_core::assets::ledger::Ledger;
 use nodekeeper_core::backoff::{FlapDamper, Schedule};
 use nodekeeper_core::config::Restart;
 use nodekeeper_core::identity::Identity;
@@ -20,7 +19,7 @@ use crate::node::kubelet_trust::{SYNC_REMEDY, TrustFiles, fingerprints};
 use crate::node::static_pods;
 use crate::node::trust::Cluster;
 use crate::runtime::{Context, Report, jitter};
-use crate::sources::owners::FileOwners;
+use crate::sources::owners::check_unowned;
 
 #[derive(Default)]
 pub struct TrustSync {
@@ -170,8 +169,7 @@ impl TrustSync {
 fn refusal(cx: &Context, files: &TrustFiles, file: TrustFile) -> Option<String> {
     let path = files.path(file);
     let host = cx.host.with_deadlines();
-    let ledger = host.load::<Ledger>().ok().flatten().map(|stored| stored.data).unwrap_or_default();
-    if let Err(why) = FileOwners::find(&host, &cx.config, &ledger).claim("", &host.follow(path)) {
+    if let Err(why) = check_unowned(&host, &cx.config)(path) {
         return Some(format!("change it at its source: {}", why.message));
     }
     // kube-controller-manager signs with that pair, and exits if the file holds two certificates.

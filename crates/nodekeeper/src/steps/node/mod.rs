@@ -9,20 +9,22 @@ use std::time::{Duration, Instant};
 use nodekeeper_core::name::NodeName;
 use nodekeeper_core::node::kubelet::Settings;
 use nodekeeper_core::node::liveness::{Liveness, check_lease};
+use nodekeeper_core::node::trust::CaSet;
 use nodekeeper_core::status::condition::{Condition, State, StepName};
-use nodekeeper_core::{Problem, Reason, Result, Time};
-use nodekeeper_crypto::pki::Pair;
+use nodekeeper_core::{Reason, Result, Time};
 use nodekeeper_net::kube::{Auth, Client};
 
 use self::recovery::RecoveryTrial;
 use self::reporter::Reporter;
 use crate::host::FileSpec;
-use crate::node::credentials::{KubeletCredentials, filled};
+use crate::node::client_cert::{self, ClientCert};
+use crate::node::credentials::KubeletCredentials;
 use crate::node::kubelet::EffectiveKubelet;
-use crate::node::kubelet_trust::{TrustFiles, check_reach};
+use crate::node::kubelet_trust::{TrustFiles, check_reach, fingerprints};
 use crate::node::liveness::{
     check_health_port, check_runtime, has_kubelet, lost_kubeconfig, not_running,
 };
+use crate::node::login::kubelet_auth;
 use crate::node::serving::ServingCert;
 use crate::node::trust::Cluster;
 use crate::runtime::{Context, Report, Step, jitter};
@@ -40,33 +42,39 @@ pub struct Node {
     /// The last reading since the links on this node were whole, and when it was made.
     lease: Option<(Result<()>, Instant)>,
     next_reading: Option<Instant>,
+    /// Kubelet's CAs and the cluster's, and whether the former verify the API server.
+    trust_verdict: Option<([CaSet; 2], Result<()>)>,
     reporter: Reporter,
     trial: RecoveryTrial,
 }
 
-/// The API server, and kubelet's certificate to present to it.
+/// The API server, and what kubelet presents to it.
 struct Login {
     cluster: Result<Cluster>,
-    pair: Pair,
+    auth: Auth,
+    /// Of the certificate, if it is one.
+    fingerprint: Option<String>,
+    trust: Option<TrustFiles>,
 }
 
 impl Login {
-    /// `None` if kubelet has no certificate in date. If it needs one, the certificate step says so.
-    fn find(cx: &Context, credentials: &KubeletCredentials) -> Option<Self> {
-        let pairs =
-            [filled(&credentials.current), filled(credentials.named())].into_iter().flatten();
-        let pair =
-            pairs.filter(|pair| pair.not_after() > cx.now && pair.key().check_can_sign().is_ok());
-        let pair =
-            pair.max_by_key(|pair| pair.not_after()).filter(|_| !credentials.has_other_auth())?;
+    /// `None` if kubelet has no token and no certificate in date. If it needs one, the certificate
+    /// step says so.
+    fn find(cx: &Context, credentials: &KubeletCredentials, settings: &Settings) -> Option<Self> {
+        let (host, config) = (cx.host, &*cx.config);
+        let certificate = ClientCert { host, config, credentials, roots: &[], now: cx.now };
+        let verdict =
+            certificate.assess(settings.rotates(), None, &client_cert::policy(config, None));
         Some(Self {
-            cluster: Cluster::find(cx.host, &cx.config, credentials.kubeconfig()),
-            pair: pair.clone(),
+            auth: kubelet_auth(host, credentials, &verdict)?,
+            cluster: Cluster::find(host, config, credentials.kubeconfig()),
+            fingerprint: verdict.fingerprint().map(str::to_owned),
+            trust: TrustFiles::read(&host.with_deadlines(), credentials, &Settings::default()),
         })
     }
 
     fn client(&self, cx: &Context) -> Result<Client> {
-        self.cluster.clone()?.client(Auth::Certificate(self.pair.to_pem()), cx.counters)
+        self.cluster.clone()?.client(self.auth.clone(), cx.counters)
     }
 }
 
@@ -110,10 +118,11 @@ impl Node {
                 ..self.unwatched("kubelet is watched once the node has joined")
             };
         }
-        let login = Login::find(cx, &credentials);
+        let kubelet = cx.host.with_deadlines().effective_kubelet(config);
+        let login = Login::find(cx, &credentials, &kubelet.settings);
         let chain = match lost {
             Some(problem) => Some((Err(problem), Instant::now())),
-            None => self.follow_chain(cx, &pin.name, login.as_ref()),
+            None => self.follow_chain(cx, &pin.name, kubelet, login.as_ref()),
         };
         let mut report = Report::new(self.liveness.judge(chain), true);
         let until_reading =
@@ -123,8 +132,11 @@ impl Node {
             if cx.config.cluster.report {
                 self.reporter.run(cx, &pin.name, login, &mut report);
             }
-            let cluster =
-                login.cluster.as_ref().ok().filter(|_| report.condition.state == State::Ok);
+            let cluster = login
+                .cluster
+                .as_ref()
+                .ok()
+                .filter(|_| report.condition.state == State::Ok && login.fingerprint.is_some());
             report.warnings.extend(self.trial.run(cx, cluster));
         }
         report
@@ -140,9 +152,10 @@ impl Node {
         &mut self,
         cx: &Context,
         name: &NodeName,
+        kubelet: EffectiveKubelet,
         login: Option<&Login>,
     ) -> Option<(Result<&'static str>, Instant)> {
-        let serving = match self.check_locally(cx) {
+        let serving = match self.check_locally(cx, kubelet) {
             Ok(serving) => serving,
             Err(problem) => {
                 self.lease = None;
@@ -150,7 +163,9 @@ impl Node {
             }
         };
         let message = match login.map(|login| self.read_lease(cx, name, login)) {
-            None => "kubelet runs; without a client certificate in date, its Lease is not read",
+            None => {
+                "kubelet runs; without a token or a client certificate in date, its Lease is not read"
+            }
             Some(reading) => match reading? {
                 (Ok(()), _) => "kubelet runs, and the cluster hears it",
                 (Err(problem), seen) => return Some((Err(problem), seen)),
@@ -159,9 +174,9 @@ impl Node {
         Some((serving.pending(cx.now).map_or(Ok(message), Err), Instant::now()))
     }
 
-    fn check_locally(&mut self, cx: &Context) -> Result<ServingCert> {
+    fn check_locally(&mut self, cx: &Context, kubelet: EffectiveKubelet) -> Result<ServingCert> {
         let (host, config) = (cx.host.with_deadlines(), &cx.config.kubelet);
-        let EffectiveKubelet { process, args, settings } = host.effective_kubelet(config);
+        let EffectiveKubelet { process, args, settings } = kubelet;
         cx.block_on(check_runtime(&settings))?;
         let process = process.ok_or_else(|| not_running(&config.unit))?;
         self.liveness.settled(&process.id, &config.unit, Instant::now())?;
@@ -183,26 +198,29 @@ impl Node {
                 lease.as_ref().err().and_then(|problem| problem.retry_after).unwrap_or_default();
             self.next_reading =
                 Some(now + LEASE_INTERVAL.max(asked).mul_f64(1.0 + jitter() / 10.0));
-            if lease.as_ref().is_err_and(|problem| problem.reason == Reason::ApiUnauthorized) {
-                let fingerprint = login.pair.leaf().fingerprint().to_owned();
+            let is_refused = lease.as_ref().is_err_and(|why| why.reason == Reason::ApiUnauthorized);
+            if let Some(fingerprint) = login.fingerprint.clone().filter(|_| is_refused) {
                 cx.publish(|facts| facts.refusal = Some((fingerprint, now)));
             }
             let unit = &cx.config.kubelet.unit;
             let outcome = lease.and_then(|lease| check_lease(lease, name, unit, Time::now_utc()));
-            self.lease = Some((outcome.map_err(|why| explain(cx, login, why)), now));
+            self.lease = Some((self.explain(cx, login, outcome), now));
         }
         self.lease.clone()
     }
-}
 
-/// A Lease stands still when the API server has moved to a CA that kubelet's kubeconfig lacks.
-fn explain(cx: &Context, login: &Login, why: Problem) -> Problem {
-    let cause = || {
-        let cluster = login.cluster.as_ref().ok().filter(|_| why.reason == Reason::LeaseStale)?;
-        let credentials = KubeletCredentials::read(cx.host, &cx.config.kubelet);
-        let files =
-            TrustFiles::read(&cx.host.with_deadlines(), &credentials, &Settings::default())?;
-        cx.block_on(check_reach(&files, cluster, cx.counters)).err()
-    };
-    cause().unwrap_or(why)
+    /// A Lease stands still when the API server has moved to a CA that kubelet's kubeconfig lacks.
+    /// The server is asked about that once, for as long as the CAs and the symptom stay the same.
+    fn explain(&mut self, cx: &Context, login: &Login, outcome: Result<()>) -> Result<()> {
+        let known = self.trust_verdict.take();
+        let is_stale = outcome.as_ref().is_err_and(|why| why.reason == Reason::LeaseStale);
+        let (true, Ok(cluster), Some(files)) = (is_stale, &login.cluster, &login.trust) else {
+            return outcome;
+        };
+        let cas = [files.trust.server.clone(), fingerprints(&cluster.roots)];
+        let known = known.filter(|(known, _)| *known == cas).map(|(_, verdict)| verdict);
+        let verdict =
+            known.unwrap_or_else(|| cx.block_on(check_reach(files, cluster, cx.counters)));
+        self.trust_verdict.insert((cas, verdict)).1.clone().and(outcome)
+    }
 }

@@ -10,8 +10,11 @@ use nodekeeper_core::status::condition::{State, StepName};
 use nodekeeper_core::{Problem, Reason};
 
 use super::Login;
+use crate::host::FileSpec;
 use crate::runtime::{Context, POLL, Report, jitter};
 
+/// Whether the Node was last told "healthy", so that a restart of the agent is no transition.
+const LAST_WRITTEN: &str = "/run/nodekeeper/node-condition";
 const HEARTBEAT: Duration = Duration::from_secs(15 * 60);
 
 #[derive(Default)]
@@ -41,6 +44,7 @@ impl Reporter {
         // A Node that registers again starts without our condition.
         if report.condition.detail.reason == Reason::NodeNotRegistered {
             self.written = None;
+            let _ = cx.host.remove(LAST_WRITTEN.as_ref());
             return;
         }
         if self.not_before.is_some_and(|time| now < time) {
@@ -96,9 +100,12 @@ impl Reporter {
         login: &Login,
         condition: NodeCondition,
     ) -> Result<(), Problem> {
+        let status = condition.is_healthy.to_string();
         let is_transition =
-            self.written.as_ref().is_none_or(|(old, _)| old.is_healthy != condition.is_healthy);
+            cx.host.read_line(LAST_WRITTEN.as_ref()).is_none_or(|old| old != status);
         cx.block_on(login.client(cx)?.set_condition(name.as_str(), &condition, is_transition))?;
+        // Without the note, the next write only moves the time of transition.
+        let _ = cx.host.write(LAST_WRITTEN.as_ref(), status.as_bytes(), &FileSpec::PUBLIC);
         self.written = Some((condition, Instant::now() + HEARTBEAT.mul_f64(1.0 + jitter() / 10.0)));
         Ok(())
     }

@@ -1,0 +1,36 @@
+//! Signs a control-plane certificate again, for the same key, with the CA that signed it before.
+
+use nodekeeper_core::cert::issuer::IssuerKind;
+use nodekeeper_core::control_plane::dates::{Clocks, successor};
+use nodekeeper_core::{Problem, Result};
+use nodekeeper_crypto::pki;
+
+use crate::host::Host;
+use crate::node::control_plane::LeafFile;
+use crate::pki::stores::stand_back_from_kubeadm;
+use crate::pki::{Issuer, Reply, Request};
+
+pub struct LocalCaIssuer<'a> {
+    pub host: &'a Host,
+    pub file: &'a LeafFile,
+    /// Asked only when there is something to sign.
+    pub clocks: &'a dyn Fn() -> Clocks,
+}
+
+impl Issuer for LocalCaIssuer<'_> {
+    fn serves(&self, kind: IssuerKind) -> bool {
+        kind == IssuerKind::LocalCa
+    }
+
+    fn submit(&mut self, request: &Request) -> Result<Reply> {
+        stand_back_from_kubeadm(self.host)?;
+        // If the file has changed since, the store refuses the result.
+        let old = self.file.content.as_ref().map_err(Problem::clone)?;
+        let clocks = (self.clocks)();
+        let ca = self.file.signer(self.host, clocks.own)?;
+        let life = request.profile.lifetime.unwrap_or(old.info.dates.life());
+        let (start, end) = successor(&old.info.dates, life, &ca.leaf().info().dates, clocks)?;
+        let leaf = pki::sign_again(&ca, &old.pair, start, end)?;
+        Ok(Reply::Issued(vec![leaf], old.pair.key().clone()))
+    }
+}

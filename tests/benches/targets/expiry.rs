@@ -1,0 +1,58 @@
+//! A lone control-plane node, from power-on until the cluster hears its kubelet. Needs root.
+
+use std::thread;
+use std::time::{Duration, Instant};
+
+use nodekeeper_tests::Reporter;
+use nodekeeper_tests::lab::kubeadm::{Certificates, Launch, Member, with_vpc};
+
+use crate::measure::{Samples, Table};
+
+pub const NAME: &str = "expiry";
+const ROUNDS: usize = 3;
+
+pub fn against_a_reboot(table: &mut Table) {
+    // The lab runs this program again in namespaces, with the thread's name as its argument.
+    let met = thread::scope(|scope| {
+        let part = || with_vpc(|vpc| compare(table, &mut vpc.init(Launch::control_plane())));
+        let thread = thread::Builder::new().name(NAME.into()).spawn_scoped(scope, part);
+        thread.expect("a thread").join().is_ok()
+    });
+    table.count(met);
+}
+
+fn compare(table: &mut Table, node: &mut Member) {
+    let round = |_| {
+        (
+            time_boot(node, &[]),
+            time_boot(
+                node,
+                &[
+                    Certificates::ControlPlane,
+                    Certificates::KubeletClient,
+                    Certificates::KubeletServing,
+                ],
+            ),
+        )
+    };
+    let (ordinary, expired): (Vec<_>, Vec<_>) = (0..ROUNDS).map(round).unzip();
+    let [ordinary, expired] = [ordinary, expired].map(Samples::from_iter);
+    table.note("Power-on to kubelet's Lease, an ordinary reboot", ordinary.to_string());
+    let ratio = expired.median() / ordinary.median();
+    table.check(
+        "The same, every certificate expired",
+        format!("{expired}, {ratio:.2} times"),
+        "1.5 times",
+        ratio <= 1.5,
+    );
+}
+
+fn time_boot(node: &mut Member, expired: &[Certificates]) -> Duration {
+    node.wait_all_ok();
+    node.power_off();
+    expired.iter().for_each(|certificates| node.age(*certificates, -time::Duration::days(30)));
+    let (start, since) = (Instant::now(), time::OffsetDateTime::now_utc());
+    node.power_on();
+    node.await_heartbeat_since(since);
+    start.elapsed()
+}
