@@ -70,8 +70,15 @@ groups:
         annotations:
           summary: A certificate of the control plane ends within 14 days; see nodekeeper certs
 
+      - alert: NodekeeperApproverUnhealthy
+        expr: nodekeeper_approver_healthy == 0
+        for: 10m
+        labels: { severity: warning }
+        annotations:
+          summary: Nodes may be unable to join or recover; run nodekeeper-approver doctor
+
       - alert: NodekeeperWarning
-        expr: nodekeeper_warning{reason=~"asset-expiring|config-invalid|control-plane-.*|recovery-credential-invalid"} == 1
+        expr: nodekeeper_warning{reason=~"asset-expiring|config-invalid|control-plane-.*|recovery-credential-invalid|ticket-too-powerful"} == 1
         for: 1h
         labels: { severity: warning }
         annotations:

@@ -156,3 +156,18 @@ tests:
           - exp_labels: { instance: a, severity: critical }
             exp_annotations:
               summary: A certificate of the control plane ends within 14 days; see nodekeeper certs
+
+  - name: an approver that starts with its control plane is no alarm, and one that stays unwell is
+    interval: 1m
+    input_series:
+      - series: nodekeeper_approver_healthy{instance="a"}
+        values: 0x5 1x5 0x20
+    alert_rule_test:
+      - eval_time: 15m
+        alertname: NodekeeperApproverUnhealthy
+      - eval_time: 25m
+        alertname: NodekeeperApproverUnhealthy
+        exp_alerts:
+          - exp_labels: { instance: a, severity: warning }
+            exp_annotations:
+              summary: Nodes may be unable to join or recover; run nodekeeper-approver doctor

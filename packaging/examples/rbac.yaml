@@ -15,8 +15,9 @@ subjects:
     kind: Group
     name: system:nodes
 ---
-# The other two are only for joining and recovering with a bootstrap token. They let any such token
-# become any node; to narrow that, name one of the token's `auth-extra-groups` instead.
+# The other two are only for joining and recovering with a bootstrap token. They let a token of this
+# group become any node. Give such tokens that group in `auth-extra-groups`, as kubeadm does. Never name
+# all of system:bootstrappers here: the ticket of instance identity is in that group too.
 apiVersion: rbac.authorization.k8s.io/v1
 kind: ClusterRoleBinding
 metadata:
@@ -28,7 +29,7 @@ roleRef:
 subjects:
   - apiGroup: rbac.authorization.k8s.io
     kind: Group
-    name: system:bootstrappers
+    name: system:bootstrappers:kubeadm:default-node-token
 ---
 apiVersion: rbac.authorization.k8s.io/v1
 kind: ClusterRoleBinding
@@ -41,4 +42,4 @@ roleRef:
 subjects:
   - apiGroup: rbac.authorization.k8s.io
     kind: Group
-    name: system:bootstrappers
+    name: system:bootstrappers:kubeadm:default-node-token

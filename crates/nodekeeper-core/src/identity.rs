@@ -67,6 +67,38 @@ checked_string!(
     is_place
 );
 
+impl Region {
+    pub fn partition(&self) -> &'static str {
+        self.partition_and_domain().0
+    }
+
+    /// What its services' host names end in.
+    pub fn domain(&self) -> &'static str {
+        self.partition_and_domain().1
+    }
+
+    fn partition_and_domain(&self) -> (&'static str, &'static str) {
+        const PARTITIONS: [(&str, (&str, &str)); 7] = [
+            ("cn-", ("aws-cn", "amazonaws.com.cn")),
+            ("us-gov-", ("aws-us-gov", "amazonaws.com")),
+            ("us-iso-", ("aws-iso", "c2s.ic.gov")),
+            ("us-isob-", ("aws-iso-b", "sc2s.sgov.gov")),
+            ("eu-isoe-", ("aws-iso-e", "cloud.adc-e.uk")),
+            ("us-isof-", ("aws-iso-f", "csp.hci.ic.gov")),
+            ("eusc-", ("aws-eusc", "amazonaws.eu")),
+        ];
+        let own = PARTITIONS.iter().find(|(prefix, _)| self.0.starts_with(prefix));
+        own.map_or(("aws", "amazonaws.com"), |(_, names)| *names)
+    }
+}
+
+impl InstanceId {
+    /// Only the last segment of a provider ID counts, as it does for the cloud provider.
+    pub fn in_provider_id(provider_id: &str) -> Option<Self> {
+        provider_id.rsplit('/').next()?.parse().ok()
+    }
+}
+
 fn is_place(name: &str) -> bool {
     name.len() <= 63
         && name.split('-').count() >= 3

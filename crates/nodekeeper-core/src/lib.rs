@@ -8,6 +8,7 @@ pub mod cert;
 pub mod config;
 pub mod control_plane;
 pub mod identity;
+pub mod instance_identity;
 pub mod name;
 pub mod node;
 pub mod problem;

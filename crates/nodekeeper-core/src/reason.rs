@@ -54,6 +54,7 @@ reasons! {
     KubeletHeard = "kubelet-heard", NotNeeded;
     KubeletNotWatched = "kubelet-not-watched", NotNeeded;
     NoControlPlane = "no-control-plane", NotNeeded;
+    InstanceVerified = "instance-verified", NotNeeded;
     /// Only in `apply --dry-run`.
     WouldChange = "would-change", NotNeeded;
 
@@ -159,6 +160,7 @@ reasons! {
     CertificateOverdue = "certificate-overdue", Operator;
     CsrPending = "csr-pending", Retry;
     CsrNotApproved = "csr-not-approved", Retry;
+    CsrHeld = "csr-held", Retry;
     CsrUnsigned = "csr-unsigned", Retry;
     CsrDenied = "csr-denied", Operator;
     CsrDeleted = "csr-deleted", Operator;
@@ -184,6 +186,21 @@ reasons! {
     ControlPlaneRestarting = "control-plane-restarting", Retry;
     ControlPlaneRestartFailed = "control-plane-restart-failed", Operator;
     KubeadmRunning = "kubeadm-running", Retry;
+
+    // Instance identity.
+    RequestMalformed = "request-malformed", Operator;
+    RequestAbandoned = "request-abandoned", NotNeeded;
+    ProofMalformed = "proof-malformed", Operator;
+    ProofStale = "proof-stale", Operator;
+    ProofRejected = "proof-rejected", Operator;
+    CallerNotAllowed = "caller-not-allowed", Operator;
+    InstanceNotVisible = "instance-not-visible", Retry;
+    InstanceNotAllowed = "instance-not-allowed", Operator;
+    NameNotAllowed = "name-not-allowed", Operator;
+    NodeReady = "node-ready", Retry;
+    Ec2AccessDenied = "ec2-access-denied", Operator;
+    TicketTooPowerful = "ticket-too-powerful", Operator;
+    AlreadyJoined = "already-joined", Operator;
 }
 
 impl std::fmt::Display for Reason {

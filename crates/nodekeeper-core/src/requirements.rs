@@ -7,7 +7,7 @@ use serde_json::{Map, Value, json};
 use crate::config::{Config, Encrypted, Source, Target};
 use crate::identity::Region;
 
-/// One thing that the agent fetches: an asset, or the bootstrap token.
+/// One thing that the agent fetches: an asset, the bootstrap token or the ticket.
 #[derive(Clone, Copy)]
 pub struct Fetch<'a> {
     pub from: &'a Encrypted,
@@ -17,7 +17,7 @@ pub struct Fetch<'a> {
 impl<'a> Fetch<'a> {
     pub fn all(config: &'a Config) -> impl Iterator<Item = Self> {
         let assets = config.assets.values().map(|asset| Self::of(&asset.from, &asset.target));
-        let token = config.certificate.bootstrap_token.iter();
+        let token = config.certificate.fetched_tokens();
         assets.chain(token.map(|from| Self { from, is_set: false }))
     }
 
@@ -95,7 +95,7 @@ pub fn of(config: &Config, setting: &Setting) -> Requirements {
     let decrypted: Vec<_> = fetches.iter().copied().filter(|fetch| fetch.may_decrypt()).collect();
     let region = setting.region.as_ref().map(Region::as_str);
     let named = || decrypted.iter().find_map(|fetch| fetch.key().partition);
-    let partition = region.map(partition_of).or_else(named).unwrap_or("aws");
+    let partition = setting.region.as_ref().map(Region::partition).or_else(named).unwrap_or("aws");
     let statements =
         [s3_statements(&fetches, partition), kms_statements(&decrypted, partition, region)];
     let [uses_s3, uses_kms] = statements.each_ref().map(|statements| !statements.is_empty());
@@ -123,25 +123,16 @@ pub fn of(config: &Config, setting: &Setting) -> Requirements {
     }
 }
 
-fn partition_of(region: &str) -> &'static str {
-    const PARTITIONS: [(&str, &str); 7] = [
-        ("cn-", "aws-cn"),
-        ("us-gov-", "aws-us-gov"),
-        ("us-iso-", "aws-iso"),
-        ("us-isob-", "aws-iso-b"),
-        ("eu-isoe-", "aws-iso-e"),
-        ("us-isof-", "aws-iso-f"),
-        ("eusc-", "aws-eusc"),
-    ];
-    PARTITIONS.iter().find(|(prefix, _)| region.starts_with(prefix)).map_or("aws", |(_, name)| name)
-}
-
 /// Text that IAM takes neither for a wildcard nor for a variable.
 fn literal(text: &str) -> String {
     text.replace('$', "${$}").replace('*', "${*}").replace('?', "${?}")
 }
 
-fn allow(action: &str, resources: impl IntoIterator<Item = String>, equals: Value) -> Value {
+pub(crate) fn allow(
+    action: &str,
+    resources: impl IntoIterator<Item = String>,
+    equals: Value,
+) -> Value {
     let resources: Vec<_> = resources.into_iter().collect();
     let mut statement = json!({ "Effect": "Allow", "Action": action, "Resource": resources });
     if equals.as_object().is_some_and(|pairs| !pairs.is_empty()) {

@@ -1,4 +1,4 @@
-//! Clients for IMDS, S3, KMS and the Kubernetes API, on one HTTP stack.
+//! Clients for IMDS, S3, KMS, STS, EC2 and the Kubernetes API, on one HTTP stack.
 //!
 //! Every call is one bounded attempt; backing off is the caller's job. A failure's message stays
 //! the same from one attempt to the next, so that the journal can fold repeats. Building a client

@@ -20,6 +20,9 @@ pub const MAX_KMS_REPLY: usize = 64 << 10;
 /// One page of a listing: 1,000 keys of up to 1 KiB, with their markup.
 pub const MAX_LIST_REPLY: usize = 4 << 20;
 pub const MAX_LIST_PAGES: usize = 100;
+pub const MAX_STS_REPLY: usize = 16 << 10;
+/// A hundred instances, each with hundreds of addresses.
+pub const MAX_EC2_REPLY: usize = 32 << 20;
 /// Above etcd's limit for one object.
 pub const MAX_KUBERNETES_REPLY: usize = 2 << 20;
 /// The body of an error reply is dropped past this size; its status still counts.

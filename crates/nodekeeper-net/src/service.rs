@@ -5,6 +5,8 @@ pub enum Service {
     Imds,
     S3,
     Kms,
+    Sts,
+    Ec2,
     Kubernetes,
 }
 
@@ -15,6 +17,8 @@ impl Service {
             Self::Imds => "imds",
             Self::S3 => "s3",
             Self::Kms => "kms",
+            Self::Sts => "sts",
+            Self::Ec2 => "ec2",
             Self::Kubernetes => "kubernetes",
         }
     }
@@ -35,6 +39,8 @@ impl std::fmt::Display for Service {
             Self::Imds => "IMDS",
             Self::S3 => "S3",
             Self::Kms => "KMS",
+            Self::Sts => "STS",
+            Self::Ec2 => "EC2",
             Self::Kubernetes => "the API server",
         })
     }

@@ -16,6 +16,15 @@ write_files:
       # For the AWS cloud controller manager, which reads /etc/kubernetes/cloud-config.
       [cloud_config.global]
       KubernetesClusterID = "prod"
+  # For the nodekeeper-approver package. Once the cluster is up, apply what `nodekeeper-approver
+  # manifests` prints; that makes the workers' ticket.
+  - path: /etc/nodekeeper/approver.toml
+    content: |
+      cluster = "prod"
+
+      [[nodes]]
+      instance_profile = "arn:aws:iam::111122223333:instance-profile/node"
+      vpc = "vpc-0123456789abcdef0"
 runcmd:
   - >-
     nodekeeper wait --timeout 10m &&

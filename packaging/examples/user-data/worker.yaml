@@ -1,14 +1,22 @@
 #cloud-config
-# A kubeadm worker. `kubeadm token create --print-join-command` gives the address, token and hash.
+# A kubeadm worker that joins, and recovers, by being this instance. Nothing here can make a machine a
+# node by itself. `nodekeeper-approver manifests` gives the ticket.
 write_files:
-  # Optional. Without it the node is named and renewed, but cannot recover an expired certificate.
   - path: /etc/nodekeeper/config.d/50-cluster.toml
     content: |
-      [certificate]
-      bootstrap_token = { source = "s3://prod-assets/token.enc" }
+      [cluster]
+      name = "prod"
+      server = "https://api.prod.internal:6443"
+      ca = "/etc/kubernetes/cluster-ca.crt"
+
+      [certificate.instance_identity]
+      ticket = "abcdef.0123456789abcdef"
+  # The output of `base64 -w0 /etc/kubernetes/pki/ca.crt` on a control-plane node. To follow a rotation
+  # of the CA, make this file an asset instead.
+  - path: /etc/kubernetes/cluster-ca.crt
+    encoding: b64
+    content: CERTIFICATE+IN+BASE64000
 runcmd:
   - >-
-    nodekeeper wait --timeout 10m &&
-    kubeadm join api.prod.internal:6443
-    --token abcdef.0123456789abcdef
-    --discovery-token-ca-cert-hash sha256:HASH
+    nodekeeper enroll &&
+    kubeadm join --discovery-file /run/nodekeeper/discovery.conf

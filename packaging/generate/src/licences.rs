@@ -34,10 +34,10 @@ pub struct Crate {
     texts: Vec<String>,
 }
 
-/// Other people's crates that are linked into `nodekeeper` for this target.
-pub fn bundled(target: &str) -> Result<Vec<Crate>> {
+/// Other people's crates that are linked into `program` for this target.
+pub fn bundled(program: &str, target: &str) -> Result<Vec<Crate>> {
     // `metadata` alone would add what the tests' features pull in.
-    let tree = ["tree", "-p", "nodekeeper", "-e", "normal,no-proc-macro", "--prefix", "none"];
+    let tree = ["tree", "-p", program, "-e", "normal,no-proc-macro", "--prefix", "none"];
     let tree = cargo(&[&tree[..], &["--target", target]].concat())?;
     let linked: BTreeSet<_> = tree.lines().filter_map(|line| line.split(" (").next()).collect();
 

@@ -1,7 +1,10 @@
-//! `package-files DIR TARGET`: writes the generated part of a package's `/usr/share` into DIR.
+//! `package-files PROGRAM DIR TARGET`: writes the generated part of a package's `/usr/share` into DIR.
 //! It is a crate of its own so that the shipped binary carries none of this.
 
 // Only the definitions are used here, never parsed values.
+#[allow(dead_code)]
+#[path = "../../../crates/nodekeeper-approver/src/args.rs"]
+mod approver_args;
 #[allow(dead_code)]
 #[path = "../../../crates/nodekeeper/src/cli/args.rs"]
 mod args;
@@ -12,21 +15,26 @@ use std::fs;
 use std::path::Path;
 use std::process::ExitCode;
 
-use clap::CommandFactory;
+use clap::{Command, CommandFactory};
 use clap_complete::Shell;
 
 type Result<T> = std::result::Result<T, Box<dyn std::error::Error>>;
 
 const COMPLETIONS: [(Shell, &str); 3] = [
-    (Shell::Bash, "bash-completion/completions/nodekeeper"),
-    (Shell::Fish, "fish/vendor_completions.d/nodekeeper.fish"),
-    (Shell::Zsh, "zsh/site-functions/_nodekeeper"),
+    (Shell::Bash, "bash-completion/completions/PROGRAM"),
+    (Shell::Fish, "fish/vendor_completions.d/PROGRAM.fish"),
+    (Shell::Zsh, "zsh/site-functions/_PROGRAM"),
 ];
 
 fn main() -> ExitCode {
     let outcome = match &std::env::args().skip(1).collect::<Vec<_>>()[..] {
-        [share, target] => generate(Path::new(share), target),
-        _ => Err("usage: package-files DIR TARGET".into()),
+        [program, share, target] if program == "nodekeeper" => {
+            generate(args::Args::command(), Path::new(share), target)
+        }
+        [program, share, target] if program == "nodekeeper-approver" => {
+            generate(approver_args::Args::command(), Path::new(share), target)
+        }
+        _ => Err("usage: package-files PROGRAM DIR TARGET".into()),
     };
     outcome.map_or_else(
         |error| {
@@ -37,21 +45,22 @@ fn main() -> ExitCode {
     )
 }
 
-fn generate(share: &Path, target: &str) -> Result<()> {
-    let crates = licences::bundled(target)?;
+fn generate(command: Command, share: &Path, target: &str) -> Result<()> {
+    let program = command.get_name();
+    let crates = licences::bundled(program, target)?;
     licences::check(&crates)?;
     write(
-        &share.join("doc/nodekeeper/THIRD-PARTY-LICENSES"),
+        &share.join(format!("doc/{program}/THIRD-PARTY-LICENSES")),
         licences::notice(&crates).as_bytes(),
     )?;
 
-    for (name, page) in manual::pages(args::Args::command())? {
+    for (name, page) in manual::pages(command.clone())? {
         write(&share.join("man/man1").join(name), page.as_bytes())?;
     }
     for (shell, path) in COMPLETIONS {
         let mut script = Vec::new();
-        clap_complete::generate(shell, &mut args::Args::command(), "nodekeeper", &mut script);
-        write(&share.join(path), &script)?;
+        clap_complete::generate(shell, &mut command.clone(), program, &mut script);
+        write(&share.join(path.replace("PROGRAM", program)), &script)?;
     }
     Ok(())
 }

@@ -19,7 +19,11 @@ pub fn pages(command: Command) -> Result<Vec<(String, String)>> {
             .manual("nodekeeper manual");
         let mut text = Vec::new();
         man.render(&mut text)?;
-        let more = if pages.is_empty() { MORE } else { ".SH \"SEE ALSO\"\n.BR nodekeeper (1)\n" };
+        let more = if command.get_name() == "nodekeeper" {
+            MORE
+        } else {
+            ".SH \"SEE ALSO\"\n.BR nodekeeper (1)\n"
+        };
         // The only text after the help is that of the exit status.
         let text = String::from_utf8(text)?.replace(".SH EXTRA", ".SH \"EXIT STATUS\"") + more;
         pages.push((man.get_filename(), text));

@@ -1,6 +1,5 @@
 //! A lone control-plane node, from power-on until the cluster hears its kubelet. Needs root.
 
-use std::thread;
 use std::time::{Duration, Instant};
 
 use nodekeeper_tests::Reporter;
@@ -8,17 +7,10 @@ use nodekeeper_tests::lab::kubeadm::{Certificates, Launch, Member, with_vpc};
 
 use crate::measure::{Samples, Table};
 
-pub const NAME: &str = "expiry";
 const ROUNDS: usize = 3;
 
 pub fn against_a_reboot(table: &mut Table) {
-    // The lab runs this program again in namespaces, with the thread's name as its argument.
-    let met = thread::scope(|scope| {
-        let part = || with_vpc(|vpc| compare(table, &mut vpc.init(Launch::control_plane())));
-        let thread = thread::Builder::new().name(NAME.into()).spawn_scoped(scope, part);
-        thread.expect("a thread").join().is_ok()
-    });
-    table.count(met);
+    with_vpc(|vpc| compare(table, &mut vpc.init(Launch::control_plane())));
 }
 
 fn compare(table: &mut Table, node: &mut Member) {

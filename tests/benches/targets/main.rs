@@ -1,5 +1,6 @@
 //! Measures the release build against its targets. Run it with `tests/bench`.
 
+mod approver;
 mod boot;
 mod expiry;
 mod measure;
@@ -7,13 +8,23 @@ mod memory;
 mod resident;
 
 use std::process::ExitCode;
+use std::thread;
 
 use measure::Table;
 
 type Part = fn(&mut Table);
 
+/// The lab runs this program again in namespaces, with the thread's name as its argument.
+fn in_lab(name: &str, table: &mut Table, part: Part) {
+    let met = thread::scope(|scope| {
+        let thread = thread::Builder::new().name(name.into()).spawn_scoped(scope, || part(table));
+        thread.expect("a thread").join().is_ok()
+    });
+    table.count(met);
+}
+
 fn main() -> ExitCode {
-    let parts: [(&str, Part); 8] = [
+    let parts: [(&str, Part); 9] = [
         ("cold", boot::cold),
         ("script", boot::against_the_script),
         ("reboot", boot::reboot),
@@ -21,7 +32,8 @@ fn main() -> ExitCode {
         ("memory", memory::assets),
         ("idle", resident::idle),
         ("health", resident::health),
-        (expiry::NAME, expiry::against_a_reboot),
+        ("expiry", |table| in_lab("expiry", table, expiry::against_a_reboot)),
+        ("approver", |table| in_lab("approver", table, approver::a_thousand)),
     ];
     let wanted: Vec<_> = std::env::args().skip(1).filter(|word| !word.starts_with('-')).collect();
     if let Some(unknown) = wanted.iter().find(|word| parts.iter().all(|(name, _)| name != word)) {

@@ -1,9 +1,10 @@
-//! S3 and KMS as moto imitates them, filled by the real AWS CLI the way users do it.
+//! AWS as moto imitates them, filled by the real AWS CLI the way users do it.
 
 use std::fs;
 use std::net::TcpStream;
 use std::process::Command;
 
+use nodekeeper_sim::Keys;
 use tempfile::TempDir;
 
 use super::command::{Server, run};
@@ -21,18 +22,38 @@ pub struct Moto {
 
 impl Moto {
     pub const ADDRESS: &str = "127.0.0.1:5000";
+    pub const ACCOUNT: &str = "123456789012";
     pub const NEEDS: [Need; 2] = [Need::Program("moto_server"), Need::Program("aws")];
 
     pub fn start() -> Moto {
         super::isolation::assert_inside();
         let server =
-            Server::start(Command::new("moto_server").args(["-H", "127.0.0.1", "-p", "5000"]));
+            Server::start(Command::new("moto_server").args(["-H", "0.0.0.0", "-p", "5000"]));
         eventually("moto listens", || TcpStream::connect(Self::ADDRESS));
         let dir = TempDir::new().expect("a directory for the AWS CLI");
         let mut moto = Moto { _server: server, dir, key_arn: String::new() };
         moto.aws("s3 mb s3://assets");
         moto.key_arn = moto.aws("kms create-key --query KeyMetadata.Arn");
         moto
+    }
+
+    /// The keys of a session of this role, which need not exist.
+    pub fn assume_role(&self, role: &str, session: &str) -> Keys {
+        let arn = format!("arn:aws:iam::{}:role/{role}", Self::ACCOUNT);
+        let query = "Credentials.[AccessKeyId,SecretAccessKey,SessionToken]";
+        let words = self.aws(&format!(
+            "sts assume-role --role-arn {arn} --role-session-name {session} --query {query}"
+        ));
+        let [id, secret, token] = words.split_whitespace().collect::<Vec<_>>()[..] else {
+            panic!("no keys in {words}")
+        };
+        Keys { id: id.into(), secret: secret.into(), token: token.into() }
+    }
+
+    /// From now on it checks each signature and each role's policies, so [`Moto::aws`] is refused.
+    pub fn check_signatures(&self) {
+        let url = format!("http://{}/moto-api/reset-auth", Self::ADDRESS);
+        run(Command::new("curl").args(["-fsS", "-H", "content-type: text/plain", "-d", "0", &url]));
     }
 
     /// The lines for `[aws.endpoints]`.

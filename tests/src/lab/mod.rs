@@ -1,5 +1,6 @@
 //! Real software (Kubernetes, systemd, moto) in namespaces of its own. Needs root and `tests/run`.
 
+pub mod approver;
 mod aws;
 mod cgroup;
 mod cluster;

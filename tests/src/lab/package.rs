@@ -8,7 +8,7 @@ use std::{env, fs};
 
 use super::command::run;
 use super::node::Node;
-use crate::quick::binary;
+use crate::quick::{approver_binary, binary};
 
 /// `packaging/build`, yet to be given its options.
 pub fn packager() -> Command {
@@ -23,11 +23,12 @@ pub fn packager() -> Command {
     build
 }
 
-/// Which package a node gets. Both hold the binary under test.
+/// Which package a node gets. Each holds a binary under test.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Release {
     First = 1,
     Next = 2,
+    Approver = 3,
 }
 
 impl Release {
@@ -45,7 +46,11 @@ impl Release {
         let _ = fs::remove_dir_all(self.dir());
         let mut build = packager();
         build.args(["--formats", "deb", "--any-glibc", "--release", &(self as u8).to_string()]);
-        run(build.arg("--binary").arg(binary()).arg("--out").arg(self.dir()));
+        match self {
+            Self::Approver => build.arg("--approver").arg(approver_binary()),
+            _ => build.arg("--binary").arg(binary()),
+        };
+        run(build.arg("--out").arg(self.dir()));
         built.insert(self);
     }
 

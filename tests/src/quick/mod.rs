@@ -31,7 +31,7 @@ pub use daemon::Daemon;
 pub use http::{Response, request};
 pub use nix::sys::signal::Signal;
 pub use node::{BUCKET, CONFIG, NAME, Node};
-pub use process::{BINARY_VARIABLE, Output, Process, binary};
+pub use process::{BINARY_VARIABLE, Output, Process, approver_binary, binary};
 pub use tree::{Snapshot, Tree};
 
 pub use crate::status::{Condition, Status};

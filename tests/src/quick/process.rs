@@ -32,6 +32,11 @@ pub fn binary() -> PathBuf {
     path
 }
 
+/// The `nodekeeper-approver` beside [`binary`].
+pub fn approver_binary() -> PathBuf {
+    binary().with_file_name("nodekeeper-approver")
+}
+
 /// A running command. Dropping it kills it, and shows the end of its log if the test is failing.
 pub struct Process {
     title: String,

@@ -4,6 +4,7 @@
 mod boot;
 mod control_plane;
 mod health;
+mod identity;
 mod recovery;
 mod rotation;
 mod serving;

@@ -73,7 +73,9 @@ fn the_manual_lists_exactly_the_metrics_served_and_the_rules_use_no_other() {
     agent.wait_until("kubelet's CAs", |_| agent.metric(&["kubelet_trusted_ca_info"]).is_some());
     let body = agent.get("/metrics").body;
     assert_eq!(metric_names(&read("docs/monitoring.md")), metric_names(&body));
-    assert!(metric_names(&read(RULES)).is_subset(&metric_names(&body)));
+    // The approver suite holds that page to what the approver serves.
+    let served = body + &read("docs/instance-identity.md");
+    assert!(metric_names(&read(RULES)).is_subset(&metric_names(&served)));
 }
 
 #[test]

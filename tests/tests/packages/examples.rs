@@ -62,7 +62,7 @@ fn packer_accepts_the_template() {
 fn cloud_init_kubeadm_and_the_agent_accept_the_user_data() {
     lab::isolated(&[Need::Kubernetes, Need::NodeRoot], || {
         let disk = lab::Node::blank();
-        for name in ["worker", "control-plane"] {
+        for name in ["worker", "worker-token", "control-plane"] {
             disk.write("/user-data", example(&format!("user-data/{name}.yaml")));
             disk.sh("cloud-init schema --config-file /user-data");
             let to_json =
@@ -85,8 +85,8 @@ fn cloud_init_kubeadm_and_the_agent_accept_the_user_data() {
 fn replace_bindings(cluster: &Cluster) {
     let asks = [
         ("system:nodes", "--subresource selfnodeclient"),
-        ("system:bootstrappers", "--subresource nodeclient"),
-        ("system:bootstrappers", ""),
+        ("system:bootstrappers:kubeadm:default-node-token", "--subresource nodeclient"),
+        ("system:bootstrappers:kubeadm:default-node-token", ""),
     ];
     let await_answers = |allowed: bool| {
         for (group, what) in asks {
@@ -104,6 +104,11 @@ fn replace_bindings(cluster: &Cluster) {
     await_answers(false);
     run(cluster.kubectl_command("apply --filename").arg(in_repo("packaging/examples/rbac.yaml")));
     await_answers(true);
+    let as_ticket =
+        "--as someone --as-group system:bootstrappers --as-group system:bootstrappers:nodekeeper";
+    cluster
+        .try_kubectl(&format!("auth can-i create csr --subresource nodeclient {as_ticket}"))
+        .unwrap_err();
 }
 
 /// With a policy that leaves the hostname to cloud-init, so that the name rests on our flag alone.
@@ -127,7 +132,7 @@ fn the_recipe_makes_a_worker_that_joins_renews_and_outlives_the_package() {
         node.sh("sh /root/provision.sh /root/agent.deb");
         node.power_off();
 
-        let user_data = example("user-data/worker.yaml")
+        let user_data = example("user-data/worker-token.yaml")
             .replace("api.prod.internal", "10.0.0.1")
             .replace("abcdef.0123456789abcdef", BOOTSTRAP_TOKEN)
             .replace(

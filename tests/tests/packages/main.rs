@@ -1,6 +1,7 @@
 //! What ships: the packages, the examples in them, and the configuration reference.
 //! The deb's life on a booted node is in the `node` suite.
 
+mod approver;
 mod build;
 mod built;
 mod examples;

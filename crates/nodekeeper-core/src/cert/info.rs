@@ -26,6 +26,15 @@ pub enum San {
     Ip(IpAddr),
 }
 
+impl std::fmt::Display for San {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        match self {
+            Self::Dns(name) => name.fmt(f),
+            Self::Ip(address) => address.fmt(f),
+        }
+    }
+}
+
 /// A certificate that names no extended usage has both.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Usages {

@@ -13,6 +13,8 @@ pub const TEMPORARY_LIFE: Duration = Duration::from_secs(3600);
 pub enum IssuerKind {
     /// A CSR, sent with the certificate that it is to replace.
     Certificate,
+    /// A CSR that is sent with the ticket, and carries a proof of which instance this is.
+    InstanceIdentity,
     BootstrapKubeconfig,
     BootstrapToken,
     /// Signs a temporary certificate, with which a CSR can then be sent.
@@ -33,6 +35,7 @@ impl std::fmt::Display for IssuerKind {
     fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
         f.write_str(match self {
             Self::Certificate => "kubelet's certificate",
+            Self::InstanceIdentity => "instance identity",
             Self::BootstrapKubeconfig => "the bootstrap kubeconfig",
             Self::BootstrapToken => "the bootstrap token",
             Self::CaKey | Self::LocalCa => "the CA key",
@@ -40,10 +43,12 @@ impl std::fmt::Display for IssuerKind {
     }
 }
 
-pub const RECOVERY_REMEDY: &str = "set [certificate] bootstrap_token, or ca_key on a control-plane \
-                                   node, or supply a bootstrap kubeconfig";
+pub const RECOVERY_REMEDY: &str = "set [certificate.instance_identity] or [certificate] bootstrap_token, \
+    or ca_key on a control-plane node, or supply a bootstrap kubeconfig";
+pub const APPROVER_REMEDY: &str = "see `journalctl -u nodekeeper-approver` and `nodekeeper-approver doctor` \
+    on a control-plane node";
 pub const BINDING_REMEDY: &str = "bind the ClusterRole \
     system:certificates.k8s.io:certificatesigningrequests:selfnodeclient to the group system:nodes";
 pub const BOOTSTRAP_BINDING_REMEDY: &str = "bind the ClusterRole \
-    system:certificates.k8s.io:certificatesigningrequests:nodeclient to the group \
-    system:bootstrappers";
+    system:certificates.k8s.io:certificatesigningrequests:nodeclient to one of the token's \
+    auth-extra-groups, such as system:bootstrappers:kubeadm:default-node-token";

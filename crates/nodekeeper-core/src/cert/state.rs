@@ -24,6 +24,10 @@ pub struct RenewalState {
     /// The fingerprint of the last temporary one, signed with the CA key.
     #[serde(rename = "stopgap")]
     pub temporary: Option<String>,
+    /// The fingerprint of the last one that was approved for its predecessor's holder, unless the
+    /// permission for that has been seen since. Then something else approves renewals.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub approved: Option<String>,
 }
 
 /// The one outstanding CSR.
@@ -49,7 +53,13 @@ impl Pending {
     }
 
     pub fn has_key_of(&self, certificate: &CertInfo) -> bool {
-        self.name == Self::name_for(&self.holder, &certificate.key_fingerprint)
+        self.name.starts_with(&Self::name_for(&self.holder, &certificate.key_fingerprint))
+    }
+
+    /// Makes it another CSR for the same key.
+    pub fn rename(&mut self, now: Time) {
+        self.name.truncate(Self::name_for(&self.holder, "").len() + DIGITS_IN_NAME);
+        (self.name, self.created) = (format!("{}-{}", self.name, now.unix_timestamp()), now);
     }
 }
 

@@ -1,10 +1,11 @@
 //! Merges configuration files in order, and blames each error on a file and line.
 
+use serde::de::DeserializeOwned;
 use serde_path_to_error::Segment;
 use toml::de::{DeTable, DeValue};
 use toml::{Table, Value};
 
-use super::{Config, nearest};
+use super::{Config, Conflict, nearest};
 use crate::{Problem, Reason, Result, text};
 
 pub const MAX_FILE_BYTES: usize = 1 << 20;
@@ -18,6 +19,13 @@ pub struct Layer {
 
 /// Tables merge; anything else in a later layer replaces what came before.
 pub fn parse(layers: &[Layer]) -> Result<Config> {
+    parse_checked(layers, Config::check)
+}
+
+pub(super) fn parse_checked<T: DeserializeOwned>(
+    layers: &[Layer],
+    check: fn(&T) -> Result<(), Conflict>,
+) -> Result<T> {
     let mut merged = Table::new();
     for layer in layers {
         let text = text::decode(&layer.bytes)
@@ -29,15 +37,14 @@ pub fn parse(layers: &[Layer]) -> Result<Config> {
         })?;
         merge(&mut merged, table);
     }
-    let config: Config =
-        serde_path_to_error::deserialize(Value::Table(merged)).map_err(|error| {
-            let key = error.path().iter().filter_map(|segment| match segment {
-                Segment::Map { key } => Some(key.clone()),
-                _ => None,
-            });
-            blame(layers, key.collect(), error.inner().message())
-        })?;
-    config.check().map_err(|conflict| blame(layers, conflict.key, &conflict.why))?;
+    let config: T = serde_path_to_error::deserialize(Value::Table(merged)).map_err(|error| {
+        let key = error.path().iter().filter_map(|segment| match segment {
+            Segment::Map { key } => Some(key.clone()),
+            _ => None,
+        });
+        blame(layers, key.collect(), error.inner().message())
+    })?;
+    check(&config).map_err(|conflict| blame(layers, conflict.key, &conflict.why))?;
     Ok(config)
 }
 

@@ -1,7 +1,9 @@
 //! The validated configuration. The rest of the program sees nothing earlier than this.
 
+pub mod approver;
 mod asset;
 mod cloud_config;
+mod instance_identity;
 mod layers;
 mod name_policy;
 mod values;
@@ -13,12 +15,13 @@ use serde::{Deserialize, Serialize};
 
 pub use asset::{Asset, AssetName, Decrypt, Encrypted, Source, Target};
 pub use cloud_config::CloudConfig;
+pub use instance_identity::{InstanceIdentity, Ticket};
 pub use layers::{Layer, MAX_FILE_BYTES, MAX_FILES, parse};
 pub use name_policy::NamePolicy;
 use values::nearest;
 pub use values::{
-    AbsPath, Account, Endpoint, IpFamily, KeyId, LogLevel, Mode, RenewAt, Restart, Sha256, Span,
-    UnitName,
+    AbsPath, Account, ClusterName, Endpoint, IpFamily, KeyId, LogLevel, Mode, RenewAt, Restart,
+    Sha256, SigningRole, Span, UnitName,
 };
 
 use crate::identity::Region;
@@ -71,6 +74,8 @@ pub struct Endpoints {
     pub imds: Option<Endpoint>,
     pub s3: Option<Endpoint>,
     pub kms: Option<Endpoint>,
+    /// Never called: a proof of identity is signed for this host.
+    pub sts: Option<Endpoint>,
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -98,6 +103,8 @@ impl Default for Kubelet {
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 #[serde(default, deny_unknown_fields)]
 pub struct Cluster {
+    /// Proofs of identity are bound to it.
+    pub name: Option<ClusterName>,
     pub join: bool,
     pub server: Option<Endpoint>,
     pub ca: Option<AbsPath>,
@@ -109,7 +116,7 @@ pub struct Cluster {
 
 impl Default for Cluster {
     fn default() -> Self {
-        Self { join: false, server: None, ca: None, sync_ca: false, report: true }
+        Self { name: None, join: false, server: None, ca: None, sync_ca: false, report: true }
     }
 }
 
@@ -121,7 +128,24 @@ pub struct Certificate {
     pub expiration: Option<Span>,
     pub bootstrap_kubeconfig: AbsPath,
     pub ca_key: Option<AbsPath>,
+    /// Something other than Kubernetes' own approver approves renewals.
+    pub other_approver: bool,
     pub bootstrap_token: Option<Encrypted>,
+    pub instance_identity: Option<InstanceIdentity>,
+}
+
+impl Certificate {
+    /// The bootstrap token and the ticket, where they come from a source.
+    pub fn fetched_tokens(&self) -> impl Iterator<Item = &Encrypted> {
+        self.bootstrap_token.iter().chain(self.fetched_ticket())
+    }
+
+    pub fn fetched_ticket(&self) -> Option<&Encrypted> {
+        match &self.instance_identity.as_ref()?.ticket {
+            Ticket::Fetched(from) => Some(from),
+            Ticket::Inline(_) => None,
+        }
+    }
 }
 
 impl Default for Certificate {
@@ -131,7 +155,9 @@ impl Default for Certificate {
             expiration: None,
             bootstrap_kubeconfig: AbsPath::fixed("/etc/kubernetes/bootstrap-kubelet.conf"),
             ca_key: None,
+            other_approver: false,
             bootstrap_token: None,
+            instance_identity: None,
         }
     }
 }
@@ -188,9 +214,21 @@ pub(crate) fn ensure(holds: bool, key: &[&str], why: impl Into<String>) -> Resul
 }
 
 impl Config {
-    /// The configuration as one TOML file that means the same.
+    /// The configuration as one TOML file that means the same, but for a ticket, which is hidden.
     pub fn to_toml(&self) -> String {
         toml::to_string(self).unwrap_or_else(|error| format!("# cannot be shown: {error}\n"))
+    }
+
+    /// The same with the ticket, for a private file.
+    pub fn to_private_toml(&self) -> String {
+        let Some(InstanceIdentity { ticket: Ticket::Inline(ticket), .. }) =
+            &self.certificate.instance_identity
+        else {
+            return self.to_toml();
+        };
+        let line = |value: &str| format!("\nticket = \"{value}\"\n");
+        let shown = String::from_utf8_lossy(ticket.expose());
+        self.to_toml().replace(&line(instance_identity::HIDDEN), &line(&shown))
     }
 
     /// The asset that writes exactly `path`, if one does.
@@ -224,10 +262,23 @@ impl Config {
         let long_enough =
             self.certificate.expiration.as_ref().is_none_or(|span| span.as_secs() >= 600);
         ensure(long_enough, &["certificate", "expiration"], "the CSR API's minimum is 10m")?;
-        let one_token =
-            self.certificate.bootstrap_token.as_ref().is_none_or(|t| !t.source.is_set());
-        let key = ["certificate", "bootstrap_token", "source"];
-        ensure(one_token, &key, "name one file or object, not a pattern or prefix")?;
+        let tokens: [(_, &[_]); 2] = [
+            (
+                self.certificate.bootstrap_token.as_ref(),
+                &["certificate", "bootstrap_token", "source"],
+            ),
+            (
+                self.certificate.fetched_ticket(),
+                &["certificate", "instance_identity", "ticket", "source"],
+            ),
+        ];
+        for (from, key) in tokens {
+            let is_one = from.is_none_or(|from| !from.source.is_set());
+            ensure(is_one, key, "name one file or object, not a pattern or prefix")?;
+        }
+        let is_named = self.certificate.instance_identity.is_none() || self.cluster.name.is_some();
+        let why = "it needs [cluster] name, the same as the approver's `cluster`";
+        ensure(is_named, &["certificate", "instance_identity"], why)?;
         ensure(self.boot.hold.as_secs() <= 3600, &["boot", "hold"], "the most allowed is 1h")
     }
 }

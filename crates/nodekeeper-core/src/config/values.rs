@@ -73,6 +73,11 @@ macro_rules! keywords {
 }
 
 keywords!(Restart { WhenNeeded = "when-needed", Never = "never" });
+keywords!(
+    /// Whose credentials sign a proof of identity.
+    #[derive(Default)]
+    SigningRole { #[default] InstanceIdentity = "instance-identity", InstanceProfile = "instance-profile" }
+);
 keywords!(IpFamily { V4 = "ipv4", V6 = "ipv6" });
 keywords!(
     #[derive(Default)]
@@ -139,6 +144,28 @@ impl UnitName {
         Self("kubelet.service".into())
     }
 }
+
+checked!(
+    /// In lower case, so that both sides of a proof agree however they spell it.
+    ClusterName(String) as str,
+    |text| match (1..=100).contains(&text.len()) && text.bytes().all(|b| b.is_ascii_alphanumeric() || b"-._".contains(&b)) {
+        true => Ok(text.to_ascii_lowercase()),
+        false => Err("use up to 100 letters, digits, dots, hyphens and underscores"),
+    },
+    str::to_owned
+);
+
+checked!(
+    VpcId(String) as str,
+    |text| {
+        let id = text.to_ascii_lowercase();
+        let digits = id
+            .strip_prefix("vpc-")
+            .filter(|hex| !hex.is_empty() && hex.bytes().all(|b| b.is_ascii_hexdigit()));
+        digits.map(|_| id.clone()).ok_or("use a VPC's ID, such as vpc-0123456789abcdef0")
+    },
+    str::to_owned
+);
 
 checked!(
     /// A KMS key: its ID, an alias or an ARN.

@@ -32,7 +32,8 @@ impl NodeCondition {
     }
 }
 
-fn camel_case(reason: &str) -> String {
+/// A reason in Kubernetes' style.
+pub fn camel_case(reason: &str) -> String {
     let words = reason.split('-').filter_map(|word| word.split_at_checked(1));
     words.map(|(first, rest)| first.to_ascii_uppercase() + rest).collect()
 }

@@ -116,7 +116,7 @@ impl std::fmt::Debug for Certificate {
     }
 }
 
-fn san(name: &GeneralName) -> Option<San> {
+pub(super) fn san(name: &GeneralName) -> Option<San> {
     match *name {
         GeneralName::DNSName(name) => Some(San::Dns(name.to_owned())),
         GeneralName::IPAddress(octets) => {

@@ -82,11 +82,8 @@ fn verified(signed: Option<Certificate>, ca: &Pair) -> Result<Certificate> {
 }
 
 fn params(profile: &CertProfile) -> Result<CertificateParams, rcgen::Error> {
-    let name = |san: &San| match san {
-        San::Dns(name) => name.clone(),
-        San::Ip(address) => address.to_string(),
-    };
-    let mut params = CertificateParams::new(profile.sans.iter().map(name).collect::<Vec<_>>())?;
+    let mut params =
+        CertificateParams::new(profile.sans.iter().map(San::to_string).collect::<Vec<_>>())?;
     let mut subject = DistinguishedName::new();
     profile.subject.organizations.iter().for_each(|o| subject.push(DnType::OrganizationName, o));
     profile.subject.common_name.iter().for_each(|name| subject.push(DnType::CommonName, name));

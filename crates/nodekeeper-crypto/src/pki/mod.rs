@@ -9,6 +9,7 @@ mod key;
 mod normalize;
 mod pair;
 mod pem;
+mod request;
 
 pub use certificate::{Certificate, certificates};
 pub use chain::{bundle, complete, describe, issuer_in};
@@ -17,8 +18,24 @@ pub use issue::{csr, sign, sign_again};
 pub use key::PrivateKey;
 pub use normalize::normalize;
 pub use pair::Pair;
+pub use request::read_request;
 
 use aws_lc_rs::digest;
+
+/// Lower-case letters and digits, each as likely as any other. `None` without randomness.
+pub fn random_word(length: usize) -> Option<String> {
+    let mut word = String::new();
+    while word.len() < length {
+        let mut byte = [0];
+        aws_lc_rs::rand::fill(&mut byte).ok()?;
+        word.extend(
+            byte.map(char::from)
+                .into_iter()
+                .filter(|c| c.is_ascii_lowercase() || c.is_ascii_digit()),
+        );
+    }
+    Some(word)
+}
 
 pub fn sha256_hex(bytes: &[u8]) -> String {
     hex::encode(digest::digest(&digest::SHA256, bytes))

@@ -129,7 +129,7 @@ impl Aws {
 }
 
 impl Refusal<'_> {
-    fn into_failure(self, explain: &dyn Fn(&Refusal) -> Option<Problem>) -> Failure {
+    pub fn into_failure(self, explain: &dyn Fn(&Refusal) -> Option<Problem>) -> Failure {
         let reply = self.reply;
         let problem = self.common().or_else(|| explain(&self)).unwrap_or_else(|| self.other());
         let id = reply.header("x-amz-request-id").or(reply.header("x-amzn-requestid"));

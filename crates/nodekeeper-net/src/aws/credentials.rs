@@ -113,6 +113,18 @@ impl RoleCredentials {
     }
 }
 
+/// Those of the role that EC2 gives every instance, with or without a profile.
+pub(super) async fn of_instance(imds: &Imds) -> Result<Credentials> {
+    const PATH: &str = "meta-data/identity-credentials/ec2/security-credentials/ec2-instance";
+    imds.get(PATH, parse_keys).await?.flatten().ok_or_else(|| {
+        Problem::new(
+            Reason::RecoveryCredentialInvalid,
+            "IMDS has no credentials for the instance identity role",
+            "set [certificate.instance_identity] sign_as = \"instance-profile\", and `role` in the approver's [[nodes]]",
+        )
+    })
+}
+
 fn no_profile() -> Problem {
     Problem::new(
         Reason::NoInstanceProfile,

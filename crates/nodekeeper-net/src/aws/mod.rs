@@ -1,13 +1,16 @@
-//! IMDS, S3 and KMS. No other AWS service is ever called.
+//! IMDS, S3 and KMS; and STS and EC2, which only the approver calls.
 
 mod call;
 mod credentials;
+mod ec2;
 mod endpoints;
 mod imds;
 mod kms;
 mod options;
+mod query;
 mod s3;
 mod sdk;
+mod sts;
 
 use std::collections::BTreeMap;
 use std::sync::{Arc, Mutex};
@@ -25,13 +28,15 @@ pub use crate::Probe;
 use crate::transport::{Proxies, Reply, Request, Tls, Transport, host_of};
 use crate::{Counters, Service, Variables, limits};
 
-/// S3 and KMS. Clones share connections and credentials.
+/// Clones share connections and credentials.
 #[derive(Clone)]
 pub struct Aws(Arc<Shared>);
 
 struct Shared {
     options: Options,
     region: Region,
+    instance_region: Region,
+    imds: Imds,
     credentials: credentials::Source,
     transport: Arc<Transport>,
     counters: Counters,
@@ -54,7 +59,9 @@ impl Aws {
         let tls = Tls { bundle: options.ca_bundle.clone(), ..Tls::default() };
         Self(Arc::new(Shared {
             options: options.clone(),
-            region: options.region.clone().unwrap_or(instance_region),
+            region: options.region.clone().unwrap_or(instance_region.clone()),
+            instance_region,
+            imds: imds.clone(),
             credentials: credentials::Source::new(imds, env),
             transport: Arc::new(Transport::new(tls, Proxies::from_variables(env))),
             counters,

@@ -22,6 +22,8 @@ pub struct Options {
     pub imds: Option<Url>,
     pub s3: Option<Url>,
     pub kms: Option<Url>,
+    pub sts: Option<Url>,
+    pub ec2: Option<Url>,
 }
 
 impl Options {
@@ -37,6 +39,8 @@ impl Options {
         fill(&mut self.fips, env, &["AWS_USE_FIPS_ENDPOINT"], flag)?;
         fill(&mut self.s3, env, &["AWS_ENDPOINT_URL_S3", "AWS_ENDPOINT_URL"], endpoint)?;
         fill(&mut self.kms, env, &["AWS_ENDPOINT_URL_KMS", "AWS_ENDPOINT_URL"], endpoint)?;
+        fill(&mut self.sts, env, &["AWS_ENDPOINT_URL_STS", "AWS_ENDPOINT_URL"], endpoint)?;
+        fill(&mut self.ec2, env, &["AWS_ENDPOINT_URL_EC2", "AWS_ENDPOINT_URL"], endpoint)?;
         fill(&mut self.imds, env, &["AWS_EC2_METADATA_SERVICE_ENDPOINT"], endpoint)?;
         fill(&mut self.imds, env, &["AWS_EC2_METADATA_SERVICE_ENDPOINT_MODE"], imds_mode)?;
         Ok(self)
@@ -105,6 +109,8 @@ mod tests {
             ("AWS_CA_BUNDLE", "/ca.pem"),
         ];
         let expected = Options {
+            sts: "https://all.test".parse().ok(),
+            ec2: "https://all.test".parse().ok(),
             region: "eu-west-1".parse().ok(),
             ca_bundle: Some("/ca.pem".into()),
             dualstack: Some(true),

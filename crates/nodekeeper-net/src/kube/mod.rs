@@ -1,5 +1,6 @@
-//! The Kubernetes API, as far as one node needs it.
+//! The Kubernetes API, as far as a node and the approver need it.
 
+mod approval;
 mod node;
 mod objects;
 
@@ -8,16 +9,22 @@ use std::time::Duration;
 
 use base64::prelude::{BASE64_STANDARD, Engine};
 use http::{HeaderValue, Method, header};
+use nodekeeper_core::instance_identity::csr::CLIENT_SIGNER;
+use nodekeeper_core::instance_identity::proof::{self, Proof};
+use nodekeeper_core::instance_identity::rights::Right;
 use nodekeeper_core::{Problem, Reason, Result, Secret, text};
 use rustls::pki_types::ServerName;
 use serde_json::{Value, json};
 use url::Url;
 
-pub use self::objects::{CsrStatus, Node};
+pub use nodekeeper_core::instance_identity::csr::Node;
+
+pub use self::approval::CsrChange;
+pub use self::objects::CsrStatus;
 use self::objects::{Failure, Object, Version};
 pub use crate::Probe;
 use crate::transport::{
-    Proxies, Reply, Request, Tls, Transport, host_of, is_loopback, secret_header,
+    Incoming, Proxies, Reply, Request, Tls, Transport, host_of, is_loopback, secret_header,
 };
 use crate::{Counters, Service, limits};
 
@@ -109,6 +116,7 @@ impl Client {
         name: &str,
         csr_pem: &str,
         expiration: Option<Duration>,
+        proof: Option<&Proof>,
     ) -> Result<()> {
         let mut body = json!({
             "apiVersion": "certificates.k8s.io/v1",
@@ -116,10 +124,13 @@ impl Client {
             "metadata": {"name": name},
             "spec": {
                 "request": BASE64_STANDARD.encode(csr_pem),
-                "signerName": "kubernetes.io/kube-apiserver-client-kubelet",
+                "signerName": CLIENT_SIGNER,
                 "usages": ["digital signature", "client auth"],
             },
         });
+        if let Some(proof) = proof {
+            body["metadata"]["annotations"] = json!({ proof::ANNOTATION: proof.annotation() });
+        }
         if let Some(life) = expiration {
             let seconds = life.as_secs().clamp(SHORTEST_LIFE, i32::MAX as u64);
             body["spec"]["expirationSeconds"] = seconds.into();
@@ -148,21 +159,6 @@ impl Client {
         self.count(reply.and_then(|reply| find(&reply, "read the Node", "Node", Object::into_node)))
     }
 
-    /// Whether this node's request for its own next certificate would be approved.
-    pub async fn may_renew(&self) -> Result<bool> {
-        self.may_create("selfnodeclient").await
-    }
-
-    /// Whether this credential's request for any node's certificate would be approved.
-    pub async fn may_bootstrap(&self) -> Result<bool> {
-        self.may_create("nodeclient").await
-    }
-
-    /// Whether this credential may create a CSR at all.
-    pub async fn may_send_csr(&self) -> Result<bool> {
-        self.may_create("").await
-    }
-
     /// One request for the server's version. Any HTTP status will do.
     pub async fn probe(&self) -> Result<Probe> {
         self.count(self.send("version", None, None).await.map(Reply::into_probe))
@@ -182,21 +178,31 @@ impl Client {
             .or_else(|why| if why.reason == Reason::ApiUnauthorized { Ok(false) } else { Err(why) })
     }
 
-    async fn may_create(&self, subresource: &str) -> Result<bool> {
-        const KIND: &str = "SelfSubjectAccessReview";
-        let body = json!({
-            "apiVersion": "authorization.k8s.io/v1",
-            "kind": KIND,
-            "spec": {"resourceAttributes": {
-                "verb": "create",
-                "group": "certificates.k8s.io",
-                "resource": "certificatesigningrequests",
-                "subresource": subresource,
-            }},
+    /// Whether this credential has `right`.
+    pub async fn may(&self, right: Right) -> Result<bool> {
+        self.review("SelfSubjectAccessReview", right, json!({})).await
+    }
+
+    /// Whether every authenticated member of these groups has `right`.
+    pub async fn may_groups(&self, groups: &[&str], right: Right) -> Result<bool> {
+        let groups = [groups, &["system:authenticated"]].concat();
+        self.review("SubjectAccessReview", right, json!({ "groups": groups })).await
+    }
+
+    async fn review(&self, kind: &str, right: Right, mut spec: Value) -> Result<bool> {
+        let (resource, subresource) =
+            right.resource.split_once('/').unwrap_or((right.resource, ""));
+        spec["resourceAttributes"] = json!({
+            "verb": right.verb,
+            "group": right.group,
+            "resource": resource,
+            "subresource": subresource,
+            "name": right.name.unwrap_or_default(),
         });
-        let path = "apis/authorization.k8s.io/v1/selfsubjectaccessreviews";
-        let reply = self.send(path, None, Some(body)).await;
-        self.count(reply.and_then(|r| read(&r, "review its access", KIND, Object::into_verdict)))
+        let body = json!({ "apiVersion": "authorization.k8s.io/v1", "kind": kind, "spec": spec });
+        let path = format!("apis/authorization.k8s.io/v1/{}s", kind.to_ascii_lowercase());
+        let reply = self.send(&path, None, Some(body)).await;
+        self.count(reply.and_then(|r| read(&r, "review access", kind, Object::into_verdict)))
     }
 
     /// A POST if there is a body, else a GET.
@@ -225,7 +231,11 @@ impl Client {
     }
 
     async fn deliver(&self, request: Request) -> Result<Reply> {
-        self.0.transport.send(request).await.map_err(|mut problem| {
+        self.open(request).await?.read().await
+    }
+
+    async fn open(&self, request: Request) -> Result<Incoming> {
+        self.0.transport.open(request).await.map_err(|mut problem| {
             if matches!(
                 problem.reason,
                 Reason::DnsFailed | Reason::ConnectFailed | Reason::TlsFailed

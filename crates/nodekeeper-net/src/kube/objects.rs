@@ -3,6 +3,7 @@
 use std::time::Duration;
 
 use base64::prelude::{BASE64_STANDARD, Engine};
+use nodekeeper_core::instance_identity::csr::{HOLD_CONDITION, Node};
 use nodekeeper_core::node::liveness::Lease;
 use nodekeeper_core::{Time, text};
 use serde::Deserialize;
@@ -10,17 +11,14 @@ use serde::Deserialize;
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub enum CsrStatus {
     Pending,
+    /// Pending, and the approver says why.
+    Held(String),
     /// Approved, with no certificate yet.
     Approved,
     /// The PEM chain, unchecked.
     Issued(Vec<u8>),
     Denied(String),
     Failed(String),
-}
-
-#[derive(Clone, Debug, PartialEq, Eq)]
-pub struct Node {
-    pub provider_id: Option<String>,
 }
 
 /// Any reply of the API server, told apart by its `kind`.
@@ -80,7 +78,7 @@ impl Object {
         let holds = |kind: &str| {
             let found = conditions.iter().find(|c| c.r#type == kind && c.status != "False")?;
             let words = format!("{}: {}", found.reason, found.message);
-            let words = text::one_line(words.trim_matches([':', ' ']), 300);
+            let words = text::one_line(words.trim_matches([':', ' ']), 600);
             Some(if words.is_empty() { "no reason was given".into() } else { words })
         };
         let certificate = certificate.filter(|c| !c.is_empty());
@@ -89,12 +87,14 @@ impl Object {
             (_, Some(why), ..) => CsrStatus::Failed(why),
             (_, _, Some(_), Some(chain)) => CsrStatus::Issued(BASE64_STANDARD.decode(chain).ok()?),
             (_, _, Some(_), None) => CsrStatus::Approved,
-            (_, _, None, _) => CsrStatus::Pending,
+            (_, _, None, _) => holds(HOLD_CONDITION).map_or(CsrStatus::Pending, CsrStatus::Held),
         })
     }
 
     pub fn into_node(self) -> Option<Node> {
+        let conditions = self.status.and_then(|status| status.conditions).unwrap_or_default();
         Some(Node {
+            is_ready: conditions.iter().any(|one| one.r#type == "Ready" && one.status == "True"),
             provider_id: self.spec.and_then(|s| s.provider_id).filter(|id| !id.is_empty()),
         })
     }

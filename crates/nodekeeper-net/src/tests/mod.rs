@@ -82,6 +82,6 @@ fn clients_and_their_futures_are_send(imds: Imds, aws: Aws, kube: crate::kube::C
         let _ = (imds.identity().await, imds.role().await, aws.probe_bucket("").await);
         let _ = (fetch(&aws).await, aws.list("", "", 0).await);
         let _ = aws.decrypt(b"", &Default::default(), None).await;
-        let _ = (kube.create_csr("", "", None).await, kube.get_csr("").await);
+        let _ = (kube.create_csr("", "", None, None).await, kube.get_csr("").await);
     });
 }

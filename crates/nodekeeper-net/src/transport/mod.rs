@@ -1,6 +1,7 @@
 //! The one HTTP stack: a request goes out once, and a bounded reply or a named failure comes back.
 
 mod dns;
+mod incoming;
 mod peer;
 mod proxy;
 mod tls;
@@ -17,6 +18,7 @@ use tokio::time::{Instant, timeout, timeout_at};
 use url::Url;
 use zeroize::Zeroizing;
 
+pub(crate) use self::incoming::Incoming;
 pub(crate) use self::peer::{Peer, host_of};
 pub(crate) use self::proxy::{Proxies, is_loopback};
 pub(crate) use self::tls::{Tls, unused as unused_tls};
@@ -84,8 +86,11 @@ pub(crate) fn secret_header(prefix: &str, secret: &[u8]) -> Option<HeaderValue> 
     if secret.is_empty() || !secret.iter().all(u8::is_ascii_graphic) {
         return None;
     }
-    let text = Zeroizing::new([prefix.as_bytes(), secret].concat());
-    let mut value = HeaderValue::from_bytes(&text).ok()?;
+    sensitive(&*Zeroizing::new([prefix.as_bytes(), secret].concat()))
+}
+
+pub(crate) fn sensitive(text: impl AsRef<[u8]>) -> Option<HeaderValue> {
+    let mut value = HeaderValue::from_bytes(text.as_ref()).ok()?;
     value.set_sensitive(true);
     Some(value)
 }
@@ -112,6 +117,11 @@ impl Transport {
 
     /// Any HTTP status is a reply; redirects are not followed.
     pub async fn send(&self, request: Request) -> Result<Reply> {
+        self.open(request).await?.read().await
+    }
+
+    /// The same, up to the end of the reply's head.
+    pub async fn open(&self, request: Request) -> Result<Incoming> {
         let proxy = self.proxies.route(&request.url)?;
         let first_hop = proxy.clone().unwrap_or_else(|| request.url.clone());
         let outcome = Box::pin(self.attempt(request, proxy, &first_hop)).await;
@@ -125,7 +135,7 @@ impl Transport {
         outcome
     }
 
-    async fn attempt(&self, request: Request, proxy: Option<Url>, hop: &Url) -> Result<Reply> {
+    async fn attempt(&self, request: Request, proxy: Option<Url>, hop: &Url) -> Result<Incoming> {
         let Request { service, method, mut url, mut headers, body, limit } = request;
         let (connect_timeout, time_limit) = match service {
             Service::Imds => (limits::IMDS_CONNECT_TIMEOUT, limits::IMDS_REQUEST_TIMEOUT),
@@ -162,7 +172,7 @@ impl Transport {
         if response.status() == StatusCode::PROXY_AUTHENTICATION_REQUIRED && peer.is_proxied() {
             return Err(peer.proxy_wants_credentials());
         }
-        read(response, peer, limit, deadline, time_limit).await
+        Ok(Incoming { response, peer, limit, deadline, time_limit })
     }
 
     async fn addresses(&self, url: &Url) -> Result<Vec<SocketAddr>> {
@@ -217,38 +227,4 @@ impl Transport {
 /// One time limit covers TCP and TLS; a bare connection tells which of them hung.
 async fn accepts_tcp(addresses: &[SocketAddr]) -> bool {
     matches!(timeout(SECOND_LOOK, tokio::net::TcpStream::connect(addresses)).await, Ok(Ok(_)))
-}
-
-async fn read(
-    mut response: reqwest::Response,
-    peer: Peer,
-    limit: usize,
-    deadline: Instant,
-    time_limit: Duration,
-) -> Result<Reply> {
-    let status = response.status();
-    let limit = if status.is_success() { limit } else { limits::MAX_ERROR_REPLY };
-    let announced = usize::try_from(response.content_length().unwrap_or(0)).unwrap_or(usize::MAX);
-    let mut fits = announced <= limit;
-    let mut body = Zeroizing::new(Vec::with_capacity(if fits { announced } else { 0 }));
-    while fits {
-        let earned = Duration::from_secs((body.len() / limits::BYTES_PER_EXTRA_SECOND) as u64);
-        let until = (deadline + earned).min(Instant::now() + time_limit);
-        match timeout_at(until, response.chunk()).await {
-            Ok(Ok(Some(chunk))) if chunk.len() > limit - body.len() => fits = false,
-            Ok(Ok(Some(chunk))) => body.extend_from_slice(&chunk),
-            Ok(Ok(None)) => break,
-            Ok(Err(error)) => return Err(peer.broken(&error, false)),
-            Err(_) => return Err(peer.silent(time_limit)),
-        }
-    }
-    if !fits && status.is_success() {
-        return Err(peer.oversized(limit));
-    }
-    let body = if fits { Bytes::from_owner(body) } else { Bytes::new() };
-    let mut headers = std::mem::take(response.headers_mut());
-    if !fits {
-        headers.remove(header::CONTENT_LENGTH);
-    }
-    Ok(Reply { peer, status, headers, body })
 }

@@ -8,7 +8,7 @@ use time::Duration;
 
 use super::{ACCESS_KEY_ID, ACCOUNT, SECRET_ACCESS_KEY, SESSION_TOKEN, partition};
 use crate::server::{Answer, Reply, Service, stand_in};
-use crate::{Fault, Listen, Request, Time, timestamp};
+use crate::{Fault, Keys, Listen, Request, Time, timestamp};
 
 const TOKEN_PATH: &str = "/latest/api/token";
 const TTL_HEADER: &str = "x-aws-ec2-metadata-token-ttl-seconds";
@@ -32,6 +32,10 @@ pub struct Instance {
     pub role: Option<String>,
     pub access_key_id: String,
     pub credential_lifetime: Duration,
+    /// In place of the role's usual credentials.
+    pub role_keys: Option<Keys>,
+    /// In place of those that [`Keys::of`] makes from the instance's ID.
+    pub identity_keys: Option<Keys>,
 }
 
 impl Default for Instance {
@@ -49,6 +53,8 @@ impl Default for Instance {
             role: Some("node".into()),
             access_key_id: ACCESS_KEY_ID.into(),
             credential_lifetime: Duration::hours(6),
+            role_keys: None,
+            identity_keys: None,
         }
     }
 }
@@ -136,16 +142,29 @@ impl Instance {
             let addresses: Vec<_> = self.other_ipv4s.iter().map(Ipv4Addr::to_string).collect();
             put("network/interfaces/macs/02:00:00:00:00:06/local-ipv4s", &addresses.join("\n"));
         }
+        let document = |keys: Keys| {
+            let credentials = json!({
+                "Code": "Success", "LastUpdated": timestamp(now), "Type": "AWS-HMAC",
+                "AccessKeyId": keys.id, "SecretAccessKey": keys.secret,
+                "Token": keys.token, "Expiration": timestamp(now + self.credential_lifetime),
+            });
+            format!("{credentials:#}")
+        };
+        let own = self.identity_keys.clone().unwrap_or_else(|| Keys::of(&self.id));
+        put("identity-credentials/ec2/security-credentials/ec2-instance", &document(own));
         if let Some(role) = &self.role {
             let profile = format!("arn:aws:iam::{ACCOUNT}:instance-profile/{role}");
             let info = json!({ "Code": "Success", "InstanceProfileArn": profile });
             put("iam/info", &format!("{info:#}"));
-            let credentials = json!({
-                "Code": "Success", "LastUpdated": timestamp(now), "Type": "AWS-HMAC",
-                "AccessKeyId": self.access_key_id, "SecretAccessKey": SECRET_ACCESS_KEY,
-                "Token": SESSION_TOKEN, "Expiration": timestamp(now + self.credential_lifetime),
-            });
-            put(&format!("iam/security-credentials/{role}"), &format!("{credentials:#}"));
+            let usual = || Keys {
+                id: self.access_key_id.clone(),
+                secret: SECRET_ACCESS_KEY.into(),
+                token: SESSION_TOKEN.into(),
+            };
+            put(
+                &format!("iam/security-credentials/{role}"),
+                &document(self.role_keys.clone().unwrap_or_else(usual)),
+            );
         }
         tree
     }

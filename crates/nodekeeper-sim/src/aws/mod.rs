@@ -1,10 +1,12 @@
 //! The AWS stand-ins, and the part of Signature Version 4 that they check: the access key, the
-//! credential scope and the date. The signature itself is not recomputed.
+//! credential scope and the date. Only STS recomputes the signature itself.
 
+pub mod ec2;
 pub mod imds;
 pub mod kms;
 mod listing;
 pub mod s3;
+pub mod sts;
 
 use time::macros::format_description;
 

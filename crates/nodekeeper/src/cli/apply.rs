@@ -6,11 +6,12 @@ use nodekeeper_core::status::Status;
 use nodekeeper_core::status::condition::{State, StepName};
 use nodekeeper_core::{Problem, Reason, Result, Time, text};
 
+use nodekeeper_service::journal;
+
 use super::render::{self, Palette};
 use super::{Globals, note, print, steps};
 use crate::host::Host;
 use crate::report::control::Client;
-use crate::report::journal;
 use crate::runtime::Agent;
 
 /// How often a long wait says what it is for.
@@ -18,7 +19,7 @@ const REMINDER: Duration = Duration::from_secs(15);
 /// For what remains to be done once `renew` has its outcome.
 const GRACE: Duration = Duration::from_secs(5);
 
-fn start(globals: &Globals, host: Host, steps: &[StepName]) -> Result<Agent> {
+pub(super) fn start(globals: &Globals, host: Host, steps: &[StepName]) -> Result<Agent> {
     let config = globals.config()?;
     journal::init(config.log.level, false);
     let agent = steps::agent(host, config, steps, steps::Mode::Once)?;

@@ -60,6 +60,12 @@ pub enum Command {
         #[arg(long, default_value = "2m", value_name = "DURATION", value_parser = duration)]
         timeout: Duration,
     },
+    /// Get the first certificate by instance identity, and write /run/nodekeeper/discovery.conf for kubeadm
+    Enroll {
+        /// Give up after this long
+        #[arg(long, default_value = "10m", value_name = "DURATION", value_parser = duration)]
+        timeout: Duration,
+    },
     /// Say what is wrong with this node and what to do, changing nothing
     Doctor {
         /// Print JSON

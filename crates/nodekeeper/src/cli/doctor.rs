@@ -81,7 +81,6 @@ fn save(path: &Path, archive: &[u8]) -> Result<()> {
     host.write(&path, archive, &FileSpec { uid, ..FileSpec::PRIVATE }).map(drop)
 }
 
-/// The policy goes to stdout alone, so that it can be piped.
 pub fn requirements(globals: &Globals, config: &Config, region: Option<&str>) -> Result<()> {
     let host = globals.host();
     let options = identity::options(&host, config)?;
@@ -95,10 +94,10 @@ pub fn requirements(globals: &Globals, config: &Config, region: Option<&str>) ->
         s3_url: options.s3.map(Into::into),
         kms_url: options.kms.map(Into::into),
     };
-    let needs = requirements::of(config, &setting);
-    print(format_args!("{:#}\n", needs.policy));
-    needs.endpoints.iter().for_each(|endpoint| note(format_args!("VPC endpoint: {endpoint}")));
-    needs.notes.iter().for_each(note);
+    nodekeeper_service::command::print_requirements(
+        "nodekeeper",
+        &requirements::of(config, &setting),
+    );
     owners::conflicts(&host, config).iter().for_each(note);
     Ok(())
 }

@@ -5,6 +5,7 @@ mod args;
 mod certs;
 mod config;
 mod doctor;
+mod enroll;
 mod prepare_image;
 mod prestart;
 mod render;
@@ -12,13 +13,13 @@ mod run;
 mod status;
 mod steps;
 
-use std::io::Write;
 use std::path::PathBuf;
 use std::process::ExitCode;
 
 use clap::Parser;
 use nodekeeper_core::config::Config;
 use nodekeeper_core::{Problem, Reason, Result};
+use nodekeeper_service::command::{self, exit_status, print};
 
 use self::args::{Args, Command, ConfigCommand};
 use crate::host::Host;
@@ -52,24 +53,7 @@ impl Globals {
 }
 
 pub fn main() -> ExitCode {
-    // No half-dead daemon looks alive, whichever profile built it.
-    let report = std::panic::take_hook();
-    std::panic::set_hook(Box::new(move |panic| {
-        report(panic);
-        std::process::abort()
-    }));
-    match dispatch(Args::parse()) {
-        Ok(true) => ExitCode::SUCCESS,
-        Ok(false) => ExitCode::FAILURE,
-        Err(problem) => {
-            note(&problem);
-            ExitCode::from(exit_status(&problem))
-        }
-    }
-}
-
-fn exit_status(problem: &Problem) -> u8 {
-    if problem.reason == Reason::ConfigInvalid { 2 } else { 1 }
+    command::main("nodekeeper", || dispatch(Args::parse()))
 }
 
 /// Returns whether the command succeeded.
@@ -79,6 +63,7 @@ fn dispatch(args: Args) -> Result<bool> {
         Command::Run { fall_back } => run::run(&globals, fall_back),
         Command::Apply { timeout, dry_run } => apply::apply(&globals, timeout, dry_run),
         Command::Renew { timeout } => apply::renew(&globals, timeout),
+        Command::Enroll { timeout } => enroll::enroll(&globals, timeout),
         Command::Status { json } => status::status(&globals, json),
         Command::Wait { timeout } => status::wait(&globals, timeout),
         Command::Doctor { json, bundle } => doctor::doctor(&globals, json, bundle),
@@ -129,13 +114,6 @@ fn checked_root(root: PathBuf) -> Result<PathBuf> {
     })
 }
 
-/// Unlike `print!`, this survives a reader that has gone, such as `head`.
-fn print(text: impl std::fmt::Display) {
-    let mut out = std::io::stdout().lock();
-    let _ = write!(out, "{text}").and_then(|()| out.flush());
-}
-
-/// A line on stderr.
 fn note(text: impl std::fmt::Display) {
-    let _ = std::io::stderr().write_all(format!("nodekeeper: {text}\n").as_bytes());
+    command::note("nodekeeper", text);
 }

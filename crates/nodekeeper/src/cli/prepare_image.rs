@@ -10,6 +10,7 @@ use super::prestart::KUBEADM_ENV_FILE;
 use super::{Globals, note, print};
 use crate::host::{FileSpec, Host, STATE_DIR};
 use crate::node::credentials::KubeletCredentials;
+use crate::node::enrollment::{DISCOVERY_FILE, ENROLL_MARK};
 use crate::node::gate::{ENV_FILE, FOREIGN_MARK, FRESH_GATE_RECORD};
 use crate::node::name::{HOSTNAME, HOSTS, MAX_HOSTS_BYTES};
 use crate::steps::{self, assets};
@@ -38,7 +39,10 @@ pub fn prepare_image(globals: &Globals) -> Result<bool> {
     files.extend(files.iter().map(|file| host.follow(file)).collect::<Vec<_>>());
     files.extend(assets::installed(&host, &config)?);
     files.extend(own_hostname_file(&host));
-    files.extend([ENV_FILE, KUBEADM_ENV_FILE, FRESH_GATE_RECORD, FOREIGN_MARK].map(PathBuf::from));
+    files.extend(
+        [ENV_FILE, KUBEADM_ENV_FILE, FRESH_GATE_RECORD, FOREIGN_MARK, ENROLL_MARK, DISCOVERY_FILE]
+            .map(PathBuf::from),
+    );
     for file in files.iter().filter(|file| host.metadata(file).is_some()) {
         host.remove(file)?;
         print(format_args!("removed {}\n", file.display()));

@@ -7,6 +7,7 @@ use std::time::Duration;
 use nodekeeper_core::config::Config;
 use nodekeeper_core::status::condition::StepName;
 use nodekeeper_core::{Problem, Result};
+use nodekeeper_service::journal;
 use tokio::net::UnixListener;
 use tokio::signal::unix::{SignalKind, signal};
 use tokio::sync::watch;
@@ -16,7 +17,7 @@ use super::steps::{self, Mode};
 use super::{Globals, exit_status};
 use crate::node::last_config;
 use crate::report::sd_notify::{self, Notifier};
-use crate::report::{control, http, journal};
+use crate::report::{control, http};
 use crate::runtime::{Agent, Notice, no_threads};
 
 /// How often files that are invalid are looked at, while the last valid configuration stands in.

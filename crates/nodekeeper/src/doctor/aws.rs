@@ -108,7 +108,7 @@ pub async fn services(
 
     // A set that turns out to hold plain files needs no KMS, and a local one no role.
     let is_relied_on = |check: Check| {
-        let mut token = cx.config.certificate.bootstrap_token.iter();
+        let mut token = cx.config.certificate.fetched_tokens();
         let verdicts = findings.iter().filter(|finding| finding.check == Check::Assets);
         token.any(|from| prerequisites(Fetch { from, is_set: false }).contains(&check))
             || cx.config.assets.values().zip(verdicts).any(|(asset, finding)| {

@@ -1,17 +1,14 @@
-//! What the API server says: of the Node, of the right to renew, and of each recovery credential.
+//! What the API server says: of the Node, its Lease and the right to renew.
 //! Access reviews stand in for CSRs, so nothing is created.
 
-use futures_util::future::join_all;
 use nodekeeper_core::cert::assess::Assessment;
-use nodekeeper_core::cert::issuer::IssuerKind;
+use nodekeeper_core::cert::state::RenewalState;
 use nodekeeper_core::config::NamePolicy;
 use nodekeeper_core::identity::Identity;
 use nodekeeper_core::name::NodeName;
 use nodekeeper_core::node::liveness::check_lease;
 use nodekeeper_core::node::naming::PinnedName;
-use nodekeeper_core::requirements::Fetch;
 use nodekeeper_core::{Problem, Reason, Result, Time, text};
-use nodekeeper_net::aws::Aws;
 use nodekeeper_net::kube::{Auth, Node};
 use nodekeeper_net::{Counters, Probe};
 
@@ -20,19 +17,18 @@ use crate::node::access;
 use crate::node::kubelet_trust::{SYNC_REMEDY, TrustFiles, check_reach, fingerprints};
 use crate::node::login::kubelet_auth;
 use crate::node::trust::Cluster;
-use crate::node::{liveness, recovery, static_pods};
-use crate::sources;
+use crate::node::{enrollment, liveness, static_pods};
 
 /// `None` for a node that has no cluster yet.
 pub fn find(cx: &CheckContext) -> Option<Result<Cluster>> {
     match &cx.credentials.kubeconfig {
         Err(problem) => Some(Err(problem.clone())),
-        Ok(None) if !cx.config.cluster.join => None,
+        Ok(None) if !cx.config.cluster.join && !enrollment::is_under_way(cx.host) => None,
         Ok(kubeconfig) => Some(Cluster::find(cx.host, cx.config, kubeconfig.as_ref())),
     }
 }
 
-fn peer(cluster: &Cluster) -> String {
+pub fn peer(cluster: &Cluster) -> String {
     format!("the API server at {}", cluster.server.url.host_str().unwrap_or_default())
 }
 
@@ -100,10 +96,23 @@ pub async fn registration(
         cx.ask(&peer, client.node(pin.name.as_str())),
         cx.ask(&peer, access::right_to_renew(&client)),
     );
+    let state = cx
+        .host
+        .load::<RenewalState>()
+        .ok()
+        .flatten()
+        .and_then(|stored| stored.of(&identity.instance_id));
+    let is_other =
+        access::has_other_approver(cx.config, &state.unwrap_or_default(), verdict.fingerprint());
+    let right = match right {
+        Err(why) if why.reason == Reason::RenewalNotPermitted && is_other => {
+            Ok("another approver approves renewals")
+        }
+        outcome => outcome.map(|()| "the next CSR would be approved"),
+    };
     let common = [Check::Clock, Check::Certificate, Check::ApiServer];
-    let mut right = Check::RightToRenew
-        .judge(Verdict::Degraded, right.map(|()| "the next CSR would be approved".into()))
-        .needs(common);
+    let mut right =
+        Check::RightToRenew.judge(Verdict::Degraded, right.map(Into::into)).needs(common);
     let node = match found {
         Ok(found) => registered(cx, found, &pin.name, identity).needs([Check::Name]),
         Err(problem) => {
@@ -148,79 +157,6 @@ fn registered(
         }
         None => Check::Node.ok("registered, without a provider ID"),
     }
-}
-
-pub async fn recovery(
-    cx: &CheckContext<'_>,
-    cluster: Option<&Result<Cluster>>,
-    verdict: &Assessment,
-    aws: Option<&Aws>,
-) -> Vec<Finding> {
-    let cluster = match cluster.filter(|_| !cx.credentials.has_other_auth()) {
-        None => return Vec::new(),
-        Some(Err(_)) => return vec![Check::Recovery.skipped_for(Check::Ca)],
-        Some(Ok(cluster)) => cluster,
-    };
-    let is_needed = !verdict.health.is_usable();
-    let on_hand = recovery::on_hand(cx.host, cx.config);
-    if on_hand.is_empty() {
-        let mut problem = recovery::no_recovery();
-        if is_needed {
-            problem.message = "there is no credential to get a certificate with".into();
-        }
-        let is_first = cx.credentials.kubeconfig().is_none();
-        let state = if is_first { Verdict::Failed } else { Verdict::Warning };
-        return vec![Check::Recovery.finds(state, problem).needs([Check::Certificate])];
-    }
-    let trials = on_hand.iter().map(|&credential| try_out(cx, cluster, aws, credential));
-    let mut findings = join_all(trials).await;
-    // One that works is enough.
-    let gravity = match findings.iter().any(|finding| finding.state == Verdict::Ok) {
-        true => Verdict::Warning,
-        false if is_needed => Verdict::Failed,
-        false => Verdict::Degraded,
-    };
-    findings.iter_mut().filter(|f| f.state.is_fault()).for_each(|f| f.state = gravity);
-    findings
-}
-
-async fn try_out(
-    cx: &CheckContext<'_>,
-    cluster: &Cluster,
-    aws: Option<&Aws>,
-    credential: IssuerKind,
-) -> Finding {
-    let (host, config, what) = (cx.host, cx.config, credential);
-    let finding = |outcome: Result<&str>| {
-        let outcome = outcome.map(|verdict| format!("{what} {verdict}"));
-        Check::Recovery.judge(Verdict::Degraded, outcome.map_err(|p| p.about(what))).of(what)
-    };
-    let (auth, needs) = match (credential, &config.certificate) {
-        (IssuerKind::CaKey, settings) => {
-            let signer = settings.ca_key.as_ref().map(|path| cluster.signer(host, path));
-            let signer = signer.unwrap_or_else(|| Err(recovery::no_recovery()));
-            return finding(signer.map(|_| "belongs to the cluster's CA"));
-        }
-        (IssuerKind::BootstrapToken, _) if aws.is_none() => {
-            return Check::Recovery.skipped_for(Check::Imds).of(what);
-        }
-        (IssuerKind::BootstrapToken, settings) => {
-            let from = settings.bootstrap_token.iter();
-            let needs = from.flat_map(|from| aws::prerequisites(Fetch { from, is_set: false }));
-            (cx.ask("S3 or KMS", sources::token_auth(host, config, aws)).await, needs.collect())
-        }
-        _ => (recovery::bootstrap_auth(host, config), Vec::new()),
-    };
-    match auth {
-        Ok(auth) => finding(cx.ask(&peer(cluster), may_bootstrap(cluster, auth)).await)
-            .needs([Check::Clock, Check::ApiServer]),
-        Err(problem) => finding(Err(problem)).needs(needs),
-    }
-}
-
-async fn may_bootstrap(cluster: &Cluster, auth: Auth) -> Result<&'static str> {
-    access::right_to_bootstrap(&cluster.client(auth, &Counters::default())?).await?;
-    Ok("would get a certificate")
 }
 
 /// Kubelet goes by the CAs in its own files, whatever `[cluster] ca` says.

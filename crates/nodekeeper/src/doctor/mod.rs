@@ -9,6 +9,7 @@ mod cluster;
 mod control_plane;
 mod finding;
 mod node;
+mod recovery;
 mod service;
 
 use std::path::Path;
@@ -157,7 +158,7 @@ async fn examine(cx: &CheckContext<'_>) -> (Vec<Finding>, Option<Identity>, Opti
         let ((services, clocks), status, recovery) = tokio::join!(
             aws::services(cx, instance.as_ref()),
             cluster::registration(cx, found.as_ref(), &verdict, node),
-            cluster::recovery(cx, found.as_ref(), &verdict, instance.as_ref().map(|i| &i.aws)),
+            recovery::credentials(cx, found.as_ref(), &verdict, instance.as_ref().map(|i| &i.aws)),
         );
         // The token comes the same way as the assets, and one denial often stops both.
         let recovery = recovery.into_iter().map(|own| {

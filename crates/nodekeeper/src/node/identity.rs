@@ -30,6 +30,8 @@ pub fn options(host: &Host, config: &Config) -> Result<Options> {
         imds: endpoints.imds.as_deref().cloned(),
         s3: endpoints.s3.as_deref().cloned(),
         kms: endpoints.kms.as_deref().cloned(),
+        sts: endpoints.sts.as_deref().cloned(),
+        ec2: None,
     };
     options.with_env()
 }

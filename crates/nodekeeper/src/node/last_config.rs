@@ -19,7 +19,7 @@ impl Record for ConfigRecord {
 
 impl ConfigRecord {
     pub fn of(config: &Config) -> Self {
-        Self { toml: config.to_toml() }
+        Self { toml: config.to_private_toml() }
     }
 }
 

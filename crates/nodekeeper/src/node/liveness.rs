@@ -9,6 +9,7 @@ use nodekeeper_core::{Problem, Reason, Result, text};
 use tokio::net::UnixStream;
 
 use super::credentials::KubeletCredentials;
+use super::enrollment;
 use crate::host::Host;
 use crate::host::units::UnitFile;
 
@@ -29,7 +30,9 @@ pub fn not_running(unit: &str) -> Problem {
 
 /// For a node that has not joined, by its kubeconfig. `kubeadm reset` takes the certificate too.
 pub fn lost_kubeconfig(host: &Host, credentials: &KubeletCredentials) -> Option<Problem> {
-    let name = credentials.certified_name(host).filter(|_| credentials.kubeconfig == Ok(None))?;
+    let name = credentials
+        .certified_name(host)
+        .filter(|_| credentials.kubeconfig == Ok(None) && !enrollment::is_under_way(host))?;
     let message =
         format!("kubelet has a certificate for {name}, but {} is gone", credentials.path.display());
     Some(Problem::new(

@@ -7,6 +7,7 @@ pub mod client_cert;
 pub mod cloud_config;
 pub mod control_plane;
 pub mod credentials;
+pub mod enrollment;
 pub mod gate;
 pub mod identity;
 pub mod kubelet;

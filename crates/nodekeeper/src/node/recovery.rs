@@ -12,7 +12,14 @@ use crate::host::Host;
 /// The recovery credentials that are on hand, in order.
 pub fn on_hand(host: &Host, config: &Config) -> Vec<IssuerKind> {
     let (host, config) = (host.with_deadlines(), &config.certificate);
+    // A node with the CA key has no need of an approver, which may be waiting for this very kubelet.
+    let has_ca_key = config.ca_key.as_ref().is_some_and(|key| host.is_file(key));
     let on_hand = [
+        config
+            .instance_identity
+            .as_ref()
+            .filter(|_| !has_ca_key)
+            .map(|_| IssuerKind::InstanceIdentity),
         host.is_file(&config.bootstrap_kubeconfig).then_some(IssuerKind::BootstrapKubeconfig),
         config.bootstrap_token.as_ref().map(|_| IssuerKind::BootstrapToken),
         config.ca_key.as_ref().map(|_| IssuerKind::CaKey),

@@ -3,6 +3,7 @@
 pub mod control_plane;
 mod driver;
 pub mod issuers;
+pub mod proof;
 pub mod stores;
 
 use nodekeeper_core::Result;

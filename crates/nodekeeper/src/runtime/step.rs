@@ -81,6 +81,10 @@ pub struct Context<'a> {
 }
 
 impl Context<'_> {
+    pub fn with_config(&self, config: Config) -> Self {
+        Self { config: Arc::new(config), facts: self.facts.clone(), ..*self }
+    }
+
     /// Waits for a request, which must have a time limit.
     pub fn block_on<T>(&self, request: impl Future<Output = T>) -> T {
         self.shared.heartbeat(self.step);

@@ -11,7 +11,7 @@ pub mod limits;
 pub mod owners;
 mod s3;
 
-use nodekeeper_core::config::{Config, Encrypted};
+use nodekeeper_core::config::{Config, Encrypted, Ticket};
 use nodekeeper_core::{Result, Secret};
 use nodekeeper_net::aws::Aws;
 use nodekeeper_net::kube::Auth;
@@ -27,6 +27,14 @@ pub async fn token_auth(host: &Host, config: &Config, aws: Option<&Aws>) -> Resu
     let (from, aws) =
         config.certificate.bootstrap_token.as_ref().zip(aws).ok_or_else(no_recovery)?;
     Ok(Auth::Token(fetch_one(host, aws, from).await?))
+}
+
+pub async fn ticket_auth(host: &Host, config: &Config, aws: Option<&Aws>) -> Result<Auth> {
+    let identity = config.certificate.instance_identity.as_ref().ok_or_else(no_recovery)?;
+    Ok(Auth::Token(match &identity.ticket {
+        Ticket::Inline(ticket) => ticket.clone(),
+        Ticket::Fetched(from) => fetch_one(host, aws.ok_or_else(no_recovery)?, from).await?,
+    }))
 }
 
 /// Reads and decrypts one file or object, installing nothing.

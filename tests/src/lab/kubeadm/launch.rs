@@ -1,25 +1,58 @@
 //! What an instance is launched with: user-data, and an image with or without the agent.
 
+use nodekeeper_sim::Instance;
+
 const CONTROL_PLANE: &str =
     include_str!("../../../../packaging/examples/user-data/control-plane.yaml");
-const WORKER: &str = include_str!("../../../../packaging/examples/user-data/worker.yaml");
+const WORKER: &str = include_str!("../../../../packaging/examples/user-data/worker-token.yaml");
+const ENROLLING_WORKER: &str = include_str!("../../../../packaging/examples/user-data/worker.yaml");
 
 #[derive(Clone, Debug)]
 pub struct Launch {
     pub(super) user_data: String,
     pub(super) config: String,
     pub(super) agent: bool,
+    pub(super) approver: bool,
+    /// Its address is always the next one of the subnet.
+    pub(super) instance: Option<Instance>,
 }
 
 impl Launch {
     /// The shipped `control-plane.yaml`.
     pub fn control_plane() -> Launch {
-        Launch { user_data: CONTROL_PLANE.to_owned(), config: String::new(), agent: true }
+        Launch::from_user_data(CONTROL_PLANE)
+    }
+
+    /// The shipped `worker-token.yaml`.
+    pub fn worker() -> Launch {
+        Launch::from_user_data(WORKER)
     }
 
     /// The shipped `worker.yaml`.
-    pub fn worker() -> Launch {
-        Launch { user_data: WORKER.to_owned(), config: String::new(), agent: true }
+    pub fn enrolling_worker() -> Launch {
+        Launch::from_user_data(ENROLLING_WORKER)
+    }
+
+    fn from_user_data(text: &str) -> Launch {
+        Launch {
+            user_data: text.to_owned(),
+            config: String::new(),
+            agent: true,
+            approver: false,
+            instance: None,
+        }
+    }
+
+    /// With the approver's package too, which calls STS and EC2 at `url`.
+    pub fn with_approver(self, url: &str) -> Launch {
+        let endpoints = format!(
+            "aws.endpoints = {{ imds = '@IMDS@', sts = '{url}', ec2 = '{url}' }}\n      [[nodes]]"
+        );
+        Launch { approver: true, ..self.replacing("[[nodes]]", &endpoints) }
+    }
+
+    pub fn on(self, instance: Instance) -> Launch {
+        Launch { instance: Some(instance), ..self }
     }
 
     /// Other user-data: `old`, which must be there, gives way to `new`.

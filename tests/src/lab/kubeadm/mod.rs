@@ -32,6 +32,7 @@ pub use api::Api;
 pub use http::Reply;
 pub use launch::Launch;
 pub use member::Member;
+pub use network::GATEWAY;
 pub use static_pods::Component;
-pub use vpc::{BUCKET, TOKEN, TOKEN_OBJECT, Vpc, with_vpc};
+pub use vpc::{BUCKET, TOKEN, TOKEN_OBJECT, Vpc, with_vpc, with_vpc_and};
 pub use watch::{ApiPoll, LeaseWatch};

@@ -7,7 +7,7 @@ use std::process::Command;
 use crate::lab::{assert_inside, run};
 
 /// The test's own address, where the stand-ins listen. No route leads on from it.
-pub(super) const GATEWAY: Ipv4Addr = Ipv4Addr::new(10, 0, 0, 1);
+pub const GATEWAY: Ipv4Addr = Ipv4Addr::new(10, 0, 0, 1);
 
 fn ip(words: &str) {
     assert_inside();

@@ -12,7 +12,7 @@ use super::launch::Launch;
 use super::member::Member;
 use super::network::{self, GATEWAY};
 use super::static_pods::Component;
-use crate::lab::{Need, Node, cache, isolated};
+use crate::lab::{Need, Node, Release, cache, isolated};
 use crate::quick::CONFIG;
 
 /// The bootstrap token that nodes join with, and that the worker's user-data recovers with.
@@ -32,8 +32,13 @@ pub struct Vpc {
 
 /// Runs `test` [`isolated`], once at most one other whole cluster is running on this machine.
 pub fn with_vpc(test: impl FnOnce(&Vpc)) {
+    with_vpc_and(&[], test);
+}
+
+/// The same, for a test with further needs.
+pub fn with_vpc_and(more: &[Need], test: impl FnOnce(&Vpc)) {
     let needs = [Need::Program("curl"), Need::Program("sysctl")];
-    isolated(&[Node::NEEDS.as_slice(), &needs].concat(), || {
+    isolated(&[Node::NEEDS.as_slice(), &needs, more].concat(), || {
         let _turn = lock_one_of(&["kubeadm-1.lock", "kubeadm-2.lock"]);
         network::create_subnet();
         let region = Instance::default().region;
@@ -79,6 +84,11 @@ impl Vpc {
         let launch = launch
             .replacing("abcdef.0123456789abcdef", TOKEN)
             .replacing("sha256:HASH", hash.expect("the hash of the CA's key"));
+        self.launch(control_plane, launch)
+    }
+
+    /// Boots a worker whose user-data is complete, and returns once that has run.
+    pub fn launch(&self, control_plane: &Member, launch: Launch) -> Member {
         let (node, imds) = self.boot(&launch);
         Member::new(node, imds, control_plane.api.clone(), control_plane.pki.clone())
     }
@@ -100,9 +110,10 @@ impl Vpc {
         let address = self.next_address.get();
         self.next_address.set(Ipv4Addr::from_bits(address.to_bits() + 1));
         let host = address.octets()[3];
-        let id = format!("i-{host:017x}");
-        let instance = Instance { id: id.clone(), ipv4: Some(address), ..Instance::default() };
-        let imds = Imds::start(on_gateway(), instance);
+        let usual = || Instance { id: format!("i-{host:017x}"), ..Instance::default() };
+        let instance =
+            Instance { ipv4: Some(address), ..launch.instance.clone().unwrap_or_else(usual) };
+        let (id, imds) = (instance.id.clone(), Imds::start(on_gateway(), instance));
 
         let mut node = disk::prepare(network::attach(address));
         node.sh(&format!("echo {FIRST_ADDRESS} api.prod.internal >>/etc/hosts"));
@@ -113,7 +124,14 @@ impl Vpc {
         if launch.agent {
             node.install_agent();
         }
-        node.launch_as(&id, &format!("ip-10-0-0-{host}"), &launch.user_data);
+        if launch.approver {
+            node.install(Release::Approver);
+        }
+        node.launch_as(
+            &id,
+            &format!("ip-10-0-0-{host}"),
+            &launch.user_data.replace("@IMDS@", &imds.url()),
+        );
         node.boot();
         (node, imds)
     }

@@ -4,7 +4,7 @@ use super::consumer::Owed;
 use super::request::APPROVAL_TIMEOUT;
 use super::{Moment, Now, Phase, Renewal};
 use crate::cert::assess::{CertHealth, Stored};
-use crate::cert::issuer::{BINDING_REMEDY, BOOTSTRAP_BINDING_REMEDY, IssuerKind};
+use crate::cert::issuer::{APPROVER_REMEDY, BINDING_REMEDY, BOOTSTRAP_BINDING_REMEDY, IssuerKind};
 use crate::cert::trust::ca_trouble;
 use crate::status::condition::{Condition, State};
 use crate::{Problem, Reason, text};
@@ -94,7 +94,9 @@ impl Renewal {
     fn csr_progress(&self, is_approved: bool, at: &Moment) -> Option<Progress> {
         let pending = self.state.pending.as_ref()?;
         let (name, is_young) = (&pending.name, self.csr_age(at) < APPROVAL_TIMEOUT);
+        let held = self.attempt.hold.as_ref().map(|why| format!("is held by the approver: {why}"));
         let (reason, state) = match (is_approved, is_young) {
+            (false, _) if held.is_some() => (Reason::CsrHeld, held.as_deref().unwrap_or_default()),
             (true, _) => (Reason::CsrUnsigned, "is approved, but not signed"),
             (false, true) => (Reason::CsrPending, "is waiting to be approved"),
             (false, false) => (Reason::CsrNotApproved, "has not been approved"),
@@ -107,7 +109,10 @@ impl Renewal {
             true => "with the CA's key in --cluster-signing-key-file".into(),
             false => format!("and {binding}; or run `kubectl certificate approve {name}`"),
         };
-        let remedy = format!("check that kube-controller-manager runs, {more}");
+        let remedy = match pending.requester {
+            IssuerKind::InstanceIdentity if !is_approved => APPROVER_REMEDY.into(),
+            _ => format!("check that kube-controller-manager runs, {more}"),
+        };
         let problem = Problem::new(reason, format!("CSR {name} {state}"), remedy);
         Some(if is_young { Progress::Waiting(problem) } else { Progress::Stuck(problem) })
     }

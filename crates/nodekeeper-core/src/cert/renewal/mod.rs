@@ -119,6 +119,7 @@ impl Renewal {
         match event {
             Event::RenewRequested => (self.is_requested, self.is_prompted) = (true, true),
             Event::Reloaded => self.is_prompted = true,
+            Event::RenewalPermitted => self.state.approved = None,
             Event::Presented { fingerprint, accepted } => {
                 self.acceptance.note(&fingerprint, accepted, now.monotonic);
             }

@@ -61,10 +61,12 @@ pub struct RestartMethod {
 
 #[derive(Clone, Debug, PartialEq)]
 pub enum Event {
-    /// `nodekeeper renew`. Like the next two, it takes effect at the next `Observed`.
+    /// `nodekeeper renew`. Like the next three, it takes effect at the next `Observed`.
     RenewRequested,
     /// The configuration was reloaded, so what failed is worth trying at once.
     Reloaded,
+    /// The cluster's own approver would approve a renewal.
+    RenewalPermitted,
     /// Someone else has presented a certificate to the server.
     Presented {
         fingerprint: String,
@@ -96,6 +98,8 @@ pub enum Answer {
     /// The server has no such CSR.
     Gone,
     Pending,
+    /// Pending, and the approver says why.
+    Held(String),
     /// Approved, with no certificate yet.
     Approved,
     Denied(String),

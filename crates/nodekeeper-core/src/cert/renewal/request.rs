@@ -7,9 +7,10 @@ use super::{Action, Answer, Moment, NewKey, Phase, Renewal};
 use crate::backoff::{self, Schedule};
 use crate::cert::assess::CertHealth;
 use crate::cert::info::CertInfo;
-use crate::cert::issuer::{IssuerKind, RECOVERY_REMEDY};
+use crate::cert::issuer::{APPROVER_REMEDY, IssuerKind, RECOVERY_REMEDY};
 use crate::cert::policy::{Cooldown, Renewed};
 use crate::cert::state::Pending;
+use crate::instance_identity::proof;
 use crate::reason::RetryClass;
 use crate::{Problem, Reason, Result, text};
 
@@ -27,6 +28,8 @@ pub(super) struct Attempt {
     pub schedule: Schedule,
     /// The issuers that were refused, and why.
     pub spent: Vec<(IssuerKind, Problem)>,
+    /// What the approver last said of the CSR.
+    pub hold: Option<String>,
     polls: u32,
     submissions: u32,
 }
@@ -134,7 +137,17 @@ impl Renewal {
         }
         let name = self.state.pending.as_ref().map_or("", |pending| &pending.name);
         let requester = self.state.pending.as_ref().map(|pending| pending.requester);
+        if let Ok(answer) = &answer {
+            self.attempt.hold =
+                if let Answer::Held(why) = answer { Some(why.clone()) } else { None };
+        }
+        let has_run_out =
+            issuer == IssuerKind::InstanceIdentity && self.csr_age(at) >= proof::MAX_AGE;
         match answer {
+            Ok(Answer::Pending) if has_run_out => self.prove_again(true, at),
+            Ok(Answer::Held(_) | Answer::Gone | Answer::Denied(_)) if has_run_out => {
+                self.prove_again(false, at)
+            }
             Err(why) => self.issuer_failed(issuer, why, at),
             Ok(Answer::Submitted) => {
                 (self.attempt.submissions, self.attempt.polls) = (self.attempt.submissions + 1, 0);
@@ -142,15 +155,20 @@ impl Renewal {
             }
             Ok(Answer::Gone) => self.submit_again(issuer, at),
             // Approval goes by who asked, so a CSR that an earlier credential left pending stays so.
-            Ok(Answer::Pending) if requester < Some(issuer) => {
+            Ok(Answer::Pending | Answer::Held(_)) if requester < Some(issuer) => {
                 (self.state.pending, self.phase) = (None, Phase::Requesting { issuer });
                 vec![Action::CreateKey]
             }
-            Ok(Answer::Pending) => self.await_answer(false, at),
+            Ok(Answer::Pending | Answer::Held(_)) => self.await_answer(false, at),
             Ok(Answer::Approved) => self.await_answer(true, at),
             Ok(Answer::Denied(why)) => {
                 let message = format!("CSR {name} was denied: {why}");
-                let remedy = "find out who denied it, then run `nodekeeper renew`";
+                let remedy = match issuer {
+                    IssuerKind::InstanceIdentity => {
+                        "mend that; it is tried again by itself, or at once after `systemctl reload nodekeeper`"
+                    }
+                    _ => "find out who denied it, then run `nodekeeper renew`",
+                };
                 self.cool_down(Problem::new(Reason::CsrDenied, message, remedy), at)
             }
             Ok(Answer::Failed(why)) => {
@@ -162,6 +180,28 @@ impl Renewal {
             Ok(Answer::Issued(Ok(certificate))) => self.issued(issuer, certificate, at),
             Ok(Answer::Issued(Err(why))) => self.wrongly_issued(issuer, &why, at),
         }
+    }
+
+    /// A proof is good for ten minutes. If no approver has said a word in that time, there may be none,
+    /// and the next credential gets its turn.
+    fn prove_again(&mut self, is_unheard: bool, at: &Moment) -> Vec<Action> {
+        let issuer = IssuerKind::InstanceIdentity;
+        let has_other =
+            at.snapshot.issuers.iter().any(|other| *other > issuer && !other.is_local());
+        self.attempt.hold = None;
+        let Some(pending) = &mut self.state.pending else { return self.request(at) };
+        if is_unheard && has_other && pending.requester == issuer {
+            let message = format!("no approver has answered CSR {}", pending.name);
+            self.attempt
+                .spent
+                .push((issuer, Problem::new(Reason::CsrNotApproved, message, APPROVER_REMEDY)));
+            // If that fails too, instance identity starts afresh.
+            self.state.pending = None;
+            return self.request(at);
+        }
+        pending.rename(at.now.wall);
+        (pending.requester, self.attempt.submissions) = (issuer, 0);
+        self.save_key(issuer)
     }
 
     /// Only a definite no moves on to the next issuer. An outage never does.
@@ -329,6 +369,8 @@ impl Renewal {
                 (self.state.cooldown.as_ref(), Renewed { old, new, trust, policy });
             self.state.cooldown = Cooldown::after_issue(before, renewed, at.now.wall, at.jitter);
             self.state.pending = None;
+            self.state.approved =
+                (issuer == IssuerKind::Certificate).then(|| new.fingerprint().to_owned());
             self.renewals += 1;
         }
         // One that is due already has a cooldown, which goes if the certificate does.

@@ -525,3 +525,24 @@ fn what_is_not_ours_is_left_alone() {
     assert!(is_rest(&rig.observe()));
     assert_eq!(rig.says(), (State::Ok, Reason::CertificateNotManaged));
 }
+
+#[test]
+fn a_proof_that_has_waited_ten_minutes_is_made_again_for_the_same_key_under_another_name() {
+    let identity = IssuerKind::InstanceIdentity;
+    let mut rig = Rig::at(LIFE, &[identity, BootstrapToken]);
+    rig.poll(identity);
+    let first = rig.machine.state().pending.clone().unwrap();
+    assert!(is_rest(&rig.answer(Answer::Held("the Node is Ready".into()))));
+    assert_eq!(rig.after(600), [Action::Poll(identity)]);
+    assert_eq!(rig.answer(Answer::Held("the Node is Ready".into())), [Action::SaveKey]);
+    assert_eq!(rig.tell(Event::KeySaved(Ok(()))), [Action::Submit(identity)]);
+    let second = rig.machine.state().pending.clone().unwrap();
+    assert!(second.key == first.key && second.name != first.name);
+
+    // With no approver at all, the token gets its turn.
+    assert!(is_rest(&rig.answer(Answer::Submitted)));
+    assert_eq!(rig.after(600), [Action::Poll(identity)]);
+    assert_eq!(rig.answer(Answer::Pending), [Action::CreateKey]);
+    assert_eq!(rig.create_key(), [Action::SaveKey]);
+    assert_eq!(rig.tell(Event::KeySaved(Ok(()))), [Action::Submit(BootstrapToken)]);
+}

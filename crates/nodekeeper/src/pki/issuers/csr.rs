@@ -10,6 +10,7 @@ use nodekeeper_net::kube::{Auth, Client, CsrStatus};
 
 use crate::node::recovery;
 use crate::node::trust::Cluster;
+use crate::pki::proof::prove;
 use crate::pki::{Issuer, Reply, Request};
 use crate::runtime::Context;
 use crate::sources;
@@ -38,6 +39,9 @@ impl CsrIssuer<'_> {
         let auth = match (request.kind, request.current) {
             (IssuerKind::Certificate, Some(pair)) => Auth::Certificate(pair.to_pem()),
             (IssuerKind::BootstrapKubeconfig, _) => recovery::bootstrap_auth(cx.host, &cx.config)?,
+            (IssuerKind::InstanceIdentity, _) => {
+                cx.block_on(sources::ticket_auth(cx.host, &cx.config, cx.facts.aws.as_ref()))?
+            }
             _ => cx.block_on(sources::token_auth(cx.host, &cx.config, cx.facts.aws.as_ref()))?,
         };
         let client = key.2.client(auth, cx.counters)?;
@@ -67,9 +71,21 @@ impl Issuer for CsrIssuer<'_> {
     }
 
     fn submit(&mut self, request: &Request) -> Result<Reply> {
+        let cx = self.cx;
         self.call(request, async |client, pending, key| {
             let csr = pki::csr(&key, request.profile)?;
-            match client.create_csr(&pending.name, &csr, request.profile.lifetime).await {
+            let proof = match request.kind {
+                IssuerKind::InstanceIdentity => {
+                    let own = pki::read_request(csr.as_bytes())
+                        .map_err(|why| Problem::new(Reason::CsrFailed, why, ""))?;
+                    Some(prove(&cx.config, cx.facts.aws.as_ref(), &own.der).await?)
+                }
+                _ => None,
+            };
+            match client
+                .create_csr(&pending.name, &csr, request.profile.lifetime, proof.as_ref())
+                .await
+            {
                 Ok(()) => Ok(Reply::Other(Answer::Submitted)),
                 Err(why) if why.reason == Reason::CsrFailed => {
                     Ok(Reply::Other(Answer::Invalid(why)))
@@ -84,6 +100,7 @@ impl Issuer for CsrIssuer<'_> {
             Ok(Reply::Other(match client.get_csr(&pending.name).await? {
                 None => Answer::Gone,
                 Some(CsrStatus::Pending) => Answer::Pending,
+                Some(CsrStatus::Held(why)) => Answer::Held(why),
                 Some(CsrStatus::Approved) => Answer::Approved,
                 Some(CsrStatus::Denied(why)) => Answer::Denied(why),
                 Some(CsrStatus::Failed(why)) => Answer::Failed(why),

@@ -21,7 +21,7 @@ const INTERVAL: Duration = Duration::from_secs(12 * 3600);
 
 #[derive(Default)]
 pub struct Checks {
-    task: PeriodicTask<()>,
+    task: PeriodicTask<bool>,
     /// The certificate and the server of the last request.
     asked: Option<(String, Cluster)>,
     finding: Option<Problem>,
@@ -32,8 +32,9 @@ pub struct Checks {
 
 impl Checks {
     /// What a request that has ended says of the certificate that it presented.
-    pub fn collect(&mut self) -> Option<Event> {
-        let finding = self.task.collect(INTERVAL)?.err();
+    pub fn collect(&mut self) -> Vec<Event> {
+        let Some(outcome) = self.task.collect(INTERVAL) else { return Vec::new() };
+        let (is_permitted, finding) = (outcome == Ok(true), outcome.err());
         let reason = finding.as_ref().map(|finding| finding.reason);
         let accepted = reason != Some(Reason::ApiUnauthorized);
         // A refusal is the renewal machine's to follow up.
@@ -42,8 +43,9 @@ impl Checks {
             Some(_) => self.has_lasted = self.trouble.is_over_grace(Instant::now()),
             None => (self.trouble, self.has_lasted) = Default::default(),
         }
-        let (fingerprint, _) = self.asked.clone().filter(|_| reason.is_none() || !accepted)?;
-        Some(Event::Presented { fingerprint, accepted })
+        let asked = self.asked.clone().filter(|_| reason.is_none() || !accepted);
+        let presented = asked.map(|(fingerprint, _)| Event::Presented { fingerprint, accepted });
+        presented.into_iter().chain(is_permitted.then_some(Event::RenewalPermitted)).collect()
     }
 
     /// Returns what makes the step degraded. A server that cannot be asked is only a warning,
@@ -54,6 +56,7 @@ impl Checks {
         cluster: &Result<Cluster>,
         pair: &Pair,
         (identity, name): (&Identity, &NodeName),
+        has_other_approver: bool,
         report: &mut Report,
     ) -> Option<Problem> {
         let cluster = match cluster {
@@ -74,7 +77,7 @@ impl Checks {
         self.task.start_if_due(cx, || {
             let client = cluster.client(Auth::Certificate(pair.to_pem()), cx.counters);
             let (name, identity) = (name.clone(), identity.clone());
-            async move { check(client?, &name, &identity).await }
+            async move { check(client?, &name, &identity, has_other_approver).await }
         });
         report.working |= self.task.is_out();
         report.again = report.again.min(self.task.wait());
@@ -96,10 +99,19 @@ impl Checks {
     }
 }
 
-async fn check(client: Client, name: &NodeName, identity: &Identity) -> Result<()> {
-    right_to_renew(&client).await?;
+/// Returns whether Kubernetes' own approver would approve a renewal.
+async fn check(
+    client: Client,
+    name: &NodeName,
+    identity: &Identity,
+    has_other_approver: bool,
+) -> Result<bool> {
+    let is_permitted = match right_to_renew(&client).await {
+        Err(why) if why.reason == Reason::RenewalNotPermitted && has_other_approver => false,
+        outcome => outcome.map(|()| true)?,
+    };
     match client.node(name.as_str()).await? {
-        Some(node) => other_instance(&node, name, identity).map_or(Ok(()), Err),
+        Some(node) => other_instance(&node, name, identity).map_or(Ok(is_permitted), Err),
         // Kubelet has yet to register, so look again before long.
         None => Err(Problem::new(Reason::NotJoined, "", "")),
     }

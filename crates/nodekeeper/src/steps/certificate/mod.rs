@@ -2,6 +2,7 @@
 //! Kubelet never waits for anything here that needs the API server.
 
 mod checks;
+mod enrollment;
 mod other_writers;
 mod trust_sync;
 
@@ -20,7 +21,9 @@ use nodekeeper_core::{Problem, Result};
 use self::checks::Checks;
 use self::other_writers::{Swap, leave_alone};
 use self::trust_sync::TrustSync;
+use crate::node::access::has_other_approver;
 use crate::node::credentials::KubeletCredentials;
+use crate::node::enrollment::ENROLL_MARK;
 use crate::node::recovery;
 use crate::node::trust::Cluster;
 use crate::pki::issuers::{CaKeyIssuer, CsrIssuer, Session};
@@ -45,6 +48,17 @@ pub struct Certificate {
 
 impl Step for Certificate {
     fn reconcile(&mut self, cx: &Context) -> Report {
+        let mut report = match enrollment::config(cx) {
+            Some(config) => self.keep(&cx.with_config(config)),
+            None => self.keep(cx),
+        };
+        report.watch.extend([ENROLL_MARK.into(), cx.config.kubelet.kubeconfig.to_path_buf()]);
+        report
+    }
+}
+
+impl Certificate {
+    fn keep(&mut self, cx: &Context) -> Report {
         self.is_requested |= cx.renew;
         let (Some(identity), Some(pin)) = (&cx.facts.identity, &cx.facts.name) else {
             return Report::waiting_for(StepName::Hostname);
@@ -79,9 +93,7 @@ impl Step for Certificate {
         self.swap.remember(&credentials, &report);
         report
     }
-}
 
-impl Certificate {
     fn open(&mut self, cx: &Context, identity: &Identity) -> Option<Problem> {
         let open = || {
             let stored = cx.host.load::<RenewalState>();
@@ -107,7 +119,7 @@ impl Certificate {
         if std::mem::take(&mut self.is_requested) {
             self.tell(Event::RenewRequested);
         }
-        if let Some(event) = self.checks.collect() {
+        for event in self.checks.collect() {
             self.tell(event);
         }
         if self.refusal != cx.facts.refusal {
@@ -143,8 +155,10 @@ impl Certificate {
             report.warnings.extend(recovery_warning(cx, &cluster));
             let is_quiet = is_idle && verdict.health != CertHealth::NotYetValid;
             let pair = verdict.fingerprint().filter(|_| is_quiet).and_then(|own| store.pair(own));
-            let finding =
-                pair.and_then(|pair| self.checks.run(cx, &cluster, &pair, node, &mut report));
+            let is_other =
+                has_other_approver(&cx.config, self.renewal.state(), verdict.fingerprint());
+            let finding = pair
+                .and_then(|pair| self.checks.run(cx, &cluster, &pair, node, is_other, &mut report));
             if let Some(finding) = finding.filter(|_| report.condition.state == State::Ok) {
                 report.condition = Condition::degraded(finding);
             }

@@ -6,9 +6,10 @@ use nodekeeper_core::cert::issuer::IssuerKind;
 use nodekeeper_core::reason::RetryClass;
 use nodekeeper_core::{Problem, Reason};
 
-use crate::node::access::right_to_bootstrap;
+use crate::node::access::{check_ticket, right_to_bootstrap};
 use crate::node::recovery;
 use crate::node::trust::Cluster;
+use crate::pki::proof::prove;
 use crate::runtime::{Context, PeriodicTask};
 use crate::sources;
 
@@ -42,15 +43,25 @@ impl RecoveryTrial {
                 for kind in on_hand.into_iter().filter(|kind| !kind.is_local()) {
                     let auth = match kind {
                         IssuerKind::BootstrapKubeconfig => file.clone(),
+                        IssuerKind::InstanceIdentity => {
+                            sources::ticket_auth(&host, &config, aws.as_ref()).await
+                        }
                         _ => sources::token_auth(&host, &config, aws.as_ref()).await,
                     };
-                    let trial =
-                        async { right_to_bootstrap(&cluster.client(auth?, &counters)?).await };
+                    let trial = async {
+                        let client = cluster.client(auth?, &counters)?;
+                        if kind != IssuerKind::InstanceIdentity {
+                            return right_to_bootstrap(&client).await;
+                        }
+                        prove(&config, aws.as_ref(), &[]).await?;
+                        check_ticket(&client).await
+                    };
                     match trial.await {
                         Ok(()) => {}
                         Err(why) if why.reason.retry_class() == RetryClass::Retry => {
                             return Err(why);
                         }
+                        Err(why) if why.reason == Reason::TicketTooPowerful => dead.push(why),
                         Err(why) => dead.push(Problem {
                             reason: Reason::RecoveryCredentialInvalid,
                             ..why.about(format_args!(

@@ -1,0 +1,133 @@
+//! How the approver reaches the API server and AWS.
+
+use std::path::Path;
+use std::time::Duration;
+
+use nodekeeper_core::cert::info::{BACKDATE, Subject, Usages};
+use nodekeeper_core::cert::profile::CertProfile;
+use nodekeeper_core::config::approver::ApproverConfig;
+use nodekeeper_core::instance_identity::rights::APPROVER_USER;
+use nodekeeper_core::node::kubeconfig::{Kubeconfig, User};
+use nodekeeper_core::{Problem, Reason, Result, Time};
+use nodekeeper_crypto::pki::{self, Pair, PrivateKey};
+use nodekeeper_net::Counters;
+use nodekeeper_net::aws::{Aws, Imds, Options};
+use nodekeeper_net::kube::{Auth, Client, Server};
+
+use crate::files;
+
+const CERTIFICATE_LIFE: Duration = Duration::from_secs(3600);
+/// Its own API server: a load balancer may not send a node back to itself.
+const LOCAL_SERVER: &str = "https://127.0.0.1:6443";
+/// kubeadm puts this name, and not that address, in every API server's certificate.
+const LOCAL_SERVER_NAME: &str = "kubernetes";
+
+/// The files are read anew each time, so that a new CA or kubeconfig is followed.
+pub fn kubernetes(config: &ApproverConfig, counters: &Counters) -> Result<Client> {
+    let (mut server, auth) = match &config.kubeconfig {
+        Some(path) => from_kubeconfig(path)?,
+        None => from_ca_key(&config.ca_key)?,
+    };
+    if let Some(url) = &config.server {
+        (server.url, server.origin) =
+            ((**url).clone(), "`server` in the approver's configuration".into());
+    }
+    Client::new(server, auth, counters.clone())
+}
+
+pub fn from_kubeconfig(path: &Path) -> Result<(Server, Auth)> {
+    let kubeconfig = Kubeconfig::parse(path, files::read(path)?.expose())?;
+    if let Some(problem) = kubeconfig.insecure_problem() {
+        return Err(problem);
+    }
+    let auth = match &kubeconfig.user {
+        User::Certificate { certificate, key } => {
+            let pair =
+                Pair::from_pem(files::blob(certificate)?.expose(), files::blob(key)?.expose());
+            Auth::Certificate(pair.map_err(|why| why.about(path.display()))?.to_pem())
+        }
+        User::Token(token) => Auth::Token(files::blob(token)?),
+        User::Other => {
+            let message =
+                format!("{} holds neither a token nor a client certificate", path.display());
+            return Err(Problem::new(
+                Reason::KubeconfigInvalid,
+                message,
+                "give its user one; exec plugins are not run",
+            ));
+        }
+    };
+    let server = Server {
+        ca_pem: kubeconfig
+            .ca
+            .as_ref()
+            .map(files::blob)
+            .transpose()?
+            .unwrap_or_default()
+            .expose()
+            .to_vec(),
+        url: kubeconfig.server,
+        tls_server_name: kubeconfig.tls_server_name,
+        proxy_url: kubeconfig.proxy_url,
+        origin: path.display().to_string(),
+        local_remedy: None,
+    };
+    Ok((server, auth))
+}
+
+fn from_ca_key(path: &Path) -> Result<(Server, Auth)> {
+    let (ca_pem, now) = (files::read(&path.with_extension("crt"))?, Time::now_utc());
+    let sign = |ca_key: &[u8]| {
+        let (ca_key, key) = (PrivateKey::from_pem(ca_key)?, PrivateKey::generate());
+        let mut cas = pki::certificates(ca_pem.expose())?;
+        cas.sort_by_key(|ca| !ca_key.matches(ca));
+        let ca = Pair::new(cas, ca_key)?;
+        let subject =
+            Subject { common_name: Some(APPROVER_USER.into()), organizations: Vec::new() };
+        let profile = CertProfile {
+            subject,
+            sans: Vec::new(),
+            usages: Usages { client: true, server: false },
+            lifetime: None,
+        };
+        let leaf = pki::sign(&ca, &key, &profile, now - BACKDATE, now + CERTIFICATE_LIFE)?;
+        Pair::new(pki::complete(vec![leaf], ca.chain(), now), key)
+    };
+    let pair = sign(files::read(path)?.expose()).map_err(|why| why.about(path.display()))?;
+    let server = Server {
+        url: LOCAL_SERVER.parse().map_err(|_| {
+            Problem::new(Reason::ConfigInvalid, "there is no API server to call", "set `server`")
+        })?,
+        ca_pem: ca_pem.expose().to_vec(),
+        tls_server_name: Some(LOCAL_SERVER_NAME.into()),
+        proxy_url: None,
+        origin: "the approver's default".into(),
+        local_remedy: Some(
+            "check kube-apiserver on this node; if it listens elsewhere, set `server`".into(),
+        ),
+    };
+    Ok((server, Auth::Certificate(pair.to_pem())))
+}
+
+pub fn aws_options(config: &ApproverConfig) -> Result<Options> {
+    let (aws, endpoints) = (&config.aws, &config.aws.endpoints);
+    let options = Options {
+        ca_bundle: aws.ca_bundle.as_deref().map(Path::to_owned),
+        imds: endpoints.imds.as_deref().cloned(),
+        sts: endpoints.sts.as_deref().cloned(),
+        ec2: endpoints.ec2.as_deref().cloned(),
+        ..Options::default()
+    };
+    options.with_env()
+}
+
+/// In the configured region, or else the one that IMDS names.
+pub async fn aws(config: &ApproverConfig, counters: &Counters) -> Result<Aws> {
+    let options = aws_options(config)?;
+    let imds = Imds::new(&options, counters.clone())?;
+    let region = match &config.aws.region {
+        Some(region) => region.clone(),
+        None => imds.primary_identity().await?.region,
+    };
+    Ok(Aws::new(&options, imds, region, counters.clone()))
+}

@@ -1,0 +1,47 @@
+//! A CertificateSigningRequest, as far as the approver reads it.
+
+use crate::Time;
+use crate::cert::info::San;
+
+pub const CLIENT_SIGNER: &str = "kubernetes.io/kube-apiserver-client-kubelet";
+pub const SERVING_SIGNER: &str = "kubernetes.io/kubelet-serving";
+/// The condition by which the approver tells a node why it must wait.
+pub const HOLD_CONDITION: &str = "NodekeeperHeld";
+
+#[derive(Clone, Debug, PartialEq)]
+pub struct Csr {
+    pub name: String,
+    pub uid: String,
+    pub resource_version: String,
+    pub created: Time,
+    pub requester: String,
+    pub groups: Vec<String>,
+    pub signer: String,
+    pub usages: Vec<String>,
+    /// The annotation, unchecked.
+    pub proof: Option<String>,
+    /// The error says what is wrong with its form.
+    pub request: Result<Request, &'static str>,
+    /// It is approved, denied or failed.
+    pub is_decided: bool,
+    /// The reason of the hold that is on it.
+    pub hold: Option<String>,
+    /// The JSON of what an update must send back to leave it as it is.
+    pub unchanged: String,
+}
+
+/// One validly self-signed PKCS#10 request, whose subject is one common name and one organization.
+#[derive(Clone, Debug, PartialEq)]
+pub struct Request {
+    pub der: Vec<u8>,
+    pub common_name: String,
+    pub organization: String,
+    pub sans: Vec<San>,
+}
+
+/// A Node, as far as either program reads it.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Node {
+    pub provider_id: Option<String>,
+    pub is_ready: bool,
+}

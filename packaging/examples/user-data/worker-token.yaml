@@ -1,0 +1,15 @@
+#cloud-config
+# A kubeadm worker that joins and recovers with bootstrap tokens, for a cluster with no approver.
+# `kubeadm token create --print-join-command` gives the address, token and hash.
+write_files:
+  # Optional. Without it the node is named and renewed, but cannot recover an expired certificate.
+  - path: /etc/nodekeeper/config.d/50-cluster.toml
+    content: |
+      [certificate]
+      bootstrap_token = { source = "s3://prod-assets/token.enc" }
+runcmd:
+  - >-
+    nodekeeper wait --timeout 10m &&
+    kubeadm join api.prod.internal:6443
+    --token abcdef.0123456789abcdef
+    --discovery-token-ca-cert-hash sha256:HASH
