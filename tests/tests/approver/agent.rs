@@ -50,8 +50,8 @@ fn a_blank_node_enrolls_with_or_without_the_daemon_or_joins_and_a_denial_says_wh
     with_rig(|rig| {
         let approver = rig.approver(0, "");
         for (number, has_daemon) in [(1, true), (2, false)] {
-            let instance = Instance { role: None, ..rig.launch(number) };
-            rig.ec2.put(Described { vpc: "vpc-bad", ..rig.launch(number).into() });
+            let instance = rig.launch(number);
+            rig.ec2.put(Described { vpc: "vpc-bad", ..instance.clone().into() });
             let node = blank(rig, &instance, "");
             let agent = has_daemon.then(|| node.daemon());
             agent

@@ -38,6 +38,8 @@ pub struct Certificate {
     opened: Option<Option<Problem>>,
     /// `nodekeeper renew` was run before the machine could.
     is_requested: bool,
+    /// Kept while the step waits for another, so that no reload is lost.
+    is_reloaded: bool,
     session: Session,
     checks: Checks,
     swap: Swap,
@@ -60,6 +62,7 @@ impl Step for Certificate {
 impl Certificate {
     fn keep(&mut self, cx: &Context) -> Report {
         self.is_requested |= cx.renew;
+        self.is_reloaded |= cx.reloaded;
         let (Some(identity), Some(pin)) = (&cx.facts.identity, &cx.facts.name) else {
             return Report::waiting_for(StepName::Hostname);
         };
@@ -67,7 +70,7 @@ impl Certificate {
             return report;
         }
         let unreadable = self.open(cx, identity);
-        if cx.reloaded {
+        if std::mem::take(&mut self.is_reloaded) {
             (self.session, self.checks) = Default::default();
             self.tell(Event::Reloaded);
         }
