@@ -1,4 +1,4 @@
-//! `package-files PROGRAM DIR TARGET`: writes the generated part of a package's `/usr/share` into DIR.
+//! `package-files PROGRAM DIR`: writes the generated part of a package's `/usr/share` into DIR.
 //! It is a crate of its own so that the shipped binary carries none of this.
 
 // Only the definitions are used here, never parsed values.
@@ -8,7 +8,6 @@ mod approver_args;
 #[allow(dead_code)]
 #[path = "../../../crates/nodekeeper/src/cli/args.rs"]
 mod args;
-mod licences;
 mod manual;
 
 use std::fs;
@@ -28,13 +27,13 @@ const COMPLETIONS: [(Shell, &str); 3] = [
 
 fn main() -> ExitCode {
     let outcome = match &std::env::args().skip(1).collect::<Vec<_>>()[..] {
-        [program, share, target] if program == "nodekeeper" => {
-            generate(args::Args::command(), Path::new(share), target)
+        [program, share] if program == "nodekeeper" => {
+            generate(args::Args::command(), Path::new(share))
         }
-        [program, share, target] if program == "nodekeeper-approver" => {
-            generate(approver_args::Args::command(), Path::new(share), target)
+        [program, share] if program == "nodekeeper-approver" => {
+            generate(approver_args::Args::command(), Path::new(share))
         }
-        _ => Err("usage: package-files PROGRAM DIR TARGET".into()),
+        _ => Err("usage: package-files PROGRAM DIR".into()),
     };
     outcome.map_or_else(
         |error| {
@@ -45,15 +44,8 @@ fn main() -> ExitCode {
     )
 }
 
-fn generate(command: Command, share: &Path, target: &str) -> Result<()> {
+fn generate(command: Command, share: &Path) -> Result<()> {
     let program = command.get_name();
-    let crates = licences::bundled(program, target)?;
-    licences::check(&crates)?;
-    write(
-        &share.join(format!("doc/{program}/THIRD-PARTY-LICENSES")),
-        licences::notice(&crates).as_bytes(),
-    )?;
-
     for (name, page) in manual::pages(command.clone())? {
         write(&share.join("man/man1").join(name), page.as_bytes())?;
     }
