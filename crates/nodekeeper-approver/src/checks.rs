@@ -73,12 +73,32 @@ pub async fn ticket_is_powerless(client: &Client) -> Result<()> {
 
 pub async fn ticket(client: &Client) -> Result<()> {
     ticket_is_powerless(client).await?;
-    match client.may_groups(&TICKET_GROUPS, Right::SEND_CSR).await? {
-        true => Ok(()),
-        false => {
-            Err(Problem::new(Reason::ApiForbidden, "a ticket may not create CSRs", APPLY_RBAC))
+    for right in Right::OF_TICKET {
+        if !client.may_groups(&TICKET_GROUPS, right).await? {
+            return Err(Problem::new(
+                Reason::ApiForbidden,
+                format!("a ticket may not {right}"),
+                APPLY_RBAC,
+            ));
         }
     }
+    Ok(())
+}
+
+/// STS answers a signed call, and the rules are for the one account in which EC2 can be asked.
+pub async fn sts(config: &ApproverConfig, aws: &Aws) -> Result<()> {
+    let own = aws.own_account().await?;
+    let other = config.nodes.iter().find(|rule| rule.instance_profile.account.number != own);
+    other.map_or(Ok(()), |rule| {
+        Err(Problem::new(
+            Reason::CallerNotAllowed,
+            format!(
+                "the approver is in the account {own}, so it cannot see an instance of {}",
+                rule.instance_profile
+            ),
+            "correct the account in [[nodes]]",
+        ))
+    })
 }
 
 /// Asks after an instance that does not exist.

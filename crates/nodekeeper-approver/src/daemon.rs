@@ -1,6 +1,6 @@
 //! `run`: watches CSRs, and makes the calls that the queue asks for.
 
-use std::cell::RefCell;
+use std::cell::{Cell, RefCell};
 use std::time::{Duration, Instant};
 
 use futures_util::StreamExt;
@@ -39,6 +39,8 @@ struct Daemon {
     /// That of the last watch.
     client: RefCell<Option<Client>>,
     aws: OnceCell<Aws>,
+    /// When STS gave no answer on a proof, unless it has given one since.
+    proof_failed: Cell<Option<Instant>>,
 }
 
 pub async fn run(config: ApproverConfig) -> Result<bool> {
@@ -70,6 +72,7 @@ pub async fn run(config: ApproverConfig) -> Result<bool> {
         changed: Notify::new(),
         client: RefCell::default(),
         aws: OnceCell::new(),
+        proof_failed: Cell::new(None),
     };
     let work = async {
         tokio::join!(
@@ -159,6 +162,7 @@ impl Daemon {
         match task {
             Task::Caller(key, proof, binding) => {
                 let answer = async { self.aws().await?.caller(&proof, &binding).await }.await;
+                self.proof_failed.set(answer.is_err().then(Instant::now));
                 self.health.note(Check::Sts, answer.as_ref().err());
                 Outcome::Caller(key, answer)
             }
@@ -248,8 +252,12 @@ impl Daemon {
         loop {
             if let Ok(aws) = self.aws().await {
                 let is_due = Instant::now() >= next;
-                if is_due || self.health.has_fault(Check::Sts) {
-                    self.health.note(Check::Sts, aws.probe_sts().await.err().as_ref());
+                // An endpoint's policy may let our own call through, and no node's.
+                let fails_proofs =
+                    self.proof_failed.get().is_some_and(|at| at.elapsed() < REVIEW_INTERVAL);
+                if !fails_proofs && (is_due || self.health.has_fault(Check::Sts)) {
+                    self.health
+                        .note(Check::Sts, checks::sts(&self.config, aws).await.err().as_ref());
                 }
                 if is_due || self.health.has_fault(Check::Ec2) {
                     self.health.note(Check::Ec2, checks::ec2(aws).await.err().as_ref());

@@ -72,9 +72,9 @@ async fn cluster(config: &ApproverConfig) -> Vec<Finding> {
     if rights.is_ok() {
         findings.push((
             Check::Ticket,
-            checks::ticket(&client)
-                .await
-                .map(|()| "a ticket may file a CSR, and obtains nothing without a proof"),
+            checks::ticket(&client).await.map(
+                |()| "the tickets' groups may file a CSR, and get none approved without a proof",
+            ),
         ));
     }
     findings
@@ -85,9 +85,9 @@ async fn aws(config: &ApproverConfig) -> Vec<Finding> {
         Ok(aws) => aws,
         Err(why) => return vec![(Check::Imds, Err(why))],
     };
-    let (sts, ec2) = tokio::join!(aws.probe_sts(), checks::ec2(&aws));
+    let (sts, ec2) = tokio::join!(checks::sts(config, &aws), checks::ec2(&aws));
     vec![
-        (Check::Sts, sts.map(|_| "it answers")),
-        (Check::Ec2, ec2.map(|()| "instances can be looked up")),
+        (Check::Sts, sts.map(|()| "it answers a signed call")),
+        (Check::Ec2, ec2.map(|()| "instances in the approver's region can be looked up")),
     ]
 }

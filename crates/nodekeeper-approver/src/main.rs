@@ -39,7 +39,10 @@ async fn dispatch(args: Args) -> Result<bool> {
     let config = files::config(&args.config);
     match args.command {
         Command::Run => daemon::run(config?).await,
-        Command::Manifests { no_ticket } => manifests::print_all(config.ok(), !no_ticket).await,
+        Command::Manifests { no_ticket } => {
+            let config = args.config.exists().then_some(config).transpose()?;
+            manifests::print_all(config, !no_ticket).await
+        }
         Command::Doctor { json } => doctor::doctor(&config?, json).await,
         Command::Config(ConfigCommand::Check) => {
             if let Err(why) = checks::rules(&config?) {

@@ -103,6 +103,9 @@ reasons! {
     ImdsDisabled = "imds-disabled", Operator;
     NoInstanceProfile = "no-instance-profile", Retry;
     CredentialsRejected = "credentials-rejected", Retry;
+    CredentialsUnavailable = "credentials-unavailable", Operator;
+    AssumeRoleDenied = "assume-role-denied", Operator;
+    AwsVariablesUnused = "aws-variables-unused", Operator;
 
     // S3 and KMS.
     S3AccessDenied = "s3-access-denied", Operator;
@@ -113,6 +116,12 @@ reasons! {
     KmsInvalidCiphertext = "kms-invalid-ciphertext", Operator;
     KmsWrongKey = "kms-wrong-key", Operator;
     KmsKeyUnusable = "kms-key-unusable", Operator;
+
+    // Parameter Store and Secrets Manager.
+    ParameterAccessDenied = "parameter-access-denied", Operator;
+    ParameterNotFound = "parameter-not-found", Operator;
+    SecretAccessDenied = "secret-access-denied", Operator;
+    SecretNotFound = "secret-not-found", Operator;
 
     // Assets.
     SourceMissing = "source-missing", Operator;
@@ -141,6 +150,7 @@ reasons! {
     HostnameNotSet = "hostname-not-set", Operator;
     ForeignCredentials = "foreign-credentials", Operator;
     ProviderIdMismatch = "provider-id-mismatch", Operator;
+    NodeUninitialized = "node-uninitialized", Operator;
     NodeNotRegistered = "node-not-registered", Operator;
     NodeIpMissing = "node-ip-missing", Operator;
     KubeletFlagsMissing = "kubelet-flags-missing", Operator;

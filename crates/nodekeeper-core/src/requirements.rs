@@ -4,7 +4,7 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use serde_json::{Map, Value, json};
 
-use crate::config::{Config, Encrypted, Source, Target};
+use crate::config::{Config, CredentialSource, Encrypted, Source, Store, Target};
 use crate::identity::Region;
 
 /// One thing that the agent fetches: an asset, the bootstrap token or the ticket.
@@ -28,13 +28,19 @@ impl<'a> Fetch<'a> {
     pub fn bucket(self) -> Option<&'a str> {
         match &self.from.source {
             Source::S3 { bucket, .. } => Some(bucket),
-            Source::Local(_) => None,
+            _ => None,
         }
+    }
+
+    /// With the region that an ARN sends the request to.
+    pub fn store(self) -> Option<(Store, Option<&'a Region>)> {
+        self.from.source.in_store().map(|(store, name)| (store, name.region()))
     }
 
     /// A set's names are not known offline, so it may unless its pattern rules out `.enc`.
     pub fn may_decrypt(self) -> bool {
-        let (when, source) = (self.from.when(!self.is_set), self.from.source.to_string());
+        let (when, source) = (self.from.when(!self.is_set), &self.from.source);
+        let source = source.in_store().map_or(source.to_string(), |(_, name)| name.as_str().into());
         let open_ended = match source.rsplit_once(['*', '?', ']']) {
             Some((_, ending)) => ".enc".ends_with(&ending.to_ascii_lowercase()),
             None => true,
@@ -78,8 +84,8 @@ impl Key<'_> {
 pub struct Setting {
     pub region: Option<Region>,
     pub fips: bool,
-    pub s3_url: Option<String>,
-    pub kms_url: Option<String>,
+    /// The configured endpoints, by their keys in `[aws.endpoints]`.
+    pub urls: BTreeMap<&'static str, String>,
 }
 
 pub struct Requirements {
@@ -96,14 +102,27 @@ pub fn of(config: &Config, setting: &Setting) -> Requirements {
     let region = setting.region.as_ref().map(Region::as_str);
     let named = || decrypted.iter().find_map(|fetch| fetch.key().partition);
     let partition = setting.region.as_ref().map(Region::partition).or_else(named).unwrap_or("aws");
-    let statements =
-        [s3_statements(&fetches, partition), kms_statements(&decrypted, partition, region)];
-    let [uses_s3, uses_kms] = statements.each_ref().map(|statements| !statements.is_empty());
+    let statements = [
+        s3_statements(&fetches, partition),
+        store_statements(&fetches, partition, region),
+        kms_statements(&decrypted, partition, region),
+    ];
+    let [uses_s3, uses_store, uses_kms] = statements.each_ref().map(|all| !all.is_empty());
+    let uses_any = uses_s3 || uses_store || uses_kms;
+    let assumes_role = uses_any && config.aws.assume_role.is_some();
 
     let notes = [
-        (!uses_s3 && !uses_kms, "This configuration calls neither S3 nor KMS: it needs no policy."),
+        (!uses_any, "This configuration reads nothing from AWS: it needs no policy."),
         (
-            (uses_s3 || uses_kms) && region.is_none(),
+            assumes_role,
+            "The policy is for the role in aws.assume_role. The instance's role needs only sts:AssumeRole on that role, which must trust it.",
+        ),
+        (
+            uses_any && config.aws.credentials == CredentialSource::DefaultChain,
+            "A profile or web identity that assumes a role needs an STS endpoint too.",
+        ),
+        (
+            uses_any && region.is_none(),
             "The region is not known, so the partition is assumed. Give --region, or set aws.region.",
         ),
         (
@@ -112,13 +131,20 @@ pub fn of(config: &Config, setting: &Setting) -> Requirements {
         ),
         (uses_s3, "An object stored with SSE-KMS also needs kms:Decrypt on the bucket's key."),
         (
-            (uses_s3 || uses_kms) && !matches!(partition, "aws" | "aws-us-gov"),
+            uses_store,
+            "A parameter or secret under a key of your own also needs kms:Decrypt on that key.",
+        ),
+        (
+            uses_any && !matches!(partition, "aws" | "aws-us-gov"),
             "Service names may have another prefix here: see `aws ec2 describe-vpc-endpoint-services`.",
         ),
     ];
+    let stores = fetches.iter().filter_map(|fetch| fetch.store());
+    let called = stores.map(|(store, region)| (store.prefix(), region.cloned()));
+    let called = called.chain(decrypted.iter().map(|fetch| ("kms", fetch.key_region())));
     Requirements {
         policy: json!({ "Version": "2012-10-17", "Statement": statements.concat() }),
-        endpoints: endpoints(uses_s3, &decrypted, setting),
+        endpoints: endpoints(uses_s3, called.chain(assumes_role.then_some(("sts", None))), setting),
         notes: notes.into_iter().filter_map(|(applies, note)| applies.then_some(note)).collect(),
     }
 }
@@ -176,6 +202,33 @@ pub fn listing(key: &str) -> (String, Option<&str>) {
     }
 }
 
+fn store_statements(fetches: &[Fetch], partition: &str, local: Option<&str>) -> Vec<Value> {
+    let mut resources = BTreeMap::<_, BTreeSet<_>>::new();
+    for fetch in fetches {
+        let Some((store, name)) = fetch.from.source.in_store() else { continue };
+        let (text, is_arn) = (name.as_str(), name.region().is_some());
+        let start = format!("arn:{partition}:{}:{}:*", store.prefix(), local.unwrap_or("*"));
+        let parameter = || format!("{start}:parameter/{}", text.trim_matches('/'));
+        // Secrets Manager ends each ARN with six characters of its own, which a request may omit.
+        let (action, arns) = match store {
+            Store::Parameters if is_arn => ("ssm:GetParameters", vec![text.into()]),
+            Store::Parameters if fetch.is_set => (
+                "ssm:GetParametersByPath",
+                vec![parameter(), parameter().trim_end_matches('/').to_owned() + "/*"],
+            ),
+            Store::Parameters => ("ssm:GetParameters", vec![parameter()]),
+            Store::Secrets if is_arn => {
+                ("secretsmanager:GetSecretValue", vec![text.into(), format!("{text}-??????")])
+            }
+            Store::Secrets => {
+                ("secretsmanager:GetSecretValue", vec![format!("{start}:secret:{text}-??????")])
+            }
+        };
+        resources.entry(action).or_default().extend(arns);
+    }
+    resources.into_iter().map(|(action, arns)| allow(action, arns, Value::Null)).collect()
+}
+
 /// One statement for each set of conditions.
 fn kms_statements(fetches: &[Fetch], partition: &str, local: Option<&str>) -> Vec<Value> {
     let mut keys_by_condition = BTreeMap::<Vec<(String, String)>, BTreeSet<String>>::new();
@@ -203,23 +256,28 @@ fn kms_statements(fetches: &[Fetch], partition: &str, local: Option<&str>) -> Ve
     statements.collect()
 }
 
-fn endpoints(uses_s3: bool, decrypted: &[Fetch], setting: &Setting) -> Vec<String> {
+/// `called` has the other services, each with its region unless that is the node's.
+fn endpoints(
+    uses_s3: bool,
+    called: impl Iterator<Item = (&'static str, Option<Region>)>,
+    setting: &Setting,
+) -> Vec<String> {
     const INTERFACE: &str = "interface, with private DNS";
     let local = setting.region.as_ref().map_or("REGION", Region::as_str);
     let (fips, s3_kind) = match setting.fips {
         true => ("-fips", INTERFACE),
         false => ("", "gateway, or interface with private DNS"),
     };
-    let s3 = uses_s3.then(|| match &setting.s3_url {
+    let s3 = uses_s3.then(|| match setting.urls.get("s3") {
         Some(url) => format!("S3 at {url}, as configured"),
         None => format!("com.amazonaws.{local}.s3{fips} ({s3_kind})"),
     });
-    let kms = decrypted.iter().map(|fetch| match (&setting.kms_url, fetch.key_region()) {
-        (Some(url), _) => format!("KMS at {url}, as configured"),
+    let others = called.map(|(service, region)| match (setting.urls.get(service), region) {
+        (Some(url), _) => format!("{} at {url}, as configured", service.to_uppercase()),
         (None, Some(region)) if region.as_str() != local => {
-            format!("com.amazonaws.{region}.kms{fips} ({INTERFACE}, reachable from the node)")
+            format!("com.amazonaws.{region}.{service}{fips} ({INTERFACE}, reachable from the node)")
         }
-        (None, _) => format!("com.amazonaws.{local}.kms{fips} ({INTERFACE})"),
+        (None, _) => format!("com.amazonaws.{local}.{service}{fips} ({INTERFACE})"),
     });
-    s3.into_iter().chain(kms.collect::<BTreeSet<_>>()).collect()
+    s3.into_iter().chain(others.collect::<BTreeSet<_>>()).collect()
 }

@@ -1,6 +1,6 @@
-//! Clients for IMDS, S3, KMS, STS, EC2 and the Kubernetes API, on one HTTP stack.
+//! Clients for IMDS, AWS and the Kubernetes API, on one HTTP stack.
 //!
-//! Every call is one bounded attempt; backing off is the caller's job. A failure's message stays
+//! Every call is bounded, and backing off is the caller's job. A failure's message stays
 //! the same from one attempt to the next, so that the journal can fold repeats. Building a client
 //! reads no file and starts no cryptography.
 

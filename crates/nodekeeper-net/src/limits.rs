@@ -20,6 +20,12 @@ pub const MAX_KMS_REPLY: usize = 64 << 10;
 /// One page of a listing: 1,000 keys of up to 1 KiB, with their markup.
 pub const MAX_LIST_REPLY: usize = 4 << 20;
 pub const MAX_LIST_PAGES: usize = 100;
+/// A secret of 64 KiB or ten parameters of 8 KiB, with every character escaped.
+pub const MAX_STORE_REPLY: usize = 1 << 20;
+/// Each holds at most ten parameters, and may hold none.
+pub const MAX_PARAMETER_PAGES: usize = 1000;
+/// For a profile's whole chain, with any `credential_process`.
+pub const CREDENTIALS_TIMEOUT: Duration = Duration::from_secs(30);
 pub const MAX_STS_REPLY: usize = 16 << 10;
 /// A hundred instances, each with hundreds of addresses.
 pub const MAX_EC2_REPLY: usize = 32 << 20;

@@ -1,22 +1,39 @@
 //! The services that nodekeeper calls, and what a probe of one finds.
 
+use nodekeeper_core::config::Store;
+
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub enum Service {
     Imds,
     S3,
     Kms,
+    Ssm,
+    SecretsManager,
     Sts,
     Ec2,
     Kubernetes,
 }
 
 impl Service {
+    pub const ALL: [Self; 8] = [
+        Self::Imds,
+        Self::S3,
+        Self::Kms,
+        Self::Ssm,
+        Self::SecretsManager,
+        Self::Sts,
+        Self::Ec2,
+        Self::Kubernetes,
+    ];
+
     /// The name in metric labels and configuration keys.
     pub fn as_str(self) -> &'static str {
         match self {
             Self::Imds => "imds",
             Self::S3 => "s3",
             Self::Kms => "kms",
+            Self::Ssm => "ssm",
+            Self::SecretsManager => "secretsmanager",
             Self::Sts => "sts",
             Self::Ec2 => "ec2",
             Self::Kubernetes => "kubernetes",
@@ -32,6 +49,15 @@ impl Service {
     }
 }
 
+impl From<Store> for Service {
+    fn from(store: Store) -> Self {
+        match store {
+            Store::Parameters => Self::Ssm,
+            Store::Secrets => Self::SecretsManager,
+        }
+    }
+}
+
 /// The name in a sentence.
 impl std::fmt::Display for Service {
     fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
@@ -39,6 +65,8 @@ impl std::fmt::Display for Service {
             Self::Imds => "IMDS",
             Self::S3 => "S3",
             Self::Kms => "KMS",
+            Self::Ssm => "Parameter Store",
+            Self::SecretsManager => "Secrets Manager",
             Self::Sts => "STS",
             Self::Ec2 => "EC2",
             Self::Kubernetes => "the API server",

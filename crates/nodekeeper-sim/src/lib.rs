@@ -23,6 +23,7 @@ pub use aws::ec2::{Described, Ec2, VPC};
 pub use aws::imds::{Imds, Instance};
 pub use aws::kms::{KeyState, Kms};
 pub use aws::s3::{Denial, S3};
+pub use aws::store::Store;
 pub use aws::sts::{Keys, Sts};
 pub use aws::{ACCESS_KEY_ID, ACCOUNT, SECRET_ACCESS_KEY, SESSION_TOKEN};
 pub use kube::{BOOTSTRAP_TOKEN, Binding, Csr, Flaw, KubeApi, Kubeconfig, Login, Signer};

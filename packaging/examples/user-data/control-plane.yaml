@@ -13,6 +13,12 @@ write_files:
       [control_plane]
       renew = true
 
+      # The cloud controller manager takes up only a kubelet that asks it to. Until it has, the Node is
+      # tainted, and has just the address given here.
+      [kubelet]
+      cloud_provider = "external"
+      node_ip = ["ipv4"]
+
       # For the AWS cloud controller manager, which reads /etc/kubernetes/cloud-config.
       [cloud_config.global]
       KubernetesClusterID = "prod"

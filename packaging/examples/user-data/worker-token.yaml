@@ -2,9 +2,15 @@
 # A kubeadm worker that joins and recovers with bootstrap tokens, for a cluster with no approver.
 # `kubeadm token create --print-join-command` gives the address, token and hash.
 write_files:
-  # Optional. Without it the node is named and renewed, but cannot recover an expired certificate.
   - path: /etc/nodekeeper/config.d/50-cluster.toml
     content: |
+      # The cloud controller manager takes up only a kubelet that asks it to. Until it has, the Node is
+      # tainted, and has just the address given here.
+      [kubelet]
+      cloud_provider = "external"
+      node_ip = ["ipv4"]
+
+      # Optional. Without it the node is named and renewed, but cannot recover an expired certificate.
       [certificate]
       bootstrap_token = { source = "s3://prod-assets/token.enc" }
 runcmd:

@@ -9,6 +9,12 @@ write_files:
       server = "https://api.prod.internal:6443"
       ca = "/etc/kubernetes/cluster-ca.crt"
 
+      # The cloud controller manager takes up only a kubelet that asks it to. Until it has, the Node is
+      # tainted, and has just the address given here.
+      [kubelet]
+      cloud_provider = "external"
+      node_ip = ["ipv4"]
+
       [certificate.instance_identity]
       ticket = "abcdef.0123456789abcdef"
   # The output of `base64 -w0 /etc/kubernetes/pki/ca.crt` on a control-plane node. To follow a rotation

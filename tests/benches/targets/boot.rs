@@ -16,15 +16,42 @@ const DIR: &str = "/etc/kubernetes/ssl";
 const UNIT: &str = include_str!("../../../systemd/nodekeeper.service");
 const SYSTEM_ROOTS: &str = "/etc/ssl/certs/ca-certificates.crt";
 
-/// What people run instead. `$1` is `&` to fetch side by side.
-const SCRIPT: &str = r#"
-fetch() {
-    aws s3 cp --quiet "s3://assets/a$1.enc" "a$1.enc" &&
-        aws kms decrypt --ciphertext-blob "fileb://a$1.enc" --query Plaintext --output text |
-        base64 -d >"a$1.pem"
-}
-for n in 0 1 2 3 4 5 6 7 8 9; do eval "fetch $n $1"; done
-wait
+/// The quickest script that we know: two runs of curl, each with all its requests at once. Unlike the
+/// agent, it neither names the node, nor checks what it gets, nor flushes it to the disk.
+const CURL_SCRIPT: &str = r#"
+set -e
+imds=$AWS_EC2_METADATA_SERVICE_ENDPOINT/latest
+field() { [[ $2 =~ \"$1\":\ ?\"([^\"]*) ]]; value=${BASH_REMATCH[1]}; }
+session=$(curl -fs -X PUT -H 'x-aws-ec2-metadata-token-ttl-seconds: 30' "$imds/api/token")
+keys=$(curl -fs -H "x-aws-ec2-metadata-token: $session" "$imds/meta-data/iam/security-credentials/node")
+keys=${keys//\" :/\":}
+field AccessKeyId "$keys"; user=$value
+field SecretAccessKey "$keys"; user+=:$value
+field Token "$keys"
+signed=(--fail --user "$user" -H "x-amz-security-token: $value" --aws-sigv4)
+together=(curl --parallel --parallel-immediate --no-progress-meter)
+
+"${together[@]}" "${signed[@]}" aws:amz:eu-west-1:s3 "$AWS_ENDPOINT_URL_S3/assets/a[0-9].enc" -o 'a#1.enc'
+calls=()
+for file in a?.enc; do
+    calls+=(--next "${signed[@]}" aws:amz:eu-west-1:kms "$AWS_ENDPOINT_URL_KMS/" -o "${file%enc}json"
+        -H 'x-amz-target: TrentService.Decrypt' -H 'content-type: application/x-amz-json-1.1'
+        --data "{\"CiphertextBlob\": \"$(base64 -w0 "$file")\"}")
+done
+"${together[@]}" "${calls[@]:1}"
+for file in a?.json; do
+    read -r reply <"$file" || :
+    field Plaintext "$reply"
+    base64 -d <<<"$value" >"${file%json}pem"
+done
+"#;
+
+/// What people usually run: the AWS CLI, for one file after another.
+const CLI_SCRIPT: &str = r#"
+for n in {0..9}; do
+    aws s3 cp --quiet "s3://assets/a$n.enc" "a$n.enc"
+    aws kms decrypt --ciphertext-blob "fileb://a$n.enc" --query Plaintext --output text | base64 -d >"a$n.pem"
+done
 "#;
 
 /// The variables that the unit gives the daemon.
@@ -91,7 +118,7 @@ impl Blank {
         self.time(&mut self.command("apply"))
     }
 
-    fn script(&self, mode: &str) -> Duration {
+    fn script(&self, script: &str) -> Duration {
         let node = &self.node;
         fs::create_dir_all(node.path(DIR)).expect("a directory");
         let aws = program("aws");
@@ -100,8 +127,8 @@ impl Blank {
             aws.parent().expect("a directory").display(),
             std::env::var("PATH").expect("a PATH")
         );
-        let mut command = Command::new("sh");
-        command.args(["-c", SCRIPT, "sh", mode]).current_dir(node.path(DIR)).env_clear();
+        let mut command = Command::new("bash");
+        command.args(["-c", script]).current_dir(node.path(DIR)).env_clear();
         command.envs(node.command("").get_envs().filter_map(|(name, value)| Some((name, value?))));
         command.env("PATH", path).env("HOME", node.root()).env("AWS_DEFAULT_REGION", "eu-west-1");
         self.time(&mut command)
@@ -128,25 +155,37 @@ fn cold_applies(is_tls: bool) -> Samples {
 }
 
 pub fn cold(table: &mut Table) {
-    let plain = cold_applies(false);
-    let met = plain.median() <= 4.0 * LATENCY.as_secs_f64() * 1e3;
-    table.check("Cold `apply`, 10 assets", plain.to_string(), "80 ms, twice two round trips", met);
-    table.note("The same over TLS, with the system's trust store", cold_applies(true).to_string());
+    // In turn, so that both meet the same machine.
+    let pair = |_| (Blank::new(10, false).apply(), Blank::new(10, false).script(CURL_SCRIPT));
+    let (ours, curl): (Vec<_>, Vec<_>) = (0..21).map(pair).unzip();
+    let [ours, curl] = [ours, curl].map(Samples::from_iter);
+    let met = ours.median() <= 1.5 * 2.0 * LATENCY.as_secs_f64() * 1e3;
+    table.check(
+        "Cold `apply`, 10 assets",
+        ours.to_string(),
+        "60 ms, 1.5 times two round trips",
+        met,
+    );
+    let ratio = curl.median() / ours.median();
+    table.check(
+        "A tuned curl script",
+        format!("{curl}: {ratio:.2}x as long"),
+        "2.1x",
+        ratio >= 2.1,
+    );
+    table.note("`apply` over TLS, with the system's trust store", cold_applies(true).to_string());
 }
 
-pub fn against_the_script(table: &mut Table) {
+pub fn against_the_cli(table: &mut Table) {
     let ours = cold_applies(false).median();
-    let [serial, parallel] = ["", "&"]
-        .map(|mode| (0..3).map(|_| Blank::new(10, false).script(mode)).collect::<Samples>());
-    let beside =
-        |script: &Samples| format!("{script}: {:.0}x as long as `apply`", script.median() / ours);
+    let cli: Samples = (0..3).map(|_| Blank::new(10, false).script(CLI_SCRIPT)).collect();
+    let ratio = cli.median() / ours;
     table.check(
-        "The script, one file after another",
-        beside(&serial),
+        "A script with the AWS CLI",
+        format!("{cli}: {ratio:.0}x as long"),
         "100x",
-        serial.median() >= 100.0 * ours,
+        ratio >= 100.0,
     );
-    table.note("The script, all files at once", beside(&parallel));
 }
 
 pub fn reboot(table: &mut Table) {

@@ -26,7 +26,7 @@ fn in_lab(name: &str, table: &mut Table, part: Part) {
 fn main() -> ExitCode {
     let parts: [(&str, Part); 9] = [
         ("cold", boot::cold),
-        ("script", boot::against_the_script),
+        ("script", boot::against_the_cli),
         ("reboot", boot::reboot),
         ("scale", boot::scale),
         ("memory", memory::assets),

@@ -6,7 +6,10 @@ use std::net::{Ipv4Addr, SocketAddr};
 use std::process::Command;
 
 use base64::prelude::*;
-use nodekeeper_sim::{ACCOUNT, Ec2, Imds, Instance, Keys, Listen, Sts, Time, VPC, Validity};
+use nodekeeper_sim::{
+    ACCESS_KEY_ID, ACCOUNT, Ec2, Imds, Instance, Keys, Listen, SECRET_ACCESS_KEY, SESSION_TOKEN,
+    Sts, Time, VPC, Validity,
+};
 use rcgen::{CertificateParams, DistinguishedName, DnType, KeyPair};
 use serde_json::{Value, json};
 
@@ -39,6 +42,15 @@ pub fn with_rig(test: impl FnOnce(&Rig)) {
         let (imds, ec2) =
             (Imds::start(Listen::default(), Instance::default()), Ec2::start(Listen::default()));
         let sts = Sts::start(Listen::default(), &imds.instance().region);
+        let own = Keys {
+            id: ACCESS_KEY_ID.into(),
+            secret: SECRET_ACCESS_KEY.into(),
+            token: SESSION_TOKEN.into(),
+        };
+        sts.issue(
+            &own,
+            &format!("arn:aws:sts::{ACCOUNT}:assumed-role/control-plane/i-0123456789abcdef0"),
+        );
         let mut rig = Rig { cluster: Cluster::start(), sts, ec2, imds, ticket: String::new() };
         let manifests = rig.run("manifests").exits(0).stdout;
         rig.ticket = manifests

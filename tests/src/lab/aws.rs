@@ -58,7 +58,8 @@ impl Moto {
 
     /// The lines for `[aws.endpoints]`.
     pub fn endpoints(&self) -> String {
-        format!("s3 = \"http://{0}\"\nkms = \"http://{0}\"\n", Self::ADDRESS)
+        let line = |key| format!("{key} = \"http://{}\"\n", Self::ADDRESS);
+        ["s3", "kms", "ssm", "secretsmanager", "sts"].map(line).concat()
     }
 
     pub fn key_arn(&self) -> &str {

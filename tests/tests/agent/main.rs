@@ -3,6 +3,7 @@
 mod cloud_config;
 mod commands;
 mod configuration;
+mod credentials;
 mod daemon;
 mod demo;
 mod dry_run;

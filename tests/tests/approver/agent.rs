@@ -1,6 +1,8 @@
 //! The agent under a scratch root, with only the ticket.
 
-use nodekeeper_sim::{ACCOUNT, CertInfo, Described, Instance, Keys, Kubeconfig, Login, Validity};
+use nodekeeper_sim::{
+    ACCOUNT, Ca, CertInfo, Described, Instance, Keys, Kubeconfig, Login, Validity,
+};
 use nodekeeper_tests::Reporter;
 use nodekeeper_tests::lab::approver::{As, CLUSTER, Rig, with_rig};
 use nodekeeper_tests::lab::{API_SERVER, eventually};
@@ -194,5 +196,27 @@ fn a_node_whose_renewal_another_approver_has_approved_is_no_longer_degraded() {
         agent.stop();
         node.apply().never_says("renewal-not-permitted");
         node.run("doctor").exits(0).says("another approver");
+    });
+}
+
+#[test]
+fn enroll_takes_neither_an_earlier_clusters_certificate_nor_an_earlier_discovery_file() {
+    with_rig(|rig| {
+        let (_approver, instance) = (rig.approver(0, ""), rig.launch(1));
+        let node = blank(rig, &instance, "");
+        node.install_pair(
+            &Ca::new("kubernetes").node(&instance.private_dns_name(), Validity::fresh()),
+        );
+        node.run("enroll").exits(0);
+        assert_certified(rig, &node);
+
+        let (first, before) = (node.certificate(), node.read(DISCOVERY));
+        node.write(
+            "/etc/cluster-ca.crt",
+            rig.cluster.ca().cert_pem().to_string() + &Ca::new("next").cert_pem(),
+        );
+        node.run("enroll").exits(0);
+        assert!(node.read(DISCOVERY).len() > before.len());
+        assert_eq!(node.certificate(), first);
     });
 }

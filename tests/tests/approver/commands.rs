@@ -53,6 +53,7 @@ fn a_rule_that_could_not_be_enforced_is_refused_with_its_key() {
     ] {
         offline(&EXAMPLE.replace(old, new), "config check").exits(2).says(words).says("Remedy");
     }
+    assert_eq!(offline("bogus = 1", "manifests").exits(2).stdout, "");
     offline("cluster = 'prod'", "config check").exits(0).says("nobody may become a node");
 }
 
@@ -116,8 +117,23 @@ fn doctor_and_the_routes_name_each_fault_and_the_manual_has_every_metric() {
         eventually("health", || {
             Some(approver.get("/healthz")).filter(|reply| reply.code == 200).ok_or("not yet")
         });
+        drop(approver);
+        rig.sts.inject(Fault::reply(503, ""));
+        rig.run("doctor").exits(1).says("FIRST CAUSE: service-unavailable (sts)");
+        rig.sts.heal();
+        let other = "[[nodes]]\ninstance_profile = 'arn:aws:iam::444455556666:instance-profile/a'\nvpc = 'vpc-0123456789abcdef0'";
+        let approver = rig.approver(0, other);
+        eventually("the other account", || {
+            approver.get("/healthz").body.contains("444455556666").then_some(()).ok_or("not yet")
+        });
+        rig.cluster.kubectl(r#"patch clusterrole nodekeeper:ticket --type json -p [{"op":"remove","path":"/rules/1"}]"#);
+        rig.run("doctor").exits(1).says("a ticket may not get");
         rig.sts.stop();
-        assert_eq!(rig.run("doctor --json").exits(1).json()["first_cause"]["check"], "sts");
+        assert!(
+            rig.run("doctor --json").exits(1).json()["checks"]
+                .to_string()
+                .contains("connect-failed")
+        );
         rig.cluster.kubectl("delete clusterrolebinding nodekeeper:approver");
         rig.run("doctor")
             .exits(1)

@@ -16,6 +16,7 @@ mod refresh;
 mod repair;
 mod sets;
 mod stalls;
+mod stores;
 mod writers;
 
 use std::io::Write;

@@ -1,6 +1,7 @@
 //! The shipped binary against a real control plane, moto and the AWS CLI.
 #![cfg(test)]
 
+mod account;
 mod isolation;
 mod outages;
 mod requests;

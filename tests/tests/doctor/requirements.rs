@@ -104,3 +104,38 @@ fn a_node_that_has_run_knows_its_region_and_configured_endpoints_are_repeated() 
     node.apply();
     node.run("config requirements").exits(0).says("kms:eu-west-1:").says(&node.s3.url());
 }
+
+#[test]
+fn a_parameter_or_secret_is_allowed_by_its_own_arn() {
+    let node = Node::new();
+    node.remove("/usr/lib/nodekeeper");
+    node.configure(
+        "certificate.bootstrap_token.source = 'secretsmanager://prod/token?stage=AWSPREVIOUS'
+         assets.a = { source = 'ssm://arn:aws:ssm:us-east-1:444455556666:parameter/a:3', path = '/etc/a' }
+         assets.b = { source = 'ssm:///prod/b', path = '/etc/b' }
+         assets.set = { source = 'ssm:///prod/ssl/', dir = '/etc/set', decrypt = false }",
+    );
+    let output = node.run("config requirements --region eu-west-1").exits(0);
+    let resources: Vec<_> = output.json()["Statement"]
+        .as_array()
+        .unwrap()
+        .iter()
+        .map(|one| json!([one["Action"], one["Resource"]]))
+        .collect();
+    let own = "arn:aws:ssm:eu-west-1:*:parameter/prod";
+    assert_eq!(
+        resources,
+        [
+            json!([
+                "secretsmanager:GetSecretValue",
+                ["arn:aws:secretsmanager:eu-west-1:*:secret:prod/token-??????"]
+            ]),
+            json!([
+                "ssm:GetParameters",
+                [format!("{own}/b"), "arn:aws:ssm:us-east-1:444455556666:parameter/a"]
+            ]),
+            json!(["ssm:GetParametersByPath", [format!("{own}/ssl"), format!("{own}/ssl/*")]]),
+        ]
+    );
+    output.says("com.amazonaws.eu-west-1.secretsmanager").says("com.amazonaws.us-east-1.ssm");
+}

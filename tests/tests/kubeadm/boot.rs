@@ -11,6 +11,9 @@ fn assert_works(node: &Member) {
     node.await_heartbeat();
     let registered = node.api.get(&format!("/api/v1/nodes/{}", node.name)).unwrap();
     assert_eq!(registered["spec"]["providerID"], instance.provider_id());
+    // No cloud controller manager runs here, so the Node stays as kubelet registered it.
+    assert!(registered["spec"]["taints"].to_string().contains("/uninitialized"));
+    assert_eq!(registered["status"]["addresses"][0]["address"], instance.ipv4.unwrap().to_string());
 
     node.wait_for("node", "ok", "kubelet-heard");
     let status = node.wait_all_ok();
@@ -29,6 +32,8 @@ fn the_shipped_user_data_makes_a_cluster_that_comes_back_from_a_reboot() {
         assert_works(&control_plane);
         assert_works(&worker);
         assert!(control_plane.read("/etc/kubernetes/cloud-config").contains("prod"));
+        let example = "/usr/share/doc/nodekeeper/examples/cloud-controller-manager.yaml";
+        control_plane.sh(&format!("kubectl apply --dry-run=server --validate=strict -f {example}"));
 
         worker.power_off();
         control_plane.power_off();

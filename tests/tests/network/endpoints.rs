@@ -148,3 +148,45 @@ fn an_ipv6_only_node_comes_up_once_its_network_does() {
         vpc.assert_looked_up(&[S3, KMS]);
     });
 }
+
+#[test]
+fn the_stores_and_sts_are_called_at_their_regional_names_and_an_arn_picks_the_region() {
+    isolated(|| {
+        let parameter = "ssm://arn:aws:ssm:us-east-1:111122223333:parameter/a";
+        for (region, setting, sources, hosts) in [
+            (
+                "eu-west-1",
+                "",
+                ["ssm:///a", "secretsmanager://a"],
+                &["ssm.eu-west-1.amazonaws.com", "secretsmanager.eu-west-1.amazonaws.com"][..],
+            ),
+            (
+                "us-east-2",
+                "aws = { fips = true, dualstack = true }",
+                [parameter, "secretsmanager://a"],
+                &["ssm-fips.us-east-1.api.aws", "secretsmanager-fips.us-east-2.amazonaws.com"],
+            ),
+            (
+                "us-gov-west-1",
+                "aws.fips = true",
+                ["ssm:///a", "ssm:///b"],
+                &["ssm.us-gov-west-1.amazonaws.com"],
+            ),
+            (
+                "cn-north-1",
+                "aws.assume_role = 'arn:aws-cn:iam::111122223333:role/a'",
+                ["ssm:///a", "ssm:///b"],
+                &["sts.cn-north-1.amazonaws.com.cn"],
+            ),
+        ] {
+            let vpc = Vpc::serving(in_region(region), &[S3_HOST], &[KMS_HOST]);
+            let table = |n: usize| {
+                format!("[assets.a{n}]\nsource = '{}'\npath = '/etc/a{n}'\n", sources[n])
+            };
+            vpc.configure(format!("{setting}\n{}{}", table(0), table(1)));
+            let agent = vpc.daemon();
+            agent.wait_for("assets", "failed", "dns-failed").says("aws.endpoints.s");
+            vpc.assert_looked_up(hosts);
+        }
+    });
+}

@@ -6,7 +6,7 @@ use std::path::Path;
 use serde::{Deserialize, Serialize};
 
 use super::values::FilePath;
-use super::{AbsPath, Account, KeyId, Mode, Sha256, Span, UnitName};
+use super::{AbsPath, Account, KeyId, Mode, Sha256, Source, Span, UnitName};
 use crate::text::text_value;
 
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
@@ -44,59 +44,7 @@ impl std::fmt::Display for AssetName {
     }
 }
 
-#[derive(Clone, Debug, PartialEq, Eq)]
-pub enum Source {
-    /// A file, or for a set a glob or directory.
-    Local(AbsPath),
-    /// An object, or for a set a prefix.
-    S3 { bucket: String, key: String },
-}
-
-impl Source {
-    /// Whether this can only name several files.
-    pub fn is_set(&self) -> bool {
-        match self {
-            Self::Local(path) => path.to_string_lossy().contains(['*', '?', '[']),
-            Self::S3 { key, .. } => key.is_empty() || key.ends_with('/'),
-        }
-    }
-}
-
-impl std::str::FromStr for Source {
-    type Err = &'static str;
-
-    fn from_str(text: &str) -> Result<Self, &'static str> {
-        match text.split_once("://") {
-            None if text.starts_with('/') => text.parse().map(Self::Local),
-            Some((scheme, path)) if scheme.eq_ignore_ascii_case("file") => {
-                path.parse().map(Self::Local)
-            }
-            Some((scheme, rest)) if scheme.eq_ignore_ascii_case("s3") => {
-                let (bucket, key) = rest.split_once('/').unwrap_or((rest, ""));
-                let allowed = |c: char| c.is_ascii_alphanumeric() || "-._".contains(c);
-                if !(3..=255).contains(&bucket.len()) || !bucket.chars().all(allowed) {
-                    return Err("what follows s3:// is not a bucket name");
-                }
-                if key.len() > 1024 || key.chars().any(char::is_control) {
-                    return Err("an S3 key may hold at most 1024 bytes and no control characters");
-                }
-                Ok(Self::S3 { bucket: bucket.to_owned(), key: key.to_owned() })
-            }
-            _ => Err("use s3://BUCKET/KEY or an absolute path"),
-        }
-    }
-}
-
-impl std::fmt::Display for Source {
-    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
-        match self {
-            Self::Local(path) => path.fmt(f),
-            Self::S3 { bucket, key } => write!(f, "s3://{bucket}/{key}"),
-        }
-    }
-}
-
-text_value!(AssetName, Source);
+text_value!(AssetName);
 
 /// Something that may be encrypted, and what KMS needs to open it.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -224,6 +172,9 @@ impl TryFrom<Table> for Asset {
                 return Err("`path` is the source itself, which would be overwritten");
             }
             (Some(path), None) => Target::File(path),
+            (None, Some(_)) if !source.may_be_set() => {
+                return Err("this source names one value, so give `path` instead of `dir`");
+            }
             (None, Some(_)) if table.sha256.is_some() => {
                 return Err("`sha256` fits one file, so it goes with `path`, not `dir`");
             }

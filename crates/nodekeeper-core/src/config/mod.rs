@@ -6,6 +6,7 @@ mod cloud_config;
 mod instance_identity;
 mod layers;
 mod name_policy;
+mod source;
 mod values;
 
 use std::collections::BTreeMap;
@@ -13,18 +14,20 @@ use std::net::SocketAddr;
 
 use serde::{Deserialize, Serialize};
 
-pub use asset::{Asset, AssetName, Decrypt, Encrypted, Source, Target};
+pub use asset::{Asset, AssetName, Decrypt, Encrypted, Target};
 pub use cloud_config::CloudConfig;
 pub use instance_identity::{InstanceIdentity, Ticket};
 pub use layers::{Layer, MAX_FILE_BYTES, MAX_FILES, parse};
 pub use name_policy::NamePolicy;
+pub use source::{SecretPin, Source, Store, StoreName};
 use values::nearest;
 pub use values::{
-    AbsPath, Account, ClusterName, Endpoint, IpFamily, KeyId, LogLevel, Mode, RenewAt, Restart,
-    Sha256, SigningRole, Span, UnitName,
+    AbsPath, Account, CloudProvider, ClusterName, CredentialSource, Endpoint, IpFamily, KeyId,
+    LogLevel, Mode, RenewAt, Restart, Sha256, SigningRole, Span, UnitName,
 };
 
 use crate::identity::Region;
+use crate::instance_identity::arn::IamArn;
 
 pub const MAX_ASSETS: usize = 2000;
 
@@ -62,6 +65,8 @@ impl Default for Node {
 #[serde(default, deny_unknown_fields)]
 pub struct Aws {
     pub region: Option<Region>,
+    pub credentials: CredentialSource,
+    pub assume_role: Option<IamArn>,
     pub ca_bundle: Option<AbsPath>,
     pub dualstack: bool,
     pub fips: bool,
@@ -74,7 +79,9 @@ pub struct Endpoints {
     pub imds: Option<Endpoint>,
     pub s3: Option<Endpoint>,
     pub kms: Option<Endpoint>,
-    /// Never called: a proof of identity is signed for this host.
+    pub ssm: Option<Endpoint>,
+    pub secretsmanager: Option<Endpoint>,
+    /// For assuming a role. A proof of identity is signed for this host too.
     pub sts: Option<Endpoint>,
 }
 
@@ -86,6 +93,7 @@ pub struct Kubelet {
     pub unit: UnitName,
     pub restart: Restart,
     pub node_ip: Vec<IpFamily>,
+    pub cloud_provider: Option<CloudProvider>,
 }
 
 impl Default for Kubelet {
@@ -96,6 +104,7 @@ impl Default for Kubelet {
             unit: UnitName::kubelet(),
             restart: Restart::WhenNeeded,
             node_ip: Vec::new(),
+            cloud_provider: None,
         }
     }
 }
@@ -252,6 +261,12 @@ impl Config {
         }
         self.cloud_config.check()?;
 
+        let is_role = self.aws.assume_role.as_ref().is_none_or(|arn| arn.kind == "role");
+        ensure(
+            is_role,
+            &["aws", "assume_role"],
+            "use a role's ARN: arn:aws:iam::ACCOUNT:role/NAME",
+        )?;
         let families = &self.kubelet.node_ip;
         let distinct = families.len() < 2 || matches!(families[..], [a, b] if a != b);
         ensure(distinct, &["kubelet", "node_ip"], "name each family at most once")?;

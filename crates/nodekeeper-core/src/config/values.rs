@@ -72,6 +72,8 @@ macro_rules! keywords {
     };
 }
 
+keywords!(CloudProvider { External = "external" });
+keywords!(#[derive(Default)] CredentialSource { #[default] Instance = "instance", DefaultChain = "default-chain" });
 keywords!(Restart { WhenNeeded = "when-needed", Never = "never" });
 keywords!(
     /// Whose credentials sign a proof of identity.

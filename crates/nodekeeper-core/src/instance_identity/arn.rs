@@ -59,7 +59,7 @@ impl std::str::FromStr for IamArn {
         let is_one = |arn: &Self| !arn.name().is_empty() && !arn.name().contains(['*', '?']);
         parse()
             .filter(is_one)
-            .ok_or("use one whole ARN, such as arn:aws:iam::111122223333:instance-profile/node")
+            .ok_or("use one whole ARN: arn:aws:iam::ACCOUNT:role/NAME, or :instance-profile/NAME")
     }
 }
 

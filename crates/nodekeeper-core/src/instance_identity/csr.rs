@@ -44,4 +44,6 @@ pub struct Request {
 pub struct Node {
     pub provider_id: Option<String>,
     pub is_ready: bool,
+    /// When it registered, if it still waits for the cloud controller manager.
+    pub uninitialized_since: Option<Time>,
 }

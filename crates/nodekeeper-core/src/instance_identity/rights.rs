@@ -28,13 +28,14 @@ impl Right {
     }
 
     pub const SEND_CSR: Self = Self::on_csrs("create", "certificatesigningrequests");
-    const READ_CSR: Self = Self::on_csrs("get", "certificatesigningrequests");
+    pub const READ_CSR: Self = Self::on_csrs("get", "certificatesigningrequests");
     /// Kubernetes approves the holder's request for any node's certificate.
     pub const ANY_NODE: Self = Self::on_csrs("create", "certificatesigningrequests/nodeclient");
     /// Kubernetes approves the holder's request for its own next certificate.
     pub const SAME_NODE: Self =
         Self::on_csrs("create", "certificatesigningrequests/selfnodeclient");
 
+    pub const OF_TICKET: [Self; 2] = [Self::SEND_CSR, Self::READ_CSR];
     pub const OF_APPROVER: [Self; 9] = [
         Self::READ_CSR,
         Self::on_csrs("list", "certificatesigningrequests"),
@@ -79,7 +80,7 @@ stringData:
             ticket::GROUP
         );
     }
-    text + &role("nodekeeper:ticket", &[Right::SEND_CSR, Right::READ_CSR], "Group", ticket::GROUP)
+    text + &role("nodekeeper:ticket", &Right::OF_TICKET, "Group", ticket::GROUP)
         + &role("nodekeeper:approver", &Right::OF_APPROVER, "User", APPROVER_USER)
 }
 

@@ -176,6 +176,14 @@ fn serving<'a>(
     evidence: &'a Evidence,
     config: &ApproverConfig,
 ) -> Check<(NodeName, &'a Instance)> {
+    // A machine outside EC2 may have another approver, with other rules.
+    if let Some(requester) = NodeName::from_common_name(&csr.requester) {
+        let node = answer(&evidence.node, || Question::Node(requester))?.as_ref();
+        let provider_id = node.and_then(|node| node.provider_id.as_deref());
+        if provider_id.is_some_and(|id| InstanceId::in_provider_id(id).is_none()) {
+            return Err(Box::new(Verdict::Ignore));
+        }
+    }
     let (request, name) = shape(csr, "server auth")?;
     if csr.requester != request.common_name {
         return deny(
@@ -188,7 +196,8 @@ fn serving<'a>(
         return malformed("it has no name or address to serve");
     }
     let node = answer(&evidence.node, || Question::Node(name.clone()))?;
-    let Some(provider_id) = node.as_ref().and_then(|node| node.provider_id.as_deref()) else {
+    let provider_id = node.as_ref().and_then(|node| node.provider_id.as_deref());
+    let Some(id) = provider_id.and_then(InstanceId::in_provider_id) else {
         let message = format!("there is no Node {name} with a provider ID");
         return hold(
             Reason::NodeNotRegistered,
@@ -196,8 +205,6 @@ fn serving<'a>(
             "give kubelet --provider-id, as nodekeeper does",
         );
     };
-    // A machine outside EC2 may have another approver.
-    let id = InstanceId::in_provider_id(provider_id).ok_or_else(|| Box::new(Verdict::Ignore))?;
     let instance = instance(&id, evidence, &Vec::from_iter(&config.nodes), &name)?;
     let is_own =
         |san: &&San| instance.has(san) || matches!(san, San::Dns(own) if own == name.as_str());
@@ -277,7 +284,10 @@ fn caller<'a>(
         let may_sign = |rule: &&NodeRule| {
             rule.instance_profile.account == caller.account
                 && (caller.role == IDENTITY_ROLE
-                    || rule.role.as_ref().is_some_and(|role| role.name() == caller.role))
+                    || rule
+                        .role
+                        .as_ref()
+                        .is_some_and(|role| role.name().eq_ignore_ascii_case(&caller.role)))
         };
         let rules: Vec<_> = config.nodes.iter().filter(may_sign).collect();
         (!rules.is_empty()).then_some((caller, rules))
@@ -298,7 +308,10 @@ fn instance<'a>(
     name: &NodeName,
 ) -> Check<&'a Instance> {
     let instance = answer(&evidence.instance, || Question::Instance(id.clone()))?;
-    let Some(instance) = instance.as_ref().filter(|one| one.id == *id && one.state != "pending")
+    let is_known =
+        |state| ["running", "stopping", "stopped", "shutting-down", "terminated"].contains(&state);
+    let Some(instance) =
+        instance.as_ref().filter(|one| one.id == *id && is_known(one.state.as_str()))
     else {
         let remedy =
             "none is needed for a new instance; otherwise check the approver's account and region";

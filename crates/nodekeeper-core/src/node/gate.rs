@@ -77,7 +77,12 @@ mod tests {
 
     fn record(assets_written: bool) -> GateRecord {
         GateRecord {
-            flags: NodeFlags { name: "a".parse().unwrap(), provider_id: None, node_ip: vec![] },
+            flags: NodeFlags {
+                name: "a".parse().unwrap(),
+                provider_id: None,
+                node_ip: vec![],
+                cloud_provider: None,
+            },
             product_uuid: Some("one".into()),
             kubeconfig: PathBuf::new(),
             cert_dir: PathBuf::new(),

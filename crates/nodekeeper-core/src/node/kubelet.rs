@@ -8,7 +8,7 @@ use std::net::IpAddr;
 use serde::{Deserialize, Serialize};
 
 pub use self::settings::{Layers, Settings, absolute};
-use crate::config::IpFamily;
+use crate::config::{CloudProvider, IpFamily, Kubelet};
 use crate::identity::Identity;
 use crate::name::NodeName;
 use crate::node::naming::PinnedName;
@@ -20,13 +20,15 @@ pub struct NodeFlags {
     pub name: NodeName,
     pub provider_id: Option<String>,
     pub node_ip: Vec<IpAddr>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub cloud_provider: Option<CloudProvider>,
 }
 
 impl NodeFlags {
-    pub fn new(identity: &Identity, pin: &PinnedName, families: &[IpFamily]) -> Result<Self> {
+    pub fn new(identity: &Identity, pin: &PinnedName, config: &Kubelet) -> Result<Self> {
         let name = pin.name.clone();
         if pin.joined_first {
-            return Ok(Self { name, provider_id: None, node_ip: Vec::new() });
+            return Ok(Self { name, provider_id: None, node_ip: Vec::new(), cloud_provider: None });
         }
         let address = |family: &IpFamily| {
             let address = match family {
@@ -43,8 +45,13 @@ impl NodeFlags {
                 )
             })
         };
-        let node_ip = families.iter().map(address).collect::<Result<_>>()?;
-        Ok(Self { name, provider_id: Some(identity.provider_id()), node_ip })
+        let node_ip = config.node_ip.iter().map(address).collect::<Result<_>>()?;
+        Ok(Self {
+            name,
+            provider_id: Some(identity.provider_id()),
+            node_ip,
+            cloud_provider: config.cloud_provider,
+        })
     }
 
     fn node_ip(&self) -> String {
@@ -55,6 +62,7 @@ impl NodeFlags {
         let mut args = vec![format!("--hostname-override={}", self.name)];
         args.extend(self.provider_id.iter().map(|id| format!("--provider-id={id}")));
         args.extend((!self.node_ip.is_empty()).then(|| format!("--node-ip={}", self.node_ip())));
+        args.extend(self.cloud_provider.map(|provider| format!("--cloud-provider={provider}")));
         args
     }
 
@@ -140,9 +148,20 @@ mod tests {
         let name = "n".parse().unwrap();
         let mut pin = PinnedName { name, adopted: true, joined_first: false, keep_hostname: false };
         let args = |pin: &PinnedName| {
-            NodeFlags::new(&sample(), pin, &[IpFamily::V4]).unwrap().args().join(" ")
+            NodeFlags::new(
+                &sample(),
+                pin,
+                &Kubelet {
+                    node_ip: vec![IpFamily::V4],
+                    cloud_provider: Some(CloudProvider::External),
+                    ..Kubelet::default()
+                },
+            )
+            .unwrap()
+            .args()
+            .join(" ")
         };
-        let all = "--hostname-override=n --provider-id=aws:///eu-west-1a/i-0123456789abcdef0 --node-ip=10.0.0.5";
+        let all = "--hostname-override=n --provider-id=aws:///eu-west-1a/i-0123456789abcdef0 --node-ip=10.0.0.5 --cloud-provider=external";
         assert_eq!(args(&pin), all);
         pin.joined_first = true;
         assert_eq!(args(&pin), "--hostname-override=n");

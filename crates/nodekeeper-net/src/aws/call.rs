@@ -1,4 +1,4 @@
-//! One signed request to S3 or KMS, and the refusals that both have in common.
+//! One signed request through an SDK crate, and the refusals that all services have in common.
 
 use aws_credential_types::Credentials;
 use aws_smithy_types::error::metadata::ProvideErrorMetadata;
@@ -37,6 +37,18 @@ impl<E: ProvideErrorMetadata> From<E> for Fault {
             code: text::one_line(code.unwrap_or_default(), 60),
             message: error.message().unwrap_or_default().to_owned(),
         }
+    }
+}
+
+impl Fault {
+    /// AWS may quote the request.
+    pub fn without(mut self, credentials: &Credentials) -> Self {
+        let secrets =
+            credentials.session_token().into_iter().chain([credentials.secret_access_key()]);
+        for secret in secrets.filter(|secret| secret.len() >= 8) {
+            self.message = self.message.replace(secret, "<secret>");
+        }
+        self
     }
 }
 
@@ -107,17 +119,14 @@ impl Aws {
         let Some(Exchange { host, reply }) = http_client.take() else {
             return Err(target.url(None).await.err().unwrap_or_else(|| target.unsendable()).into());
         };
-        let outcome = outcome.map_err(|mut fault| match reply {
+        let outcome = outcome.map_err(|fault| match reply {
             Err(problem) => Failure::from(problem),
-            Ok(reply) => {
-                for secret in [credentials.session_token(), Some(credentials.secret_access_key())] {
-                    if let Some(secret) = secret.filter(|secret| secret.len() >= 8) {
-                        fault.message = fault.message.replace(secret, "<secret>");
-                    }
-                }
-                Refusal { reply: &reply, fault, signer: self.0.credentials.describe() }
-                    .into_failure(explain)
+            Ok(reply) => Refusal {
+                reply: &reply,
+                fault: fault.without(credentials),
+                signer: self.0.credentials.describe(),
             }
+            .into_failure(explain),
         });
         self.0.counters.record(
             service.service(),

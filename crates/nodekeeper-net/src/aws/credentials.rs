@@ -1,26 +1,31 @@
-//! What requests are signed with: keys from the environment, else the instance's role.
+//! What requests are signed with: keys from the environment, else the instance's role, unless the
+//! configuration asks for aws-config's providers.
 
+use std::sync::Arc;
 use std::time::{Duration, SystemTime};
 
 use aws_credential_types::Credentials;
+use nodekeeper_core::config::CredentialSource;
 use nodekeeper_core::{Problem, Reason, Result, Time};
 use serde::Deserialize;
 
 use super::Imds;
+use super::providers::{Providers, Sts};
 use crate::Variables;
 
 const PATH: &str = "meta-data/iam/security-credentials/";
 /// EC2 has new credentials ready five minutes before the old ones expire.
-const REFRESH_AHEAD: Duration = Duration::from_secs(4 * 60);
+pub(super) const REFRESH_AHEAD: Duration = Duration::from_secs(4 * 60);
 /// So that a replaced instance profile is noticed long before its credentials expire.
-const MAX_AGE: Duration = Duration::from_secs(5 * 60);
+pub(super) const MAX_AGE: Duration = Duration::from_secs(5 * 60);
 /// So that a wrong clock, or an IMDS that is down, does not cost a fetch for every request.
-const MIN_AGE: Duration = Duration::from_secs(10);
+pub(super) const MIN_AGE: Duration = Duration::from_secs(10);
 
 #[derive(Clone)]
 pub(super) enum Source {
     Environment(Result<Credentials>),
     Role(Imds),
+    Providers(Arc<Providers>),
 }
 
 impl Source {
@@ -41,21 +46,32 @@ impl Source {
         }))
     }
 
+    pub fn with_providers(self, imds: Imds, sts: Sts) -> Self {
+        // Keys in the environment come first in the default chain too.
+        let uses_chain = sts.options.credentials == CredentialSource::DefaultChain
+            && matches!(self, Self::Role(_));
+        if !uses_chain && sts.options.assume_role.is_none() {
+            return self;
+        }
+        Self::Providers(Arc::new(Providers::new((!uses_chain).then_some(self), imds, sts)))
+    }
+
     pub async fn current(&self) -> Result<Credentials> {
         self.other_than(None).await
     }
 
-    /// Credentials to try after AWS refused `rejected`, if IMDS may have better ones.
+    /// Credentials to try after AWS refused `rejected`, if there may be better ones.
     pub async fn replace(&self, rejected: &Credentials) -> Option<Credentials> {
         match self {
             Self::Environment(_) => None,
-            Self::Role(_) => self.other_than(Some(rejected)).await.ok(),
+            Self::Role(_) | Self::Providers(_) => self.other_than(Some(rejected)).await.ok(),
         }
     }
 
     async fn other_than(&self, rejected: Option<&Credentials>) -> Result<Credentials> {
         let imds = match self {
             Self::Environment(keys) => return keys.clone(),
+            Self::Providers(providers) => return providers.other_than(rejected).await,
             Self::Role(imds) => imds,
         };
         let accepted = |loaded: &RoleCredentials| Some(&loaded.keys) != rejected;
@@ -76,6 +92,7 @@ impl Source {
         match self {
             Self::Environment(_) => "the identity in AWS_ACCESS_KEY_ID",
             Self::Role(_) => "the instance's role",
+            Self::Providers(providers) => providers.describe(),
         }
     }
 }

@@ -12,6 +12,7 @@ use roxmltree::Node;
 use super::Aws;
 use super::call::Refusal;
 use super::query::{self, all, text};
+use super::signature::sign;
 use crate::transport::{Reply, host_of};
 use crate::{Service, limits};
 
@@ -40,7 +41,7 @@ impl Aws {
             "Action=DescribeInstances&Version=2016-11-15&Filter.1.Name=instance-id{values}"
         );
         let mut request = self.query(Service::Ec2, form, limits::MAX_EC2_REPLY)?;
-        self.sign(&mut request, keys, SystemTime::now())?;
+        sign(&mut request, keys, &self.0.instance_region, SystemTime::now())?;
         let host = host_of(&request.url);
         let outcome =
             self.0.transport.send(request).await.and_then(|reply| self.read_instances(&reply));

@@ -3,6 +3,7 @@
 use aws_sdk_kms::config::endpoint as kms;
 use aws_sdk_s3::config::endpoint as s3;
 use aws_smithy_runtime_api::box_error::BoxError;
+use nodekeeper_core::config::Store;
 use nodekeeper_core::identity::Region;
 use nodekeeper_core::{Problem, Reason, Result};
 use url::Url;
@@ -16,6 +17,7 @@ use crate::Service;
 pub(super) enum AwsService {
     S3,
     Kms,
+    Store(Store),
 }
 
 impl AwsService {
@@ -23,13 +25,7 @@ impl AwsService {
         match self {
             Self::S3 => Service::S3,
             Self::Kms => Service::Kms,
-        }
-    }
-
-    fn configured(self, options: &Options) -> Option<&Url> {
-        match self {
-            Self::S3 => options.s3.as_ref(),
-            Self::Kms => options.kms.as_ref(),
+            Self::Store(store) => store.into(),
         }
     }
 }
@@ -47,7 +43,7 @@ pub(super) struct ServiceEndpoint {
 
 impl ServiceEndpoint {
     pub fn new(options: &Options, service: AwsService, region: &Region) -> Self {
-        let custom = service.configured(options);
+        let custom = options.endpoint(service.service());
         // The SDK refuses a variant together with an endpoint, which already says where to go.
         let variant = |wanted: Option<bool>| custom.is_none() && wanted == Some(true);
         Self {
@@ -82,6 +78,7 @@ impl ServiceEndpoint {
 
     async fn resolve(&self, bucket: Option<&str>) -> Result<Url, BoxError> {
         let endpoint = match self.service {
+            AwsService::Store(store) => return Ok(self.store_url(store).parse()?),
             AwsService::S3 => {
                 let params = s3::Params::builder()
                     .region(self.region.as_str())
@@ -106,6 +103,22 @@ impl ServiceEndpoint {
             }
         };
         Ok(endpoint.url().parse()?)
+    }
+
+    /// The rules of the two services' SDK crates, which are too large to link for this.
+    fn store_url(&self, store: Store) -> String {
+        let (region, partition) = (&self.region, self.region.partition());
+        let is_always_fips =
+            store == Store::Parameters && partition == "aws-us-gov" && !self.dualstack;
+        let fips = if self.fips && !is_always_fips { "-fips" } else { "" };
+        let domain = match (store, partition) {
+            (Store::Parameters, "aws" | "aws-us-gov") if self.dualstack => "api.aws",
+            (Store::Parameters, "aws-cn") if self.dualstack => "api.amazonwebservices.com.cn",
+            _ => region.domain(),
+        };
+        self.custom
+            .clone()
+            .unwrap_or_else(|| format!("https://{}{fips}.{region}.{domain}/", store.prefix()))
     }
 
     /// The endpoint is fine, yet the SDK would not build the request.

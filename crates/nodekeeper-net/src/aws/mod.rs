@@ -1,4 +1,4 @@
-//! IMDS, S3 and KMS; and STS and EC2, which only the approver calls.
+//! IMDS, and the AWS services that the agent and the approver call.
 
 mod call;
 mod credentials;
@@ -7,9 +7,14 @@ mod endpoints;
 mod imds;
 mod kms;
 mod options;
+mod providers;
 mod query;
 mod s3;
 mod sdk;
+mod secrets_manager;
+mod signature;
+mod ssm;
+mod store;
 mod sts;
 
 use std::collections::BTreeMap;
@@ -17,6 +22,7 @@ use std::sync::{Arc, Mutex};
 
 use http::Method;
 use nodekeeper_core::Result;
+use nodekeeper_core::config::Store;
 use nodekeeper_core::identity::Region;
 use url::Url;
 
@@ -42,6 +48,7 @@ struct Shared {
     counters: Counters,
     /// The buckets that turned out to be in another region.
     bucket_regions: Mutex<BTreeMap<String, Region>>,
+    wanted_parameters: Mutex<Vec<ssm::Wanted>>,
 }
 
 impl Aws {
@@ -57,19 +64,28 @@ impl Aws {
         env: Variables,
     ) -> Self {
         let tls = Tls { bundle: options.ca_bundle.clone(), ..Tls::default() };
+        let transport = Arc::new(Transport::new(tls, Proxies::from_variables(env)));
+        let region = options.region.clone().unwrap_or(instance_region.clone());
+        let sts = providers::Sts {
+            options: options.clone(),
+            region: region.clone(),
+            transport: transport.clone(),
+            counters: counters.clone(),
+        };
         Self(Arc::new(Shared {
             options: options.clone(),
-            region: options.region.clone().unwrap_or(instance_region.clone()),
+            region,
             instance_region,
             imds: imds.clone(),
-            credentials: credentials::Source::new(imds, env),
-            transport: Arc::new(Transport::new(tls, Proxies::from_variables(env))),
+            credentials: credentials::Source::new(imds.clone(), env).with_providers(imds, sts),
+            transport,
             counters,
             bucket_regions: Mutex::default(),
+            wanted_parameters: Mutex::default(),
         }))
     }
 
-    /// The region that S3 and KMS are called in, unless a bucket or key is elsewhere.
+    /// The region that is called, unless a bucket or an ARN is elsewhere.
     pub fn region(&self) -> &Region {
         &self.0.region
     }
@@ -77,6 +93,17 @@ impl Aws {
     /// Whether keys from the environment are used, in place of the instance's role.
     pub fn has_static_credentials(&self) -> bool {
         matches!(self.0.credentials, credentials::Source::Environment(_))
+    }
+
+    /// Loads the credentials and says whose they are, if a profile or an assumed role may give them.
+    pub async fn check_providers(&self) -> Option<Result<&'static str>> {
+        let source @ credentials::Source::Providers(_) = &self.0.credentials else { return None };
+        Some(source.current().await.map(|_| source.describe()))
+    }
+
+    pub async fn probe_store(&self, store: Store, region: &Region) -> Result<Probe> {
+        let target = ServiceEndpoint::new(&self.0.options, AwsService::Store(store), region);
+        self.probe_url(store.into(), target.url(None).await?).await
     }
 
     /// One request without credentials, to the very host that requests for `bucket` go to. Any

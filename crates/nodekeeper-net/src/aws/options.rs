@@ -2,19 +2,23 @@
 
 use std::path::PathBuf;
 
+use nodekeeper_core::config::CredentialSource;
 use nodekeeper_core::identity::Region;
+use nodekeeper_core::instance_identity::arn::IamArn;
 use nodekeeper_core::{Problem, Reason, Result};
 use url::Url;
 
-use crate::Variables;
+use crate::{Service, Variables};
 
 pub(super) const IMDS_IPV4: &str = "http://169.254.169.254";
 pub(super) const IMDS_IPV6: &str = "http://[fd00:ec2::254]";
 
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct Options {
-    /// For S3 and KMS, in place of the instance's own.
+    /// In place of the instance's own.
     pub region: Option<Region>,
+    pub credentials: CredentialSource,
+    pub assume_role: Option<IamArn>,
     /// Roots to trust beside the system's.
     pub ca_bundle: Option<PathBuf>,
     pub dualstack: Option<bool>,
@@ -22,6 +26,8 @@ pub struct Options {
     pub imds: Option<Url>,
     pub s3: Option<Url>,
     pub kms: Option<Url>,
+    pub ssm: Option<Url>,
+    pub secretsmanager: Option<Url>,
     pub sts: Option<Url>,
     pub ec2: Option<Url>,
 }
@@ -32,6 +38,44 @@ impl Options {
         self.with_variables(&crate::env)
     }
 
+    pub fn endpoint(&self, service: Service) -> Option<&Url> {
+        match service {
+            Service::Imds => self.imds.as_ref(),
+            Service::S3 => self.s3.as_ref(),
+            Service::Kms => self.kms.as_ref(),
+            Service::Ssm => self.ssm.as_ref(),
+            Service::SecretsManager => self.secretsmanager.as_ref(),
+            Service::Sts => self.sts.as_ref(),
+            Service::Ec2 => self.ec2.as_ref(),
+            Service::Kubernetes => None,
+        }
+    }
+
+    /// A warning for the variables that only the default chain reads.
+    pub fn unused_variables(&self) -> Option<Problem> {
+        let is_unused = |name: &&str| {
+            self.credentials == CredentialSource::Instance && crate::env(name).is_some()
+        };
+        let names = [
+            "AWS_PROFILE",
+            "AWS_CONFIG_FILE",
+            "AWS_SHARED_CREDENTIALS_FILE",
+            "AWS_ROLE_ARN",
+            "AWS_WEB_IDENTITY_TOKEN_FILE",
+        ];
+        let names: Vec<_> = names.into_iter().filter(is_unused).collect();
+        (!names.is_empty()).then(|| {
+            Problem::new(
+                Reason::AwsVariablesUnused,
+                format!(
+                    "the environment has {}, which the agent does not use",
+                    names.join(" and ")
+                ),
+                "set [aws] credentials = \"default-chain\", or unset that",
+            )
+        })
+    }
+
     fn with_variables(mut self, env: Variables) -> Result<Self> {
         fill(&mut self.region, env, &["AWS_REGION", "AWS_DEFAULT_REGION"], str::parse)?;
         fill(&mut self.ca_bundle, env, &["AWS_CA_BUNDLE"], |path| Ok(path.into()))?;
@@ -39,6 +83,9 @@ impl Options {
         fill(&mut self.fips, env, &["AWS_USE_FIPS_ENDPOINT"], flag)?;
         fill(&mut self.s3, env, &["AWS_ENDPOINT_URL_S3", "AWS_ENDPOINT_URL"], endpoint)?;
         fill(&mut self.kms, env, &["AWS_ENDPOINT_URL_KMS", "AWS_ENDPOINT_URL"], endpoint)?;
+        fill(&mut self.ssm, env, &["AWS_ENDPOINT_URL_SSM", "AWS_ENDPOINT_URL"], endpoint)?;
+        let names = ["AWS_ENDPOINT_URL_SECRETS_MANAGER", "AWS_ENDPOINT_URL"];
+        fill(&mut self.secretsmanager, env, &names, endpoint)?;
         fill(&mut self.sts, env, &["AWS_ENDPOINT_URL_STS", "AWS_ENDPOINT_URL"], endpoint)?;
         fill(&mut self.ec2, env, &["AWS_ENDPOINT_URL_EC2", "AWS_ENDPOINT_URL"], endpoint)?;
         fill(&mut self.imds, env, &["AWS_EC2_METADATA_SERVICE_ENDPOINT"], endpoint)?;
@@ -118,6 +165,9 @@ mod tests {
             imds: IMDS_IPV6.parse().ok(),
             s3: "https://s3.test".parse().ok(),
             kms: "https://all.test".parse().ok(),
+            ssm: "https://all.test".parse().ok(),
+            secretsmanager: "https://all.test".parse().ok(),
+            ..Options::default()
         };
         let file = Options { fips: Some(false), ..Options::default() };
         assert_eq!(read(file, &variables), Ok(expected));

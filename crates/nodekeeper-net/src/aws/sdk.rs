@@ -11,6 +11,7 @@ use aws_smithy_runtime_api::client::result::ConnectorError;
 use aws_smithy_runtime_api::client::runtime_components::RuntimeComponents;
 use aws_smithy_types::body::SdkBody;
 use nodekeeper_core::Result;
+use url::Url;
 
 use crate::transport::{Reply, Request, Transport, host_of};
 use crate::{Service, lock};
@@ -21,6 +22,8 @@ pub(super) struct SdkHttpClient {
     transport: Arc<Transport>,
     service: Service,
     limit: usize,
+    /// Where to connect, whatever host the request names and is signed for.
+    pub destination: Option<Url>,
     seen: Arc<Mutex<Option<Exchange>>>,
 }
 
@@ -31,7 +34,7 @@ pub(super) struct Exchange {
 
 impl SdkHttpClient {
     pub fn new(transport: Arc<Transport>, service: Service, limit: usize) -> Self {
-        Self { transport, service, limit, seen: Arc::default() }
+        Self { transport, service, limit, destination: None, seen: Arc::default() }
     }
 
     /// None if the SDK gave up before it sent anything.
@@ -40,8 +43,12 @@ impl SdkHttpClient {
     }
 
     async fn exchange(self, request: HttpRequest) -> Result<HttpResponse, BoxError> {
-        let (head, body) = request.try_into_http1x()?.into_parts();
-        let url = head.uri.to_string().parse()?;
+        let (mut head, body) = request.try_into_http1x()?.into_parts();
+        let mut url = head.uri.to_string().parse()?;
+        if let Some((destination, named)) = self.destination.clone().zip(head.uri.authority()) {
+            head.headers.insert(http::header::HOST, named.as_str().parse()?);
+            url = destination;
+        }
         let host = host_of(&url);
         let request = Request {
             headers: head.headers,
@@ -62,7 +69,7 @@ impl SdkHttpClient {
 
 impl std::fmt::Debug for SdkHttpClient {
     fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
-        write!(f, "Wire({})", self.service)
+        write!(f, "SdkHttpClient({})", self.service)
     }
 }
 

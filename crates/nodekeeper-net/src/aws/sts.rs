@@ -6,10 +6,11 @@ use http::header::{AUTHORIZATION, HeaderName};
 use nodekeeper_core::config::SigningRole;
 use nodekeeper_core::instance_identity::proof::{BINDING_HEADER, Proof};
 use nodekeeper_core::instance_identity::verdict::StsAnswer;
-use nodekeeper_core::{Problem, Result};
+use nodekeeper_core::{Problem, Reason, Result, text};
 use nodekeeper_crypto::pki::sha256_hex;
 
 use super::credentials::{self, Source};
+use super::signature::{sign, unsignable};
 use super::{Aws, query};
 use crate::transport::{Reply, Request, host_of, sensitive};
 use crate::{Service, limits};
@@ -42,14 +43,19 @@ impl Aws {
             SigningRole::InstanceProfile => Source::Role(self.0.imds.clone()).current().await?,
         };
         let now = SystemTime::now();
-        let signature = self.sign(&mut self.identity_request(binding_input)?, keys.clone(), now)?;
+        let signature = sign(
+            &mut self.identity_request(binding_input)?,
+            keys.clone(),
+            &self.0.instance_region,
+            now,
+        )?;
         let proof = Proof::new(
             keys.access_key_id(),
             now.into(),
             &signature,
             keys.session_token().unwrap_or_default(),
         );
-        proof.ok_or_else(|| query::unsignable(Service::Sts))
+        proof.ok_or_else(|| unsignable(Service::Sts))
     }
 
     /// The host, the body, the binding and the list of signed headers are all our own.
@@ -69,10 +75,32 @@ impl Aws {
         for (name, value) in
             [(AUTHORIZATION, &*authorization), (date_header, &date), (token_header, proof.token())]
         {
-            request
-                .headers
-                .insert(name, sensitive(value).ok_or_else(|| query::unsignable(Service::Sts))?);
+            request.headers.insert(name, sensitive(value).ok_or_else(|| unsignable(Service::Sts))?);
         }
+        self.ask_sts(request).await
+    }
+
+    /// The account of this machine's own credentials. Asking needs no permission.
+    pub async fn own_account(&self) -> Result<String> {
+        let (mut request, keys) =
+            (self.identity_request(&[])?, self.0.credentials.current().await?);
+        sign(&mut request, keys, &self.0.instance_region, SystemTime::now())?;
+        match self.ask_sts(request).await? {
+            StsAnswer::Arn(arn) => {
+                Ok(text::one_line(arn.split(':').nth(4).unwrap_or_default(), 20))
+            }
+            StsAnswer::Rejected(code) => Err(Problem::new(
+                Reason::CredentialsRejected,
+                format!(
+                    "STS rejected the credentials of {} ({code})",
+                    self.0.credentials.describe()
+                ),
+                "check this node's clock, and that aws.endpoints.sts is in aws.region",
+            )),
+        }
+    }
+
+    async fn ask_sts(&self, request: Request) -> Result<StsAnswer> {
         let host = host_of(&request.url);
         let outcome = self.0.transport.send(request).await.and_then(|reply| read(&reply));
         self.0.counters.record(Service::Sts, &host, outcome.as_ref().err());

@@ -300,6 +300,7 @@ fn refused(reply: &Reply, doing: &str) -> Problem {
             Reason::ApiForbidden,
             format!("{peer} forbade this credential to {doing} (HTTP 403){}", words(reply)),
             "check RBAC: a bootstrap credential needs the ClusterRole system:node-bootstrapper, \
+             a ticket what `nodekeeper-approver manifests --no-ticket` prints, \
              and a node needs the Node authorizer and a certificate in its own name",
         ),
         _ => Problem { retry_after: reply.retry_after(), ..peer.unexpected(reply.status) },

@@ -4,6 +4,7 @@ use std::time::Duration;
 
 use base64::prelude::{BASE64_STANDARD, Engine};
 use nodekeeper_core::instance_identity::csr::{HOLD_CONDITION, Node};
+use nodekeeper_core::node::cloud_provider::UNINITIALIZED_TAINT;
 use nodekeeper_core::node::liveness::Lease;
 use nodekeeper_core::{Time, text};
 use serde::Deserialize;
@@ -25,12 +26,26 @@ pub enum CsrStatus {
 #[derive(Deserialize)]
 pub(super) struct Object {
     pub kind: String,
+    #[serde(default)]
+    metadata: Metadata,
     spec: Option<Spec>,
     status: Option<Status>,
 }
 
+#[derive(Default, Deserialize)]
+struct Metadata {
+    #[serde(rename = "creationTimestamp", default, with = "time::serde::rfc3339::option")]
+    created: Option<Time>,
+}
+
+#[derive(Deserialize)]
+struct Taint {
+    key: String,
+}
+
 #[derive(Deserialize)]
 struct Spec {
+    taints: Option<Vec<Taint>>,
     #[serde(rename = "providerID")]
     provider_id: Option<String>,
     #[serde(rename = "renewTime", default, with = "time::serde::rfc3339::option")]
@@ -93,7 +108,10 @@ impl Object {
 
     pub fn into_node(self) -> Option<Node> {
         let conditions = self.status.and_then(|status| status.conditions).unwrap_or_default();
+        let mut taints = self.spec.iter().flat_map(|spec| spec.taints.iter().flatten());
+        let is_uninitialized = taints.any(|taint| taint.key == UNINITIALIZED_TAINT);
         Some(Node {
+            uninitialized_since: self.metadata.created.filter(|_| is_uninitialized),
             is_ready: conditions.iter().any(|one| one.r#type == "Ready" && one.status == "True"),
             provider_id: self.spec.and_then(|s| s.provider_id).filter(|id| !id.is_empty()),
         })

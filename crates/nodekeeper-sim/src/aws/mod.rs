@@ -6,6 +6,7 @@ pub mod imds;
 pub mod kms;
 mod listing;
 pub mod s3;
+pub mod store;
 pub mod sts;
 
 use time::macros::format_description;

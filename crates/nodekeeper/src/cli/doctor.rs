@@ -8,6 +8,7 @@ use std::time::Instant;
 use nodekeeper_core::config::Config;
 use nodekeeper_core::requirements::{self, Setting};
 use nodekeeper_core::{Problem, Reason, Result};
+use nodekeeper_net::Service;
 
 use super::render::{self, Palette};
 use super::{Globals, note, print};
@@ -89,10 +90,12 @@ pub fn requirements(globals: &Globals, config: &Config, region: Option<&str>) ->
     })?;
     let setting = Setting {
         // The configured region is used wherever the node is.
-        region: options.region.or(region).or_else(|| Some(identity::stored(&host)?.region)),
+        region: options.region.clone().or(region).or_else(|| Some(identity::stored(&host)?.region)),
         fips: options.fips == Some(true),
-        s3_url: options.s3.map(Into::into),
-        kms_url: options.kms.map(Into::into),
+        urls: Service::ALL
+            .into_iter()
+            .filter_map(|service| Some((service.as_str(), options.endpoint(service)?.to_string())))
+            .collect(),
     };
     nodekeeper_service::command::print_requirements(
         "nodekeeper",

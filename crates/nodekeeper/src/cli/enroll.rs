@@ -4,16 +4,23 @@
 use std::time::{Duration, Instant};
 
 use nodekeeper_core::config::Config;
+use nodekeeper_core::instance_identity::rights::Right;
 use nodekeeper_core::reason::RetryClass;
 use nodekeeper_core::status::Status;
 use nodekeeper_core::status::condition::{State, StepName};
 use nodekeeper_core::{Problem, Reason, Result, Time, text};
+use nodekeeper_crypto::pki::Pair;
+use nodekeeper_net::Counters;
+use nodekeeper_net::kube::Auth;
+use tokio::time;
 
 use super::{Globals, apply, note, print};
 use crate::host::{FileSpec, Host};
 use crate::node::credentials::{KubeletCredentials, filled};
-use crate::node::enrollment::{DISCOVERY_FILE, ENROLL_MARK};
+use crate::node::enrollment::{DISCOVERY_FILE, ENROLL_MARK, is_outdated};
+use crate::node::trust::Cluster;
 use crate::report::control::Client;
+use crate::runtime::runtime;
 
 const ASK_TIMEOUT: Duration = Duration::from_secs(5);
 const POLL: Duration = Duration::from_millis(100);
@@ -22,25 +29,33 @@ pub fn enroll(globals: &Globals, timeout: Duration) -> Result<bool> {
     let (host, config, deadline) = (globals.host(), globals.config()?, Instant::now() + timeout);
     check(&host, &config)?;
     host.write(ENROLL_MARK.as_ref(), b"", &FileSpec::PUBLIC)?;
-    let wait =
-        |status: &dyn Fn() -> Result<Status>| wait(&host, &config, status, deadline, timeout);
+    let wait = Wait { host: &host, config: &config, deadline, timeout };
     match Client::status(&host, ASK_TIMEOUT) {
         Err(problem) if problem.reason == Reason::AgentNotRunning && !is_starting(&host) => {
             let agent = apply::start(globals, host.clone(), &StepName::ALL)?;
             // Ends the pause that an earlier denial left.
             agent.shared.reload(config.clone());
-            let _ = agent.runtime.block_on(async {
-                tokio::time::timeout(ASK_TIMEOUT, agent.shared.settled()).await
-            });
-            let outcome = wait(&|| Ok(agent.shared.status()));
+            let _ = agent
+                .runtime
+                .block_on(async { time::timeout(ASK_TIMEOUT, agent.shared.settled()).await });
+            let renew = || {
+                drop(
+                    agent
+                        .runtime
+                        .block_on(async { time::timeout(ASK_TIMEOUT, agent.shared.renew()).await }),
+                )
+            };
+            let outcome = wait.run(&|| Ok(agent.shared.status()), &renew);
             agent.exit(u8::from(outcome.inspect_err(|why| note(why)).is_err()))
         }
         _ => {
-            if !has_certificate(&host, &config) {
-                // Ends that pause too. Its outcome shows in the status.
-                let _ = Client::renew(&host, ASK_TIMEOUT.min(timeout));
+            // Its outcome shows in the status.
+            let renew = || drop(Client::renew(&host, ASK_TIMEOUT.min(timeout)));
+            if wait.certificate().is_none() {
+                // Ends that pause too.
+                renew();
             }
-            wait(&|| Client::status(&host, ASK_TIMEOUT))
+            wait.run(&|| Client::status(&host, ASK_TIMEOUT), &renew)
         }
     }
 }
@@ -80,49 +95,75 @@ fn check(host: &Host, config: &Config) -> Result<()> {
     }
 }
 
-fn has_certificate(host: &Host, config: &Config) -> bool {
-    let credentials =
-        KubeletCredentials::at(host, DISCOVERY_FILE.as_ref(), &config.kubelet.cert_dir);
-    credentials.kubeconfig().is_some()
-        && filled(credentials.named()).is_some_and(|pair| Time::now_utc() < pair.not_after())
-}
-
-fn wait(
-    host: &Host,
-    config: &Config,
-    status: &dyn Fn() -> Result<Status>,
+struct Wait<'a> {
+    host: &'a Host,
+    config: &'a Config,
     deadline: Instant,
     timeout: Duration,
-) -> Result<bool> {
-    let mut told = None;
-    loop {
-        let status = status();
-        // kubeadm takes the node's name from the hostname, so that must be set too.
-        if status.as_ref().is_ok_and(|status| status.ready) && has_certificate(host, config) {
-            print(format_args!(
-                "enrolled: now run `kubeadm join --discovery-file {DISCOVERY_FILE}`\n"
-            ));
-            return Ok(true);
+}
+
+impl Wait<'_> {
+    /// The one that the discovery file names, if it is in date.
+    fn certificate(&self) -> Option<Pair> {
+        let credentials = KubeletCredentials::at(
+            self.host,
+            DISCOVERY_FILE.as_ref(),
+            &self.config.kubelet.cert_dir,
+        );
+        credentials.kubeconfig()?;
+        filled(credentials.named()).filter(|pair| Time::now_utc() < pair.not_after()).cloned()
+    }
+
+    /// The store may hold a certificate of an earlier cluster.
+    fn present(&self, pair: &Pair) -> Result<()> {
+        let cluster = Cluster::find(self.host, self.config, None)?;
+        let client = cluster.client(Auth::Certificate(pair.to_pem()), &Counters::default())?;
+        runtime()?.block_on(client.may(Right::SEND_CSR)).map(drop)
+    }
+
+    fn run(&self, status: &dyn Fn() -> Result<Status>, renew: &dyn Fn()) -> Result<bool> {
+        let (mut told, mut has_renewed) = (None, false);
+        loop {
+            let status = status();
+            // kubeadm takes the node's name from the hostname, so that must be set too.
+            let is_ready = status.as_ref().is_ok_and(|status| status.ready)
+                && !is_outdated(self.host, self.config);
+            let refusal =
+                match self.certificate().filter(|_| is_ready).map(|pair| self.present(&pair)) {
+                    Some(Ok(())) => {
+                        print(format_args!(
+                            "enrolled: now run `kubeadm join --discovery-file {DISCOVERY_FILE}`\n"
+                        ));
+                        return Ok(true);
+                    }
+                    outcome => outcome.and_then(Result::err),
+                };
+            let pause = if refusal.is_some() { POLL * 10 } else { POLL };
+            if !has_renewed
+                && refusal.as_ref().is_some_and(|why| why.reason == Reason::ApiUnauthorized)
+            {
+                has_renewed = true;
+                renew();
+            }
+            let obstacle = status.map_or_else(Some, |status| obstacle(&status)).or(refusal);
+            if let Some(why) = obstacle.as_ref().filter(|why| is_final(why)) {
+                return Err(why.clone().about("not enrolled"));
+            }
+            if Instant::now() >= self.deadline {
+                let remedy = "run `systemctl reload nodekeeper`";
+                let why = obstacle.unwrap_or_else(|| {
+                    Problem::new(Reason::RequestTimedOut, "the daemon has not taken it up", remedy)
+                });
+                return Err(
+                    why.about(format_args!("not enrolled after {}", text::span(self.timeout)))
+                );
+            }
+            if let Some(why) = obstacle.filter(|why| told != Some(why.reason)) {
+                note(format_args!("waiting: {why}"));
+                told = Some(why.reason);
+            }
+            std::thread::sleep(pause);
         }
-        let obstacle = status.map_or_else(Some, |status| obstacle(&status));
-        if let Some(why) = obstacle.as_ref().filter(|why| is_final(why)) {
-            return Err(why.clone().about("not enrolled"));
-        }
-        if Instant::now() >= deadline {
-            let why = obstacle.unwrap_or_else(|| {
-                Problem::new(
-                    Reason::RequestTimedOut,
-                    "the daemon has not taken it up",
-                    "run `systemctl reload nodekeeper`",
-                )
-            });
-            return Err(why.about(format_args!("not enrolled after {}", text::span(timeout))));
-        }
-        if let Some(why) = obstacle.filter(|why| told != Some(why.reason)) {
-            note(format_args!("waiting: {why}"));
-            told = Some(why.reason);
-        }
-        std::thread::sleep(POLL);
     }
 }
 

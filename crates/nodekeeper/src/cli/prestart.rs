@@ -113,8 +113,9 @@ fn write_flags(host: &Host, check: &GateCheck, unit: &Args) -> Result<()> {
         if !settings.surely_lacks_provider_id() {
             ours.remove("provider-id");
         }
-        for flag in
-            ["hostname-override", "node-ip"].into_iter().filter(|flag| unit.value(flag).is_some())
+        for flag in ["hostname-override", "node-ip", "cloud-provider"]
+            .into_iter()
+            .filter(|flag| unit.value(flag).is_some())
         {
             ours.remove(flag);
         }

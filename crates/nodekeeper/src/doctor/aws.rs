@@ -1,4 +1,4 @@
-//! IMDS, the instance's role, the S3 and KMS endpoints, and access to each asset.
+//! IMDS, the instance's role, the AWS endpoints, and access to each asset.
 
 use std::collections::BTreeSet;
 use std::path::PathBuf;
@@ -8,13 +8,14 @@ use futures_util::future::join_all;
 use nodekeeper_core::assets::ledger::{Files, Ledger};
 use nodekeeper_core::assets::pairs::{self, Deferral};
 use nodekeeper_core::assets::{MAX_FILE_BYTES, status};
+use nodekeeper_core::config::Store;
 use nodekeeper_core::identity::Identity;
 use nodekeeper_core::reason::RetryClass;
 use nodekeeper_core::requirements::Fetch;
 use nodekeeper_core::{Problem, Reason, Result};
 use nodekeeper_crypto::pki::sha256_hex;
 use nodekeeper_net::aws::{Aws, Imds, Options};
-use nodekeeper_net::{Counters, Probe};
+use nodekeeper_net::{Counters, Probe, Service};
 
 use super::{Check, CheckContext, Finding, Verdict};
 use crate::node::identity;
@@ -35,8 +36,8 @@ pub struct Instance {
 }
 
 impl Instance {
-    fn has_needless_dualstack(&self, service: Check) -> bool {
-        let configured = if service == Check::S3 { &self.options.s3 } else { &self.options.kms };
+    fn has_needless_dualstack(&self, service: Service) -> bool {
+        let configured = self.options.endpoint(service);
         self.options.dualstack == Some(true) && configured.is_none() && self.identity.ipv4.is_some()
     }
 }
@@ -64,12 +65,22 @@ pub async fn identify(cx: &CheckContext<'_>) -> (Vec<Finding>, Option<Instance>)
         identity,
         options,
     });
-    (vec![finding], instance)
+    let unused = instance.as_ref().and_then(|instance| instance.options.unused_variables());
+    let unused = unused.map(|problem| Check::Config.finds(Verdict::Warning, problem));
+    ([finding].into_iter().chain(unused).collect(), instance)
+}
+
+fn check_of(store: Store) -> Check {
+    match store {
+        Store::Parameters => Check::Ssm,
+        Store::Secrets => Check::SecretsManager,
+    }
 }
 
 /// The checks that must pass before `fetch` can work.
 pub fn prerequisites(fetch: Fetch) -> Vec<Check> {
     let mut checks: Vec<_> = fetch.bucket().map(|_| Check::S3).into_iter().collect();
+    checks.extend(fetch.store().map(|(store, _)| check_of(store)));
     checks.extend(fetch.may_decrypt().then_some(Check::Kms));
     if !checks.is_empty() {
         checks.extend([Check::InstanceProfile, Check::Clock]);
@@ -85,7 +96,9 @@ pub async fn services(
     let fetches: Vec<_> = Fetch::all(cx.config).collect();
     let needed: BTreeSet<_> = fetches.iter().copied().flat_map(prerequisites).collect();
     let Some(instance @ Instance { aws, .. }) = instance else {
-        let checks = [Check::S3, Check::Kms].into_iter().filter(|check| needed.contains(check));
+        let checks = [Check::S3, Check::Ssm, Check::SecretsManager, Check::Kms]
+            .into_iter()
+            .filter(|check| needed.contains(check));
         let assets = (!cx.config.assets.is_empty()).then_some(Check::Assets);
         let checks = checks.chain(assets).chain([Check::InstanceProfile]);
         return (checks.map(|check| check.skipped_for(Check::Imds)).collect(), Vec::new());
@@ -94,17 +107,34 @@ pub async fn services(
     let buckets: BTreeSet<_> = fetches.iter().filter_map(|fetch| fetch.bucket()).collect();
     let s3 = buckets.into_iter().map(|bucket| async move {
         let peer = format!("S3, asked for the bucket {bucket},");
-        (Check::S3, bucket.to_owned(), cx.ask(&peer, aws.probe_bucket(bucket)).await)
+        (Check::S3, Service::S3, bucket.to_owned(), cx.ask(&peer, aws.probe_bucket(bucket)).await)
     });
     let keyed = fetches.iter().filter(|fetch| fetch.may_decrypt());
     let regions: BTreeSet<_> =
         keyed.map(|fetch| fetch.key_region().unwrap_or_else(|| aws.region().clone())).collect();
     let kms = regions.iter().map(|region| async move {
         let peer = format!("KMS in {region}");
-        (Check::Kms, region.to_string(), cx.ask(&peer, aws.probe_kms(region)).await)
+        (Check::Kms, Service::Kms, region.to_string(), cx.ask(&peer, aws.probe_kms(region)).await)
     });
-    let (role, s3, kms, mut findings) =
-        tokio::join!(role(cx, instance), join_all(s3), join_all(kms), assets(cx, aws));
+    let stores = fetches.iter().filter_map(|fetch| fetch.store());
+    let stores: BTreeSet<_> =
+        stores.map(|(store, region)| (store, region.unwrap_or(aws.region()))).collect();
+    let stores = stores.into_iter().map(|(store, region)| async move {
+        let (service, probe) = (Service::from(store), aws.probe_store(store, region));
+        (
+            check_of(store),
+            service,
+            region.to_string(),
+            cx.ask(&format!("{service} in {region}"), probe).await,
+        )
+    });
+    let (role, s3, stores, kms, mut findings) = tokio::join!(
+        role(cx, instance),
+        join_all(s3),
+        join_all(stores),
+        join_all(kms),
+        assets(cx, aws)
+    );
 
     // A set that turns out to hold plain files needs no KMS, and a local one no role.
     let is_relied_on = |check: Check| {
@@ -123,10 +153,10 @@ pub async fn services(
         Some(role) => Check::InstanceProfile.judge(gravity(Check::InstanceProfile), role),
         None => Check::InstanceProfile.skipped_for(Check::Imds),
     }];
-    for (check, subject, probe) in s3.into_iter().chain(kms) {
+    for (check, service, subject, probe) in s3.into_iter().chain(stores).chain(kms) {
         let mut finding = reached(check, gravity(check), &probe).of(subject);
         let is_astray = matches!(finding.reason, Some(Reason::DnsFailed | Reason::ConnectFailed));
-        if is_astray && instance.has_needless_dualstack(check) {
+        if is_astray && instance.has_needless_dualstack(service) {
             finding.remedy.insert_str(0, DUALSTACK_REMEDY);
         }
         layers.push(finding);
@@ -147,6 +177,12 @@ pub fn reached(check: Check, state: Verdict, probe: &Result<Probe>) -> Finding {
 }
 
 async fn role(cx: &CheckContext<'_>, instance: &Instance) -> Option<Result<String>> {
+    let provided = cx.ask("the source of credentials", async {
+        instance.aws.check_providers().await.transpose()
+    });
+    if let Some(outcome) = provided.await.transpose() {
+        return Some(outcome.map(|whose| format!("{whose} has credentials")));
+    }
     if instance.aws.has_static_credentials() {
         return Some(Ok("the keys in the environment are used instead".into()));
     }
@@ -159,7 +195,7 @@ async fn assets(cx: &CheckContext<'_>, aws: &Aws) -> Vec<Finding> {
     let limits = Arc::new(Limits::default());
     limits.follow(cx.config);
     let trials = cx.config.assets.values().map(|asset| async {
-        let peer = format!("S3 or KMS, asked for {},", asset.from.source);
+        let peer = format!("AWS, asked for {},", asset.from.source);
         cx.ask(&peer, sources::dry_fetch(cx.host, aws, asset, &limits)).await
     });
     let mut outcomes = join_all(trials).await;
@@ -179,8 +215,13 @@ async fn assets(cx: &CheckContext<'_>, aws: &Aws) -> Vec<Finding> {
         let finding = match (outcome, deferrals.get(name.as_str())) {
             (Err(problem), _) | (_, Some(Deferral::Refused { problem, .. })) => Check::Assets
                 .finds(Verdict::Failed, problem.clone().about(&subject))
-                // What S3 or KMS has refused follows from nothing else.
+                // What AWS has refused follows from nothing else.
                 .needs(match problem.reason.retry_class() {
+                    _ if [Reason::AssumeRoleDenied, Reason::CredentialsUnavailable]
+                        .contains(&problem.reason) =>
+                    {
+                        vec![Check::InstanceProfile]
+                    }
                     RetryClass::Retry if problem.reason != Reason::DiskUnresponsive => {
                         prerequisites(Fetch::of(&asset.from, &asset.target))
                     }

@@ -117,7 +117,9 @@ fn remedy(cx: &CheckContext, verdict: &Assessment) -> String {
     } else if recovery::on_hand(cx.host, cx.config).is_empty() {
         format!("{RECOVERY_REMEDY}; then run {run}, which lets kubelet start and gets a new one")
     } else {
-        format!("run {run}: it lets kubelet start and gets a new one with the recovery credential")
+        format!(
+            "mend any fault of the recovery check, and run {run}: it lets kubelet start and gets a new one with the recovery credential"
+        )
     }
 }
 

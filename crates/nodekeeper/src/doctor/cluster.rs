@@ -6,6 +6,7 @@ use nodekeeper_core::cert::state::RenewalState;
 use nodekeeper_core::config::NamePolicy;
 use nodekeeper_core::identity::Identity;
 use nodekeeper_core::name::NodeName;
+use nodekeeper_core::node::cloud_provider;
 use nodekeeper_core::node::liveness::check_lease;
 use nodekeeper_core::node::naming::PinnedName;
 use nodekeeper_core::{Problem, Reason, Result, Time, text};
@@ -145,9 +146,9 @@ fn registered(
     }
     let is_found_by_name = name.first_label() == identity.instance_id.as_str()
         || NamePolicy::PrivateDns.name(identity, "").is_ok_and(|private| private == *name);
-    match node.provider_id {
-        Some(id) => Check::Node.ok(format!("registered as {}", text::one_line(&id, 200))),
-        None if !is_found_by_name && cx.args.value("cloud-provider") == Some("external") => {
+    let stuck = node.uninitialized_since.and_then(|since| cloud_provider::stuck(since, cx.now));
+    match (node.provider_id, stuck) {
+        (None, _) if !is_found_by_name && cx.args.value("cloud-provider") == Some("external") => {
             let problem = Problem::new(
                 Reason::KubeletFlagsMissing,
                 format!("the Node has no provider ID, and EC2 knows no instance named {name}"),
@@ -155,7 +156,9 @@ fn registered(
             );
             Check::Node.finds(Verdict::Degraded, problem)
         }
-        None => Check::Node.ok("registered, without a provider ID"),
+        (_, Some(problem)) => Check::Node.finds(Verdict::Warning, problem),
+        (Some(id), None) => Check::Node.ok(format!("registered as {}", text::one_line(&id, 200))),
+        (None, None) => Check::Node.ok("registered, without a provider ID"),
     }
 }
 

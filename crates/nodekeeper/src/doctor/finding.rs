@@ -29,6 +29,8 @@ checks! {
     Clock = "clock",
     InstanceProfile = "instance-profile",
     S3 = "s3",
+    Ssm = "ssm",
+    SecretsManager = "secretsmanager",
     Kms = "kms",
     Assets = "assets",
     CloudConfig = "cloud-config",

@@ -104,7 +104,7 @@ pub fn names(cx: &CheckContext, identity: Option<&Identity>) -> (Vec<Finding>, O
 
 pub fn kubelet(cx: &CheckContext, node: Option<(&Identity, &PinnedName)>) -> Option<Finding> {
     let config = &cx.config.kubelet;
-    let flags = node.map(|(identity, pin)| NodeFlags::new(identity, pin, &config.node_ip));
+    let flags = node.map(|(identity, pin)| NodeFlags::new(identity, pin, config));
     if let Some(Err(problem)) = flags {
         return Some(Check::Kubelet.finds(Verdict::Failed, problem));
     }

@@ -43,10 +43,12 @@ pub async fn right_to_bootstrap(client: &Client) -> Result<()> {
 
 /// Whether the ticket may file a CSR, and obtains nothing by itself.
 pub async fn check_ticket(client: &Client) -> Result<()> {
-    let message = match tokio::try_join!(client.may(Right::SEND_CSR), client.may(Right::ANY_NODE)) {
-        Ok((true, false)) => return Ok(()),
-        Ok((true, true)) => return Err(ticket::too_powerful()),
-        Ok((false, _)) => "the ticket may not create CSRs",
+    let [send, read, any] =
+        [Right::SEND_CSR, Right::READ_CSR, Right::ANY_NODE].map(|right| client.may(right));
+    let message = match tokio::try_join!(send, read, any) {
+        Ok((true, _, true)) => return Err(ticket::too_powerful()),
+        Ok((true, true, false)) => return Ok(()),
+        Ok(_) => "the ticket may not both create and get CSRs",
         Err(problem) if problem.reason == Reason::ApiUnauthorized => {
             "the API server does not know the ticket"
         }

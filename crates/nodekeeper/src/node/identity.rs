@@ -24,12 +24,16 @@ pub fn options(host: &Host, config: &Config) -> Result<Options> {
     let (aws, endpoints) = (&config.aws, &config.aws.endpoints);
     let options = Options {
         region: aws.region.clone(),
+        credentials: aws.credentials,
+        assume_role: aws.assume_role.clone(),
         ca_bundle: aws.ca_bundle.as_ref().map(|path| host.real(&host.follow(path))),
         dualstack: aws.dualstack.then_some(true),
         fips: aws.fips.then_some(true),
         imds: endpoints.imds.as_deref().cloned(),
         s3: endpoints.s3.as_deref().cloned(),
         kms: endpoints.kms.as_deref().cloned(),
+        ssm: endpoints.ssm.as_deref().cloned(),
+        secretsmanager: endpoints.secretsmanager.as_deref().cloned(),
         sts: endpoints.sts.as_deref().cloned(),
         ec2: None,
     };

@@ -162,6 +162,7 @@ pub fn missing_flags(host: &Host, process: &Process, flags: &NodeFlags) -> Optio
         lacks("hostname-override").then_some("--hostname-override"),
         (flags.provider_id.is_some() && no_provider_id()).then_some("--provider-id"),
         (!flags.node_ip.is_empty() && lacks("node-ip")).then_some("--node-ip"),
+        (flags.cloud_provider.is_some() && lacks("cloud-provider")).then_some("--cloud-provider"),
     ];
     let missing: Vec<_> = missing.into_iter().flatten().collect();
     (!missing.is_empty()).then(|| {

@@ -9,6 +9,8 @@ use nodekeeper_net::aws::Aws;
 
 use super::file::FileFetcher;
 use super::s3::S3Fetcher;
+use super::secrets_manager::SecretFetcher;
+use super::ssm::ParameterFetcher;
 use crate::host::Host;
 
 /// One file, object or parameter.
@@ -62,6 +64,15 @@ pub fn fetcher(host: &Host, aws: &Aws, source: &Source) -> Box<dyn Fetcher> {
         }
         Source::S3 { bucket, key } => {
             Box::new(S3Fetcher { aws: aws.clone(), bucket: bucket.clone(), key: key.clone() })
+        }
+        Source::Parameter { name, selector } => Box::new(ParameterFetcher {
+            aws: aws.clone(),
+            name: name.clone(),
+            selector: selector.clone(),
+            listed: Default::default(),
+        }),
+        Source::Secret { name, pin } => {
+            Box::new(SecretFetcher { aws: aws.clone(), name: name.clone(), pin: pin.clone() })
         }
     }
 }

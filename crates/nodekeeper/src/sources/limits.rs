@@ -28,7 +28,7 @@ const REMOTE_REQUESTS: usize = 64;
 const LOCAL_READS: usize = 4;
 
 pub struct Limits {
-    /// By bucket; `None` is the node's own disk.
+    /// By bucket or store; `None` is the node's own disk.
     queues: Mutex<BTreeMap<Option<String>, Arc<Queue>>>,
     pub decryptions: Semaphore,
     small: Arc<Semaphore>,
@@ -67,6 +67,8 @@ fn place(source: &Source) -> Option<String> {
     match source {
         Source::Local(_) => None,
         Source::S3 { bucket, .. } => Some(bucket.clone()),
+        Source::Parameter { .. } => Some("ssm://".into()),
+        Source::Secret { .. } => Some("secretsmanager://".into()),
     }
 }
 

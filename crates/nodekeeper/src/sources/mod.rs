@@ -10,6 +10,8 @@ pub mod file;
 pub mod limits;
 pub mod owners;
 mod s3;
+mod secrets_manager;
+mod ssm;
 
 use nodekeeper_core::config::{Config, Encrypted, Ticket};
 use nodekeeper_core::{Result, Secret};

@@ -109,6 +109,7 @@ impl Identify {
         }
         report.working = self.document.is_out() || self.role.is_out() || self.addresses.is_out();
         report.warnings.extend(self.no_role.iter().chain(&self.unsaved).cloned());
+        report.warnings.extend(options.unused_variables());
         Ok(report)
     }
 

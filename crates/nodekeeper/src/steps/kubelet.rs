@@ -66,7 +66,7 @@ fn check_settings(cx: &Context, served: &mut Served, report: &mut Report) {
 impl Kubelet {
     fn keep(&mut self, cx: &Context, identity: &Identity, pin: &PinnedName) -> Result<Report> {
         let (host, config) = (cx.host, &cx.config.kubelet);
-        let flags = NodeFlags::new(identity, pin, &config.node_ip)?;
+        let flags = NodeFlags::new(identity, pin, config)?;
         let (path, text) = (Path::new(ENV_FILE), flags.env_file());
         if text != self.text {
             // New flags are no repair.

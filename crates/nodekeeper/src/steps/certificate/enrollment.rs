@@ -12,6 +12,10 @@ pub fn config(cx: &Context) -> Option<Config> {
     }
     let kubeconfig = cx.host.with_deadlines().entry(&cx.config.kubelet.kubeconfig);
     if kubeconfig.ok()?.is_none() {
+        if enrollment::is_outdated(cx.host, &cx.config) {
+            // `enroll` does not report success while it is there.
+            let _ = cx.host.remove(DISCOVERY_FILE.as_ref());
+        }
         return enrollment::as_join(&cx.config);
     }
     // What cannot be removed is tried again, and goes with the next boot.

@@ -1,0 +1,59 @@
+//! Parameters in Parameter Store, as a source. It has no conditional read.
+
+use std::collections::BTreeMap;
+use std::path::Path;
+use std::sync::Mutex;
+
+use futures_util::future::BoxFuture;
+use nodekeeper_core::assets::MAX_SET_FILES;
+use nodekeeper_core::config::StoreName;
+use nodekeeper_core::{Result, Secret, text};
+use nodekeeper_net::aws::Aws;
+
+use super::fetcher::{Answer, Fetcher, Item};
+use crate::lock;
+
+pub struct ParameterFetcher {
+    pub aws: Aws,
+    /// For a set: a path, with or without its last slash.
+    pub name: StoreName,
+    pub selector: Option<String>,
+    /// A listing brings the values with it.
+    pub listed: Mutex<BTreeMap<String, Secret>>,
+}
+
+impl Fetcher for ParameterFetcher {
+    fn single(&self) -> BoxFuture<'_, Result<Item>> {
+        Box::pin(async { Ok(Item { id: self.name.as_str().into(), version: None, size: None }) })
+    }
+
+    fn list<'a>(&'a self, _dir: &'a Path) -> BoxFuture<'a, Result<Vec<(String, Item)>>> {
+        Box::pin(async {
+            let prefix = format!("{}/", self.name.as_str().trim_end_matches('/'));
+            let found = self.aws.parameters_by_path(&prefix, MAX_SET_FILES).await?;
+            let mut listed = lock(&self.listed);
+            *listed = found.into_iter().collect();
+            let member = |(id, value): (&String, &Secret)| {
+                let item =
+                    Item { id: id.clone(), version: None, size: Some(value.expose().len() as u64) };
+                (id.strip_prefix(&prefix).unwrap_or(id.trim_start_matches('/')).to_owned(), item)
+            };
+            Ok(listed.iter().map(member).collect())
+        })
+    }
+
+    fn get<'a>(&'a self, item: &'a Item, _known: Option<&'a str>) -> BoxFuture<'a, Result<Answer>> {
+        Box::pin(async {
+            let listed = lock(&self.listed).remove(&item.id);
+            let stored = match listed {
+                Some(value) => value,
+                None => self.aws.parameter(&self.name, self.selector.as_deref()).await?,
+            };
+            Ok(Answer::Content { stored, version: None })
+        })
+    }
+
+    fn describe(&self, item: &Item) -> String {
+        format!("ssm://{}", text::one_line(&item.id, 300))
+    }
+}
