@@ -47,6 +47,10 @@ fn every_file_is_created_private_beside_its_target_flushed_renamed_and_its_direc
                 let is_new = line.contains("O_EXCL") && line.contains(", 0600)");
                 assert!(is_staged(path) && is_new, "written in place: {line}");
             }
+            if Path::new(path).starts_with("/run") {
+                assert_ne!(call.name, "fsync", "nothing there outlasts a boot: {line}");
+                continue;
+            }
             if call.name.starts_with("rename") {
                 renames += 1;
                 assert_eq!(dir_of(path), dir_of(&call.paths[1]));

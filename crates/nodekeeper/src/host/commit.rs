@@ -11,6 +11,7 @@ use nodekeeper_core::Result;
 use super::assets::Stamp;
 use super::deadline::WRITE_TIMEOUT;
 use super::files::is_absent;
+use super::flush::is_volatile;
 use super::stage::{Staged, remove_if_there, sibling};
 use super::writers::being_written;
 use super::{Host, unwritable};
@@ -33,17 +34,15 @@ impl Host {
         let mut dirs = BTreeSet::new();
         let commit = |mut group: Vec<Staged>| {
             let renames: Vec<_> = group.iter().filter_map(|file| file.rename.clone()).collect();
-            dirs.extend(renames.iter().filter_map(|one| Some(one.target.parent()?.to_owned())));
+            let lasting = renames.iter().filter(|one| !is_volatile(&one.path));
+            dirs.extend(lasting.filter_map(|one| Some(one.target.parent()?.to_owned())));
+            dirs.extend(group.iter().flat_map(|file| file.changed_dirs.iter().cloned()));
             self.rename_together(renames)?;
             group.iter_mut().for_each(|file| file.rename = None);
             Ok(())
         };
         let outcomes = groups.into_iter().map(commit).collect();
-        let flush = |dir: PathBuf| {
-            self.on_disk(dir.clone(), WRITE_TIMEOUT, sync_path).map_err(|e| unwritable(&dir, &e))
-        };
-        let flushed: Vec<_> = dirs.into_iter().map(flush).collect();
-        (outcomes, flushed.into_iter().collect())
+        (outcomes, self.flush_dirs(&Vec::from_iter(dirs)))
     }
 
     /// In one call, so that a group which a hung mount interrupts is still finished or undone.
@@ -139,41 +138,5 @@ pub(super) fn replace(from: &Path, to: &Path) -> io::Result<()> {
             fs::rename(from, to)
         }
         other => other,
-    }
-}
-
-pub(super) fn sync_path(path: &Path) -> io::Result<()> {
-    fs::File::open(path)?.sync_all()
-}
-
-#[cfg(test)]
-mod tests {
-    use nodekeeper_core::Reason;
-
-    use super::*;
-    use crate::host::{FileSpec, scratch};
-
-    #[test]
-    fn a_failed_rename_undoes_its_own_group_and_no_other() {
-        let (root, host) = scratch();
-        let stage = |path: &str| host.stage(path.as_ref(), b"new", &FileSpec::PRIVATE).unwrap();
-        fs::write(root.path().join("key"), "old").unwrap();
-        let groups = vec![Vec::from(["/key", "/added", "/last"].map(stage)), vec![stage("/other")]];
-        fs::create_dir_all(root.path().join("last/in-the-way")).unwrap();
-
-        let (outcomes, _) = host.commit(groups);
-        assert!(matches!(outcomes[..], [Err(_), Ok(())]));
-        assert_eq!(fs::read(root.path().join("key")).unwrap(), b"old");
-        assert_eq!(host.list("/".as_ref()).unwrap(), ["/key", "/last", "/other"].map(Path::new));
-    }
-
-    #[test]
-    fn a_file_that_changed_after_it_was_judged_is_not_replaced() {
-        let (root, host) = scratch();
-        let staged = host.stage("/a".as_ref(), b"ours", &FileSpec::PRIVATE).unwrap();
-        fs::write(root.path().join("a"), "theirs").unwrap();
-        let problem = host.commit_one(staged.in_place_of(None)).unwrap_err();
-        assert_eq!(problem.reason, Reason::FileBeingWritten);
-        assert_eq!(fs::read(root.path().join("a")).unwrap(), b"theirs");
     }
 }

@@ -6,6 +6,7 @@ pub mod assets;
 mod commit;
 mod deadline;
 mod files;
+mod flush;
 mod kept;
 mod machine;
 mod mounts;

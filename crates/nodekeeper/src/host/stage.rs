@@ -11,20 +11,22 @@ use nix::unistd::{AccessFlags, access};
 use nodekeeper_core::{Problem, Reason, Result, Secret};
 
 use super::assets::Stamp;
-use super::commit::{Rename, sync_path};
+use super::commit::Rename;
 use super::deadline::{LOOKUP_TIMEOUT, WRITE_TIMEOUT};
 use super::files::is_absent;
+use super::flush::is_volatile;
 use super::mounts::MountTable;
 use super::{FileSpec, Host, unwritable};
 
 const STAGED_SUFFIX: &str = ".nodekeeper-tmp";
-const SYNC_THREADS: usize = 8;
 
 /// Dropping it removes it, unless an earlier run staged it.
 pub struct Staged {
     host: Host,
     /// `None` in a dry run, and once renamed.
     pub(super) rename: Option<Rename>,
+    /// The real directories in which one was made for it. The commit flushes them.
+    pub(super) changed_dirs: Vec<PathBuf>,
     /// It may be the only copy of the second half of a change.
     is_leftover: bool,
 }
@@ -37,9 +39,8 @@ impl Staged {
     }
 
     pub(super) fn flush(&self) -> Result<()> {
-        let Some(Rename { path, staged, .. }) = &self.rename else { return Ok(()) };
-        let flushed = self.host.on_disk(staged.clone(), WRITE_TIMEOUT, sync_path);
-        flushed.map_err(|error| unwritable(path, &error))
+        let lasting = self.rename.as_ref().filter(|rename| !is_volatile(&rename.path));
+        lasting.map_or(Ok(()), |Rename { path, staged, .. }| self.host.flush_real(staged, path))
     }
 }
 
@@ -47,6 +48,8 @@ impl Drop for Staged {
     fn drop(&mut self) {
         if let Some(rename) = self.rename.take().filter(|_| !self.is_leftover) {
             let _ = self.host.on_disk(rename.staged, LOOKUP_TIMEOUT, remove_if_there);
+            // A later attempt will find them made.
+            let _ = self.host.flush_dirs(&self.changed_dirs);
         }
     }
 }
@@ -67,12 +70,17 @@ impl Host {
     /// Writes `content` beside `path`, leaving `path` as it is.
     pub fn stage(&self, path: &Path, content: &[u8], spec: &FileSpec) -> Result<Staged> {
         self.check_replaceable(path)?;
-        let mut staged = Staged { host: self.clone(), rename: None, is_leftover: false };
+        let mut staged = Staged {
+            host: self.clone(),
+            rename: None,
+            changed_dirs: Vec::new(),
+            is_leftover: false,
+        };
         if let Some(plan) = &self.plan {
             plan.note_write(self, path, content, spec);
             return Ok(staged);
         }
-        self.make_dir(path.parent().unwrap_or(path))?;
+        staged.changed_dirs = self.make_dir(path.parent().unwrap_or(path))?;
         let target = self.real(path);
         let beside = Self::staged_path(&target);
         staged.is_leftover = spec.mode.and(spec.uid).is_some()
@@ -115,23 +123,6 @@ impl Host {
             Ok(true) => refuse("immutable", "run `chattr -i` on it"),
             outcome => outcome.map(drop).map_err(|error| unwritable(path, &error)),
         }
-    }
-
-    /// Puts staged content on the disk, and gives each file's outcome. Side by side, so that the
-    /// file system commits once.
-    pub fn flush(files: &[&Staged]) -> Vec<Result<()>> {
-        let flush = |files: &[&Staged]| files.iter().map(|file| file.flush()).collect::<Vec<_>>();
-        if files.len() < 2 {
-            return flush(files);
-        }
-        std::thread::scope(|scope| {
-            let chunks = files.chunks(files.len().div_ceil(SYNC_THREADS));
-            let threads: Vec<_> = chunks.map(|chunk| scope.spawn(move || flush(chunk))).collect();
-            let ended = threads.into_iter().map(|thread| thread.join());
-            ended
-                .flat_map(|end| end.unwrap_or_else(|panic| std::panic::resume_unwind(panic)))
-                .collect()
-        })
     }
 
     /// What a killed run left staged in `dir`.

@@ -5,13 +5,14 @@ use std::cell::Cell;
 use std::fs::{self, DirBuilder, Metadata, Permissions};
 use std::io;
 use std::os::unix::fs::{DirBuilderExt, MetadataExt, PermissionsExt, symlink};
-use std::path::Path;
+use std::path::{Path, PathBuf};
 use std::sync::{PoisonError, RwLockReadGuard, RwLockWriteGuard};
 
 use nodekeeper_core::Result;
 
-use super::commit::{replace, sync_path};
+use super::commit::replace;
 use super::deadline::WRITE_TIMEOUT;
+use super::flush::is_volatile;
 use super::stage::{Staged, remove_if_there};
 use super::{Host, STATE_DIR, unwritable};
 
@@ -126,27 +127,30 @@ impl Host {
             return Ok(());
         }
         let _writing = self.writing();
-        let durably = |real: &Path| act(real).and_then(|()| sync_parent(real));
-        self.on_disk(self.real(path), WRITE_TIMEOUT, durably).map_err(|e| unwritable(path, &e))
+        let real = self.real(path);
+        self.on_disk(real.clone(), WRITE_TIMEOUT, act).map_err(|e| unwritable(path, &e))?;
+        real.parent()
+            .filter(|_| !is_volatile(path))
+            .map_or(Ok(()), |dir| self.flush_real(dir, path))
     }
 
     /// Creates `dir` and its parents: 0755, or 0700 in the state directory, whatever the umask.
-    pub fn make_dir(&self, dir: &Path) -> Result<()> {
+    /// Returns the real directories to flush for them to last.
+    pub(super) fn make_dir(&self, dir: &Path) -> Result<Vec<PathBuf>> {
         let followed = self.follow(dir);
         if self.plan.is_some() || self.metadata(&followed).is_some_and(|found| found.is_dir()) {
-            return Ok(());
+            return Ok(Vec::new());
         }
-        dir.parent().map_or(Ok(()), |parent| self.make_dir(parent))?;
+        let mut changed = dir.parent().map_or(Ok(Vec::new()), |parent| self.make_dir(parent))?;
         let mode = if dir.starts_with(STATE_DIR) { 0o700 } else { 0o755 };
         let make = move |real: &Path| match DirBuilder::new().mode(mode).create(real) {
             Err(_) if real.is_dir() => Ok(()),
-            made => {
-                made?;
-                fs::set_permissions(real, Permissions::from_mode(mode))?;
-                sync_parent(real)
-            }
+            made => made.and_then(|()| fs::set_permissions(real, Permissions::from_mode(mode))),
         };
-        self.on_disk(self.real(&followed), WRITE_TIMEOUT, make).map_err(|e| unwritable(dir, &e))
+        let real = self.real(&followed);
+        changed.extend(real.parent().filter(|_| !is_volatile(dir)).map(Path::to_owned));
+        self.on_disk(real, WRITE_TIMEOUT, make).map_err(|e| unwritable(dir, &e))?;
+        Ok(changed)
     }
 
     /// Keeps an exit from falling between the writes that make up one change.
@@ -159,10 +163,6 @@ impl Host {
     pub fn quiesce(&self) -> RwLockWriteGuard<'_, ()> {
         self.writing.write().unwrap_or_else(PoisonError::into_inner)
     }
-}
-
-fn sync_parent(path: &Path) -> io::Result<()> {
-    path.parent().map_or(Ok(()), sync_path)
 }
 
 #[cfg(test)]
