@@ -4,7 +4,7 @@ use std::env;
 use std::process::{Command, ExitCode};
 use std::time::Instant;
 
-use nodekeeper_sim::{BOOTSTRAP_TOKEN, CertInfo, Denial, Validity};
+use nodekeeper_sim::{BOOTSTRAP_TOKEN, CertInfo, Denial, Listen, Store, Validity};
 use nodekeeper_tests::Reporter;
 use nodekeeper_tests::quick::{BINARY_VARIABLE, BUCKET, CERT_DIR, CONFIG, Daemon, NAME, Node};
 use time::Duration;
@@ -18,13 +18,14 @@ fn main() -> ExitCode {
         eprintln!("cannot build the agent: run `cargo demo` in the checkout");
         return ExitCode::FAILURE;
     }
-    let (start, node) = (Instant::now(), Node::new());
-    launch(&node);
+    let (start, node, store) = (Instant::now(), Node::new(), Store::start(Listen::default()));
+    launch(&node, &store);
     let agent = boot(&node);
     renew(&node, &agent);
     outage(&node, &agent);
     agent.stop();
     recover(&node);
+    control_plane();
     println!("\nDone in {:.0?}. The scratch root is removed on exit.", start.elapsed());
     ExitCode::SUCCESS
 }
@@ -44,15 +45,16 @@ fn build_agent() -> bool {
     cargo.status().is_ok_and(|status| status.success())
 }
 
-fn launch(node: &Node) {
+fn launch(node: &Node, store: &Store) {
     heading("1. An instance is launched");
-    println!("\nStand-ins play IMDS, S3, KMS and the Kubernetes API on loopback.");
+    println!("\nStand-ins play IMDS, S3, KMS, Parameter Store and the Kubernetes API on loopback.");
     println!("The node's disk is {}.", node.root().display());
     let asset = node.asset("worker-key", KEY, node.ca.server(&[]).key_pem);
-    let token = node.upload("token.enc", BOOTSTRAP_TOKEN);
+    store.put("/prod/token", BOOTSTRAP_TOKEN);
+    node.write("/etc/nodekeeper/config.d/parameter-store.toml", store.endpoints());
     node.configure(format!(
         "{asset}\n[cloud_config.global]\nKubernetesClusterID = \"prod\"\n\n\
-         [certificate]\nbootstrap_token = {{ source = \"{token}\" }}\n"
+         [certificate]\nbootstrap_token = {{ source = \"ssm:///prod/token\" }}\n"
     ));
     cat(node, CONFIG);
 }
@@ -99,7 +101,7 @@ fn outage(node: &Node, agent: &Daemon) {
 }
 
 fn recover(node: &Node) {
-    heading("5. The node is off while its certificate expires, and heals with the token from S3");
+    heading("5. The node is off while its certificate expires, and recovers with the stored token");
     node.remove(CERT_DIR);
     let expired = node.join_as(NAME, Validity::expired()).info();
     describe("\nat boot", &expired);
@@ -110,6 +112,24 @@ fn recover(node: &Node) {
     agent.wait_healthy();
     run(node, "status");
     agent.stop();
+}
+
+fn control_plane() {
+    heading("6. A control-plane node is off until kubeadm's certificates have expired");
+    let node = Node::new();
+    node.write("/etc/hostname", NAME);
+    node.join(Validity::fresh());
+    node.make_control_plane(Validity::between(Duration::days(-395), Duration::days(-30)));
+    let report = node.run("doctor --json").exits(1).json();
+    let cause = ["reason", "message", "remedy"].map(|field| report["first_cause"][field].as_str());
+    let cause: Vec<_> = cause.into_iter().flatten().collect();
+    show("The first cause, by `nodekeeper doctor`:", &cause.join("\n"));
+
+    heading("7. It renews them with the local CA");
+    node.configure("[control_plane]\nrenew = true\n");
+    cat(&node, CONFIG);
+    node.apply();
+    print!("\n$ nodekeeper certs\n{}", node.run("certs").exits(0).stdout);
 }
 
 fn heading(text: &str) {

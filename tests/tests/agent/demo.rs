@@ -5,7 +5,7 @@ use std::process::Command;
 use nodekeeper_tests::quick::{BINARY_VARIABLE, NAME, Process, binary};
 
 #[test]
-fn the_demo_shows_a_boot_its_files_its_health_and_a_live_renewal() {
+fn the_demo_shows_a_boot_its_files_its_health_and_each_kind_of_renewal() {
     let mut demo = Command::new(env!("CARGO_BIN_EXE_demo"));
     let output = Process::start(demo.env(BINARY_VARIABLE, binary())).finish().exits(0);
     output
@@ -15,5 +15,8 @@ fn the_demo_shows_a_boot_its_files_its_health_and_a_live_renewal() {
         .says("s3-access-denied")
         .says(&format!("renewed  system:node:{NAME}"))
         .says("sent as system:bootstrap:")
+        .says("ssm:///prod/token")
+        .says("control-plane-certificate-expired")
+        .says("etcd-healthcheck-client")
         .never_says("PRIVATE KEY");
 }
