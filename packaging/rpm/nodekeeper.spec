@@ -19,9 +19,9 @@ Recommends: ca-certificates
 
 %description
 At boot, nodekeeper gives the node one name, fetches and decrypts its files
-from S3 and KMS, writes the cloud provider's configuration, and then lets
-kubelet start. It renews kubelet's client certificate early, and recovers
-one that has expired.
+from AWS, writes the cloud provider's configuration, and then lets kubelet
+start. It renews kubelet's client certificate early, recovers one that has
+expired, and watches or renews those of a kubeadm control plane.
 
 %install
 cp -a "%{staged}/." "%{buildroot}"

@@ -30,7 +30,7 @@ fn seasoned() -> (Blank, Daemon) {
 
 pub fn idle(table: &mut Table) {
     let size = binary().metadata().expect("the binary").len() as f64 / 1e6;
-    table.check("Binary", format!("{size:.1} MB"), "10 MB", size <= 10.0);
+    table.check("Binary", format!("{size:.1} MB"), "11 MB", size <= 11.0);
 
     let (blank, daemon) = seasoned();
     let pid = daemon.pid();

@@ -98,7 +98,7 @@ fn a_profile_that_gives_nothing_is_an_error_and_never_the_instances_role() {
     let rig = Rig::new(CHAIN);
     for (profiles, words) in [
         ("", "no file gives the profile"),
-        ("[profile a]\nhalf-a-secret", "line 2"),
+        ("[profile a]\nhalf-a-secret", "could not parse"),
         ("[profile a]\ncredential_process = echo half-a-secret >&2 && false", "exit"),
     ] {
         rig.run("apply", profiles, &PROFILE)
@@ -148,5 +148,5 @@ fn a_profiles_call_to_sts_obeys_the_proxy_and_its_call_to_imds_does_not() {
     let profiles = format!("[default]\nrole_arn = {ROLE}\ncredential_source = Ec2InstanceMetadata");
     rig.run("apply", &profiles, &[("HTTP_PROXY", &format!("http://{}", proxy.addr()))]).exits(0);
     rig.assert_signed_by("FROMROLE");
-    assert_eq!(proxy.targets(), ["sts.test:80"]);
+    assert_eq!(proxy.targets(), ["sts.test".into(), rig.store.addr().to_string()]);
 }

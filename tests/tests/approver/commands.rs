@@ -121,11 +121,15 @@ fn doctor_and_the_routes_name_each_fault_and_the_manual_has_every_metric() {
         rig.sts.inject(Fault::reply(503, ""));
         rig.run("doctor").exits(1).says("FIRST CAUSE: service-unavailable (sts)");
         rig.sts.heal();
-        let other = "[[nodes]]\ninstance_profile = 'arn:aws:iam::444455556666:instance-profile/a'\nvpc = 'vpc-0123456789abcdef0'";
-        let approver = rig.approver(0, other);
+        let other = "<GetCallerIdentityResponse><GetCallerIdentityResult>\
+                     <Arn>arn:aws:sts::444455556666:assumed-role/a/b</Arn><Account>444455556666</Account>\
+                     </GetCallerIdentityResult></GetCallerIdentityResponse>";
+        rig.sts.inject(Fault::reply(200, other));
+        let approver = rig.approver(0, "");
         eventually("the other account", || {
             approver.get("/healthz").body.contains("444455556666").then_some(()).ok_or("not yet")
         });
+        rig.sts.heal();
         rig.cluster.kubectl(r#"patch clusterrole nodekeeper:ticket --type json -p [{"op":"remove","path":"/rules/1"}]"#);
         rig.run("doctor").exits(1).says("a ticket may not get");
         rig.sts.stop();

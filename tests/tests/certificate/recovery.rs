@@ -190,15 +190,15 @@ fn the_ca_key_signs_one_hour_for_this_node_and_a_csr_then_replaces_that() {
     node.api.stop();
     let agent = node.daemon();
     agent.wait_ready();
-    let stopgap = node.certificate();
-    assert_ne!(stopgap, old, "signed before kubelet is let go");
-    assert!(node.ca.issued(&stopgap) && stopgap.client_auth);
-    assert_eq!(stopgap.common_name, format!("system:node:{NAME}"));
-    assert_eq!(stopgap.organization.as_deref(), Some("system:nodes"));
-    let left = stopgap.validity.not_after - Time::now_utc();
-    assert!((Duration::minutes(55)..=Duration::hours(1)).contains(&left), "{stopgap:?}");
+    let temporary = node.certificate();
+    assert_ne!(temporary, old, "signed before kubelet is let go");
+    assert!(node.ca.issued(&temporary) && temporary.client_auth);
+    assert_eq!(temporary.common_name, format!("system:node:{NAME}"));
+    assert_eq!(temporary.organization.as_deref(), Some("system:nodes"));
+    let left = temporary.validity.not_after - Time::now_utc();
+    assert!((Duration::minutes(55)..=Duration::hours(1)).contains(&left), "{temporary:?}");
 
-    // It is still known for a stopgap after a crash.
+    // It is still known to be temporary after a crash.
     agent.kill();
     node.api.restart();
     node.apply();

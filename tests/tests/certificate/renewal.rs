@@ -57,7 +57,7 @@ fn nodes_born_together_renew_at_different_times_and_each_keeps_its_own() {
 #[test]
 fn short_backdated_certificates_are_renewed_in_turn_and_never_in_a_loop() {
     let (node, _) = joined(Validity::due());
-    // Should a stalled machine let one lapse, the test goes on.
+    // Should a stalled machine let one expire, the test goes on.
     crate::give_bootstrap_kubeconfig(&node);
     node.api.set_signing_duration(Duration::seconds(6));
     let agent = node.daemon();

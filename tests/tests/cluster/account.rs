@@ -1,5 +1,6 @@
 //! moto checks each signature, and judges the policy that `config requirements` prints. It ignores
-//! conditions, and matches resources only for S3 and STS.
+//! conditions, and matches resources only for S3 and STS. Unlike AWS, it words every denial in XML, so
+//! the reasons for those of the JSON services are tested on our own stand-ins.
 
 use nodekeeper_sim::{Instance, Validity};
 use nodekeeper_tests::lab::{BOOTSTRAP_TOKEN, Moto};
@@ -74,11 +75,11 @@ fn the_printed_policy_is_enough_for_every_source_and_each_of_its_statements_is_n
             statement["Resource"] = "*".into();
         }
         let denials = [
-            ("s3:GetObject", "s3-access-denied"),
-            ("ssm:GetParameters", "parameter-access-denied"),
-            ("ssm:GetParametersByPath", "parameter-access-denied"),
-            ("secretsmanager:GetSecretValue", "secret-access-denied"),
-            ("kms:Decrypt", "kms-access-denied"),
+            ("s3:GetObject", ["asset a0", "s3:GetObject"]),
+            ("ssm:GetParameters", ["asset a1", "HTTP 403"]),
+            ("ssm:GetParametersByPath", ["asset set", "HTTP 403"]),
+            ("secretsmanager:GetSecretValue", ["asset a5", "HTTP 403"]),
+            ("kms:Decrypt", ["asset a0", "KMS"]),
         ];
         assert_eq!(statements.len(), denials.len());
         create_role(&moto, "whole", statements.clone());
@@ -108,9 +109,10 @@ fn the_printed_policy_is_enough_for_every_source_and_each_of_its_statements_is_n
         assert_eq!(read("/etc/a/set/deep/a"), "below");
         rig.assert_accepted();
 
-        for (n, (action, reason)) in denials.iter().enumerate() {
+        for (n, (action, words)) in denials.iter().enumerate() {
             configure(rig, &moto, Some(&format!("lacking{n}")));
-            rig.run("doctor").exits(1).says(reason).says(action);
+            let cause = rig.run("doctor --json").exits(1).json()["first_cause"].to_string();
+            assert!(words.iter().all(|words| cause.contains(words)), "without {action}: {cause}");
         }
         configure(rig, &moto, Some("whole"));
         sign_as(whole);

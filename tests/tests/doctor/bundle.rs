@@ -1,4 +1,4 @@
-//! The archive for a ticket. What must not be in it is tested with the other secrets.
+//! The support bundle. What must not be in it is tested with the other secrets.
 
 use std::process::Command;
 

@@ -1,8 +1,8 @@
 //! What is on this node is looked at before the network is blamed, by doctor and daemon alike.
 
-use nodekeeper_sim::Validity;
+use nodekeeper_sim::{Fault, Validity};
 use nodekeeper_tests::Reporter;
-use nodekeeper_tests::quick::{CERT_DIR, Node, Process};
+use nodekeeper_tests::quick::{CERT_DIR, NAME, Node, Process};
 
 const KUBELET_CONFIG: &str = "/var/lib/kubelet/config.yaml";
 const HEAD: &str = "apiVersion: kubelet.config.k8s.io/v1beta1\nkind: KubeletConfiguration\n";
@@ -79,4 +79,23 @@ fn kubelets_configuration_that_cannot_be_read_is_named() {
     Process::start(&mut gate).finish().exits(0).says("kubelet-config-unreadable");
     let flags = node.read("/run/nodekeeper/kubeadm.env");
     assert!(flags.contains("--hostname-override") && !flags.contains("--provider-id"), "{flags}");
+}
+
+#[test]
+fn a_node_that_the_cloud_controller_manager_never_took_up_is_named() {
+    let doctor = |taint: &str| {
+        let node = Node::new();
+        node.join(Validity::fresh());
+        node.write("/etc/hostname", NAME);
+        let object = serde_json::json!({
+            "kind": "Node", "metadata": { "name": "any", "creationTimestamp": "2020-01-01T00:00:00Z" },
+            "spec": { "taints": [{ "key": taint, "effect": "NoSchedule" }] },
+        });
+        node.api.inject(Fault::reply(200, object.to_string()).on("/nodes/"));
+        node.run("doctor")
+    };
+    doctor("node.cloudprovider.kubernetes.io/uninitialized")
+        .says("node-uninitialized")
+        .says("cloud controller manager");
+    doctor("dedicated").says("registered").never_says("node-uninitialized");
 }

@@ -91,7 +91,7 @@ fn a_kubeconfig_never_names_a_pair_that_is_not_there_yet() {
 }
 
 #[test]
-fn a_recovery_that_is_killed_does_not_stop_at_the_stopgap() {
+fn a_recovery_that_is_killed_does_not_stop_at_the_temporary_certificate() {
     kill(Job::Recovery, size(4, 165));
 }
 

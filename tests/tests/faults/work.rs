@@ -197,10 +197,15 @@ impl Work {
         assert_eq!(now.staged(), [""; 0]);
         assert!(now.holding(PLAINTEXT).iter().all(|path| *path == SECRET));
         if self.job == Job::ControlPlane {
+            let mut unkept = 0;
             for path in CONTROL_PLANE_LEAVES {
                 assert!(node.leaf(path).validity.contains(Time::now_utc()), "{path}");
-                assert_eq!(now.0[&format!("{STATE_DIR}/backup{path}")], self.before.0[path]);
+                let backup = now.0.get(&format!("{STATE_DIR}/backup{path}"));
+                assert!(backup.is_none_or(|backup| *backup == self.before.0[path]), "{path}");
+                unkept += usize::from(backup.is_none());
             }
+            // An expired certificate is renewed even if its copy cannot be written.
+            assert!(unkept <= 1, "{unkept} have no backup");
             return assert_eq!(now.holding("PRIVATE KEY"), self.before.holding("PRIVATE KEY"));
         }
         let mut keys = now.holding("PRIVATE KEY");

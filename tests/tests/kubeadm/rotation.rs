@@ -81,7 +81,7 @@ fn a_worker_follows_untouched_with_its_lease_unbroken_and_one_that_was_off_heals
         await_all("nodekeeper_kubelet_trusted_ca_info", 1, "");
         assert!(new.issued(&control_plane.served_certificate(6443)));
         worker.await_heartbeat();
-        lease.never_lapsed().unwrap();
+        lease.never_expired().unwrap();
         assert_eq!(worker.read(&format!("{PKI}/ca.crt")), new.cert_pem());
 
         eventually("kubelet's restarts are Events", || {

@@ -23,7 +23,7 @@ fn a_worker_that_was_off_too_long_heals_from_s3_and_registers_again() {
             let conditions = worker.api.get(&node)?["status"]["conditions"].to_string();
             if conditions.contains("NodeStatusUnknown") { Ok(()) } else { Err(conditions) }
         });
-        assert!(lease.never_lapsed().is_err());
+        assert!(lease.never_expired().is_err());
         worker.api.kubectl(&format!("delete node {}", worker.name));
         worker.age(Certificates::KubeletClient, -Duration::DAY);
         let expired = worker.certificate(CURRENT_PAIR);

@@ -41,7 +41,7 @@ fn goes_unnoticed(rig: &mut Rig, rotate: bool, unattended: fn(&mut Rig)) {
     ordinary_certificates_need_no_restart(rig);
     unattended(rig);
 
-    assert_never_lapsed(&leases.log());
+    assert_never_expired(&leases.log());
     assert_eq!(rig.cluster.unauthorized_requests(), 0);
     assert!(!rig.node.journal("kubelet").contains("Unauthorized"));
     // The count above would have seen an expired certificate.
@@ -110,7 +110,7 @@ fn outlive(rig: &Rig, first: &CertInfo) {
 }
 
 /// `watched` holds `TIME,SECONDS;` for each renewal of the lease.
-fn assert_never_lapsed(watched: &str) {
+fn assert_never_expired(watched: &str) {
     let renewals: Vec<_> = watched
         .split_terminator(';')
         .map(|entry| {
@@ -121,7 +121,7 @@ fn assert_never_lapsed(watched: &str) {
         .collect();
     assert!(renewals.len() > 5, "{watched}");
     let next = renewals.iter().skip(1).map(|(time, _)| *time).chain([OffsetDateTime::now_utc()]);
-    for ((_, lapse), next) in renewals.iter().zip(next) {
-        assert!(next < *lapse, "the lease lapsed at {lapse}: {watched}");
+    for ((_, expiry), next) in renewals.iter().zip(next) {
+        assert!(next < *expiry, "the lease expired at {expiry}: {watched}");
     }
 }

@@ -18,9 +18,9 @@ use time::Duration;
 use crate::cluster::{Cluster, SPAN, START};
 use crate::node::{History, Node, Restart};
 
-/// How long a node and its signer must both be up for the node to have had its chance: the
+/// How long a node and its signer must both be up for the node to be able to renew: the
 /// longest pause after a denial, and a minute for the request.
-const CHANCE: Duration = Duration::minutes(61);
+const TIME_TO_RENEW: Duration = Duration::minutes(61);
 
 /// The longest stretch of `window` in which the node was on and the signer worked.
 fn best_stretch(window: Range<Time>, cluster: &Cluster, node: &History) -> Duration {
@@ -35,7 +35,7 @@ fn best_stretch(window: Range<Time>, cluster: &Cluster, node: &History) -> Durat
 }
 
 /// Each certificate that ran out on the disk, and when the next one came.
-fn lapses(node: &History) -> impl Iterator<Item = (Time, &Dates, Time)> {
+fn expiries(node: &History) -> impl Iterator<Item = (Time, &Dates, Time)> {
     let next = node.certificates.iter().skip(1).map(|next| next.since).chain([START + SPAN]);
     let all = node.certificates.iter().zip(next).map(|(one, next)| (one.since, &one.dates, next));
     all.filter(|(_, dates, next)| dates.not_after < *next)
@@ -43,14 +43,18 @@ fn lapses(node: &History) -> impl Iterator<Item = (Time, &Dates, Time)> {
 
 fn judge(cluster: &Cluster, node: &History) -> Result<(), String> {
     let check = |holds: bool, fault: &dyn Fn() -> String| holds.then_some(()).ok_or_else(fault);
-    for (issued, dates, healed) in lapses(node) {
+    for (issued, dates, healed) in expiries(node) {
         // The window as documented, not as the product works it out.
         let (end, life) = (dates.not_after, dates.not_after - issued);
         let window = (issued + life * 0.6_f64).max(cluster.outlasts_from(end))..end;
-        let chance = best_stretch(window, cluster, node);
-        check(chance < CHANCE, &|| format!("{dates:?} lapsed despite a chance of {chance}"))?;
+        let longest = best_stretch(window, cluster, node);
+        check(longest < TIME_TO_RENEW, &|| {
+            format!("{dates:?} expired though it had {longest} to renew")
+        })?;
         let wasted = best_stretch(end..healed, cluster, node);
-        check(!node.has_token || wasted < CHANCE, &|| format!("{dates:?} healed {wasted} late"))?;
+        check(!node.has_token || wasted < TIME_TO_RENEW, &|| {
+            format!("{dates:?} healed {wasted} late")
+        })?;
     }
     for burst in node.csrs.windows(16) {
         let span = burst[15] - burst[0];
@@ -108,25 +112,25 @@ fn simulate(life: Duration) {
     assert!(in_window.iter().sum::<usize>() > count * 2 / 3, "{firsts:?}");
 
     let total = |each: fn(&History) -> usize| fleet.iter().map(each).sum::<usize>();
-    let healed = total(|node| lapses(node).filter(|_| node.has_token).count());
+    let healed = total(|node| expiries(node).filter(|_| node.has_token).count());
     let restarts = total(|node| node.restarts.len());
     assert!(healed > 0 && restarts > 0, "the run is too kind to show anything");
     println!(
-        "{count} nodes, {life} certificates: {} issued, {} CSRs from agents, {} lapses ({healed} \
+        "{count} nodes, {life} certificates: {} issued, {} CSRs from agents, {} expiries ({healed} \
          with a token), {restarts} restarts of kubelet; first renewals by hundredth of the life, \
          from 50%: {in_window:?}",
         total(|node| node.certificates.len() - 1),
         total(|node| node.csrs.len()),
-        total(|node| lapses(node).count()),
+        total(|node| expiries(node).count()),
     );
 }
 
 #[test]
-fn with_yearly_certificates_no_node_that_had_a_chance_lapses_and_renewals_are_spread() {
+fn with_yearly_certificates_no_node_that_could_renew_expires_and_renewals_are_spread() {
     simulate(Duration::days(365));
 }
 
 #[test]
-fn with_monthly_certificates_no_node_that_had_a_chance_lapses_and_renewals_are_spread() {
+fn with_monthly_certificates_no_node_that_could_renew_expires_and_renewals_are_spread() {
     simulate(Duration::days(30));
 }

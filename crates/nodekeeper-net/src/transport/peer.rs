@@ -258,7 +258,7 @@ impl Peer {
             Certificate::NotValidYetContext { not_before, .. } => {
                 (format!("is not valid until {}", date(*not_before)), true)
             }
-            // AWS renews its certificates; a cluster's do lapse.
+            // AWS renews its certificates; a cluster's do expire.
             Certificate::ExpiredContext { not_after, .. } => {
                 (format!("expired at {}", date(*not_after)), self.service != Service::Kubernetes)
             }

@@ -71,7 +71,7 @@ pub enum Command {
         /// Print JSON
         #[arg(long)]
         json: bool,
-        /// Also write a .tar.gz for a ticket: report, status, configuration and journal, no secret
+        /// Also write a .tar.gz for a support case: report, status, configuration and journal, no secret
         #[arg(long, value_name = "FILE")]
         bundle: Option<PathBuf>,
     },

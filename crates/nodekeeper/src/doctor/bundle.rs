@@ -1,4 +1,4 @@
-//! The archive for a ticket. It is made of nodekeeper's own words only: no file of the node's is
+//! The support bundle. It is made of nodekeeper's own words only: no file of the node's is
 //! copied, and no other program's journal lines.
 
 use std::io;

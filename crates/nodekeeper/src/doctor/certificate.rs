@@ -118,7 +118,7 @@ fn remedy(cx: &CheckContext, verdict: &Assessment) -> String {
         format!("{RECOVERY_REMEDY}; then run {run}, which lets kubelet start and gets a new one")
     } else {
         format!(
-            "mend any fault of the recovery check, and run {run}: it lets kubelet start and gets a new one with the recovery credential"
+            "fix any fault of the recovery check, and run {run}: it lets kubelet start and gets a new one with the recovery credential"
         )
     }
 }

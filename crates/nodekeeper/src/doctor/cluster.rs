@@ -90,7 +90,7 @@ pub async fn registration(
         let outcome = lease.and_then(|lease| {
             check_lease(lease, &pin.name, &cx.config.kubelet.unit, Time::now_utc())
         });
-        Some(Check::Lease.judge(state, outcome.map(|()| "the cluster hears kubelet".into())))
+        Some(Check::Lease.judge(state, outcome.map(|()| "kubelet renews its Lease".into())))
     };
     let (lease, found, right) = tokio::join!(
         lease,

@@ -22,7 +22,7 @@ pub(super) fn prepare(network: PathBuf) -> Node {
     fs::create_dir_all(&store).expect("a directory on the node");
     run(Command::new("mount").args(["-t", "tmpfs", "containerd"]).arg(store));
 
-    // The Lease keeps its usual length, which is what tests of a lapse are about.
+    // The Lease keeps its usual length, which is what tests of its expiry are about.
     let settings = KUBELET_CONFIG.lines().filter(|line| !line.starts_with("nodeLease"));
     let patch = settings.collect::<Vec<_>>().join("\n");
     node.write("/etc/lab/patches/kubeletconfiguration0.yaml", patch);

@@ -59,16 +59,16 @@ impl Member {
 
 impl LeaseWatch {
     /// Ends the watch. An error says when the Lease ran out before kubelet had renewed it.
-    pub fn never_lapsed(self) -> Result<(), String> {
+    pub fn never_expired(self) -> Result<(), String> {
         let ended = OffsetDateTime::now_utc();
         let mut leases: Vec<Lease> = self.0.finish().into_iter().flatten().collect();
         leases.dedup();
         assert!(!leases.is_empty(), "the Lease was never read");
         let next_times = leases.iter().skip(1).map(|lease| lease.renewed).chain([ended]);
         for (lease, next) in leases.iter().zip(next_times) {
-            let lapse = lease.renewed + lease.duration;
-            if next >= lapse {
-                return Err(format!("the Lease lapsed at {lapse}, for {:.0}", next - lapse));
+            let expiry = lease.renewed + lease.duration;
+            if next >= expiry {
+                return Err(format!("the Lease expired at {expiry}, for {:.0}", next - expiry));
             }
         }
         Ok(())

@@ -165,7 +165,7 @@ impl Renewal {
                 let message = format!("CSR {name} was denied: {why}");
                 let remedy = match issuer {
                     IssuerKind::InstanceIdentity => {
-                        "mend that; it is tried again by itself, or at once after `systemctl reload nodekeeper`"
+                        "fix that; it is tried again by itself, or at once after `systemctl reload nodekeeper`"
                     }
                     _ => "find out who denied it, then run `nodekeeper renew`",
                 };

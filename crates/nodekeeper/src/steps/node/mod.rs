@@ -167,7 +167,7 @@ impl Node {
                 "kubelet runs; without a token or a client certificate in date, its Lease is not read"
             }
             Some(reading) => match reading? {
-                (Ok(()), _) => "kubelet runs, and the cluster hears it",
+                (Ok(()), _) => "kubelet runs, and renews its Lease",
                 (Err(problem), seen) => return Some((Err(problem), seen)),
             },
         };
