@@ -9,3 +9,4 @@ mod package;
 mod recovery;
 mod renewal;
 mod rig;
+mod upgrade;
