@@ -1,6 +1,7 @@
 //! Whose keys sign the requests. The cluster suite has roles and their policies, on moto.
 
 use nodekeeper_sim::{ACCESS_KEY_ID, Fault, Listen, Proxy, Store, Sts};
+use nodekeeper_tests::Reporter;
 use nodekeeper_tests::quick::{Node, Output, Process};
 
 const ROLE: &str = "arn:aws:iam::444455556666:role/assets";
@@ -98,7 +99,12 @@ fn a_profile_that_gives_nothing_is_an_error_and_never_the_instances_role() {
     let rig = Rig::new(CHAIN);
     for (profiles, words) in [
         ("", "no file gives the profile"),
-        ("[profile a]\nhalf-a-secret", "could not parse"),
+        ("[profile a]\nhalf-a-secret", "aws-config on line 2"),
+        (
+            "[profile a]\nsso_start_url = a\nsso_region = a\nsso_account_id = 1\nsso_role_name = a",
+            "SSO",
+        ),
+        ("[profile a]\naws_access_key_id = A B\naws_secret_access_key = half-a-secret", "one word"),
         ("[profile a]\ncredential_process = echo half-a-secret >&2 && false", "exit"),
     ] {
         rig.run("apply", profiles, &PROFILE)
@@ -107,7 +113,41 @@ fn a_profile_that_gives_nothing_is_an_error_and_never_the_instances_role() {
             .says(words)
             .never_says("half-a-secret");
     }
+    for (variables, words) in [
+        (&[("AWS_SHARED_CREDENTIALS_FILE", "/no/such")][..], "/no/such"),
+        (&[("AWS_ROLE_ARN", ROLE)], "AWS_WEB_IDENTITY_TOKEN_FILE"),
+        (&[("AWS_ROLE_ARN", ROLE), ("AWS_WEB_IDENTITY_TOKEN_FILE", "/no/token")], "/no/token"),
+    ] {
+        rig.run("apply", "", variables).exits(1).says("credentials-unavailable").says(words);
+    }
     assert_eq!(rig.store.requests().len(), 0);
+}
+
+#[test]
+fn the_operators_home_directory_is_not_read_and_doctor_says_whose_keys_sign() {
+    let rig = Rig::new(CHAIN);
+    rig.node.write("/.aws/credentials", STATIC.replace("profile a", "default"));
+    rig.run("doctor", "", &[]).says("the instance's role has credentials");
+    rig.assert_signed_by(ACCESS_KEY_ID);
+
+    let keys = [PROFILE[0], ("AWS_ACCESS_KEY_ID", "FROMENV"), ("AWS_SECRET_ACCESS_KEY", "a")];
+    rig.run("apply", STATIC, &keys).exits(0).says("aws-variables-unused");
+    rig.assert_signed_by("FROMENV");
+}
+
+#[test]
+fn a_process_that_hangs_once_is_run_again() {
+    let rig = Rig::new(CHAIN);
+    // The first run lasts as long as the node's disk does.
+    let process = r#"[default]
+credential_process = if mkdir once; then while [ -e "$HOME/once" ]; do sleep 1; done; fi; echo '{"Version": 1, "AccessKeyId": "SECOND", "SecretAccessKey": "a"}'"#;
+    rig.node.write("/etc/aws-config", process);
+    let [config, home] =
+        ["/etc/aws-config", "/"].map(|path| rig.node.path(path).display().to_string());
+    let agent = rig.node.daemon_with(&[("AWS_CONFIG_FILE", &config), ("HOME", &home)]);
+    agent.wait_ready();
+    assert!(agent.log().contains("it gave no answer in 30s"), "{}", agent.log());
+    rig.assert_signed_by("SECOND");
 }
 
 #[test]

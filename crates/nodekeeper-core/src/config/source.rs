@@ -60,7 +60,7 @@ impl StoreName {
     fn parse(text: &str, store: Store) -> Result<(Self, &str), &'static str> {
         let (kind, marks) = match store {
             Store::Parameters => ("parameter/", "/_.-"),
-            Store::Secrets => ("secret:", "/_.-+=@"),
+            Store::Secrets => ("secret:", "/_.-+=@!"),
         };
         let (region, own) = match text.splitn(6, ':').collect::<Vec<_>>()[..] {
             ["arn", partition, service, region, account, resource] => {
@@ -135,6 +135,9 @@ fn object(text: &str) -> Result<Source, &'static str> {
 
 fn parameter(text: &str) -> Result<Source, &'static str> {
     let (name, rest) = StoreName::parse(text, Store::Parameters)?;
+    if name.region.is_some() && name.text.ends_with('/') {
+        return Err("a set cannot be named by an ARN: give its path, in this region and account");
+    }
     let selector = match rest.strip_prefix(':') {
         None if rest.is_empty() => None,
         Some(word) if is_word(word) && !name.text.ends_with('/') => Some(word.to_owned()),
@@ -212,6 +215,7 @@ mod tests {
     fn a_name_in_a_store_keeps_its_pin_and_an_arn_gives_the_region() {
         for (text, name, region) in [
             ("ssm://token", "token", None),
+            ("secretsmanager://rds!db-1", "rds!db-1", None),
             ("ssm:///prod/key:3", "/prod/key", None),
             (
                 "ssm://arn:aws:ssm:us-east-2:111122223333:parameter/a/b:live",
@@ -241,6 +245,7 @@ mod tests {
             "ssm:///a b",
             "ssm:///a/:3",
             "ssm:///a:",
+            "ssm://arn:aws:ssm:us-east-2:111122223333:parameter/a/",
             "ssm://arn:aws:secretsmanager:us-east-2:111122223333:secret:a",
             "ssm://arn:aws:ssm:cn-north-1:111122223333:parameter/a",
             "secretsmanager://a:3",

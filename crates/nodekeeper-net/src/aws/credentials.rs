@@ -157,9 +157,15 @@ fn checked(
     token: Option<String>,
     expiry: Option<SystemTime>,
 ) -> Option<Credentials> {
-    let word = |text: &String| !text.is_empty() && text.bytes().all(|b| b.is_ascii_graphic());
-    let valid = word(&id) && word(&secret) && token.iter().all(word);
-    valid.then(|| Credentials::new(id, secret, token, expiry, "nodekeeper"))
+    Some(Credentials::new(id, secret, token, expiry, "nodekeeper")).filter(is_well_formed)
+}
+
+pub(super) fn is_well_formed(keys: &Credentials) -> bool {
+    let is_word = |text: &str| !text.is_empty() && text.bytes().all(|b| b.is_ascii_graphic());
+    [keys.access_key_id(), keys.secret_access_key()]
+        .into_iter()
+        .chain(keys.session_token())
+        .all(is_word)
 }
 
 fn parse_role(text: &str) -> Result<Option<String>, &'static str> {

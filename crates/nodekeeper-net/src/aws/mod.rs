@@ -1,6 +1,7 @@
 //! IMDS, and the AWS services that the agent and the approver call.
 
 mod call;
+mod chain;
 mod credentials;
 mod ec2;
 mod endpoints;

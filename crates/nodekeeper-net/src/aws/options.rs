@@ -53,8 +53,12 @@ impl Options {
 
     /// A warning for the variables that only the default chain reads.
     pub fn unused_variables(&self) -> Option<Problem> {
-        let is_unused = |name: &&str| {
-            self.credentials == CredentialSource::Instance && crate::env(name).is_some()
+        let remedy = match (self.credentials, crate::env("AWS_ACCESS_KEY_ID")) {
+            (_, Some(_)) => "unset that, or the keys in the environment, which come first",
+            (CredentialSource::Instance, None) => {
+                "set [aws] credentials = \"default-chain\", or unset that"
+            }
+            (CredentialSource::DefaultChain, None) => return None,
         };
         let names = [
             "AWS_PROFILE",
@@ -63,7 +67,7 @@ impl Options {
             "AWS_ROLE_ARN",
             "AWS_WEB_IDENTITY_TOKEN_FILE",
         ];
-        let names: Vec<_> = names.into_iter().filter(is_unused).collect();
+        let names: Vec<_> = names.into_iter().filter(|name| crate::env(name).is_some()).collect();
         (!names.is_empty()).then(|| {
             Problem::new(
                 Reason::AwsVariablesUnused,
@@ -71,7 +75,7 @@ impl Options {
                     "the environment has {}, which the agent does not use",
                     names.join(" and ")
                 ),
-                "set [aws] credentials = \"default-chain\", or unset that",
+                remedy,
             )
         })
     }

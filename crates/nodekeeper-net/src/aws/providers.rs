@@ -2,37 +2,36 @@
 //!
 //! Its calls to STS go through our transport, and it reaches IMDS only through our own client.
 
-use std::error::Error;
-use std::sync::Arc;
+use std::sync::{Arc, Mutex};
 use std::time::{Duration, SystemTime};
 
-use aws_config::profile::ProfileFileCredentialsProvider;
 use aws_config::provider_config::ProviderConfig;
 use aws_config::retry::RetryConfig;
 use aws_config::sts::AssumeRoleProvider;
 use aws_config::timeout::TimeoutConfig;
-use aws_config::web_identity_token::WebIdentityTokenCredentialsProvider;
 use aws_config::{BehaviorVersion, SdkConfig};
 use aws_credential_types::Credentials;
-use aws_credential_types::provider::error::CredentialsError;
-use aws_credential_types::provider::{self, ProvideCredentials, future};
+use aws_credential_types::provider::{self, ProvideCredentials};
 use aws_smithy_async::time::SystemTimeSource;
 use nodekeeper_core::identity::{InstanceId, Region};
 use nodekeeper_core::instance_identity::arn::IamArn;
 use nodekeeper_core::{Problem, Reason, Result, text};
-use tokio::sync::Mutex;
-use tokio::task::JoinHandle;
+use tokio::sync::Semaphore;
 use tracing::instrument::WithSubscriber;
 
 use super::call::Refusal;
-use super::credentials::{MAX_AGE, MIN_AGE, REFRESH_AHEAD, Source};
+use super::chain::{self, unavailable};
+use super::credentials::{MAX_AGE, MIN_AGE, REFRESH_AHEAD, Source, is_well_formed};
 use super::sdk::{Exchange, SdkHttpClient};
 use super::{Imds, Options, query};
 use crate::single_flight::SingleFlight;
 use crate::transport::Transport;
-use crate::{Counters, Service, limits};
+use crate::{Counters, Service, limits, lock};
 
 const CHAIN: &str = "the identity from the default chain";
+const MAX_LOADS: usize = 8;
+const END_THE_PROCESS: &str =
+    "if the profile has a credential_process, end it, and run it under `timeout 25`";
 
 /// What it takes to call STS.
 pub(super) struct Sts {
@@ -49,17 +48,24 @@ pub(super) struct Providers {
     sts: Sts,
     /// With the time at which they were loaded.
     loaded: SingleFlight<(Credentials, SystemTime)>,
-    /// A load that has timed out is awaited again, so that stuck processes do not pile up.
-    loading: Mutex<Option<JoinHandle<Result<Credentials>>>>,
+    /// Which link of the default chain last gave keys.
+    whose: Mutex<&'static str>,
+    loads: Arc<Semaphore>,
 }
 
 impl Providers {
     pub fn new(base: Option<Source>, imds: Imds, sts: Sts) -> Self {
-        Self { base, imds, sts, loaded: SingleFlight::default(), loading: Mutex::default() }
+        let (whose, loads) = (Mutex::new(CHAIN), Arc::new(Semaphore::new(MAX_LOADS)));
+        Self { base, imds, sts, loaded: SingleFlight::default(), whose, loads }
     }
 
     pub fn describe(&self) -> &'static str {
-        self.sts.options.assume_role.as_ref().map_or(CHAIN, |_| "the role in aws.assume_role")
+        let role = self.sts.options.assume_role.as_ref();
+        role.map_or_else(|| self.describe_base(), |_| "the role in aws.assume_role")
+    }
+
+    fn describe_base(&self) -> &'static str {
+        self.base.as_ref().map_or_else(|| *lock(&self.whose), Source::describe)
     }
 
     pub async fn other_than(
@@ -87,16 +93,16 @@ impl Providers {
     }
 
     async fn load_in_time(self: &Arc<Self>) -> Result<Credentials> {
-        let mut loading = self.loading.lock().await;
-        // What ended while nobody waited may be long out of date.
-        loading.take_if(|task| task.is_finished());
-        let task = loading.get_or_insert_with(|| tokio::spawn(Arc::clone(self).load()));
-        let waited = text::span(limits::CREDENTIALS_TIMEOUT);
+        // aws-config cannot end a credential_process, so the ones that hang are counted.
+        let place = Arc::clone(&self.loads).try_acquire_owned().map_err(|_| {
+            unavailable(&format!("{MAX_LOADS} earlier attempts have yet to end"), END_THE_PROCESS)
+        })?;
+        let load = Arc::clone(self).load();
+        let task = tokio::spawn(async move { (load.await, place).0 });
         let outcome = tokio::time::timeout(limits::CREDENTIALS_TIMEOUT, task).await;
-        let outcome =
-            outcome.map_err(|_| unavailable(&format!("it gave no answer in {waited}")))?;
-        *loading = None;
-        outcome.map_err(|_| unavailable("it was interrupted"))?
+        let waited = text::span(limits::CREDENTIALS_TIMEOUT);
+        let late = || unavailable(&format!("it gave no answer in {waited}"), END_THE_PROCESS);
+        outcome.ok().and_then(|ended| ended.ok()).ok_or_else(late)?
     }
 
     /// Boxed, since it calls [`Source`], which calls this.
@@ -126,28 +132,20 @@ impl Providers {
             .with_use_dual_stack(options.dualstack.filter(|_| options.sts.is_none()))
             .with_retry_config(RetryConfig::disabled())
             .with_http_client(client.clone());
-        let role = InstanceRole(self.imds.clone());
         let chain = async {
-            let profile = ProfileFileCredentialsProvider::builder()
-                .configure(&config)
-                .with_custom_provider("Ec2InstanceMetadata", role.clone())
-                .build();
-            match (profile.provide_credentials().await, crate::env("AWS_PROFILE")) {
-                // The SDK would go on to the instance's role, and hide the mistake.
-                (Err(CredentialsError::CredentialsNotLoaded(_)), Some(name)) => {
-                    let why = format!("no file gives the profile {} any", text::quoted(&name));
-                    return Err(CredentialsError::invalid_configuration(why));
-                }
-                (Err(CredentialsError::CredentialsNotLoaded(_)), None) => {}
-                (outcome, _) => return outcome,
-            }
-            let web = WebIdentityTokenCredentialsProvider::builder().configure(&config).build();
-            match web.provide_credentials().await {
-                Err(CredentialsError::CredentialsNotLoaded(_)) => role.provide_credentials().await,
-                outcome => outcome,
-            }
+            let (keys, whose) = chain::resolve(&config, &self.imds).await?;
+            *lock(&self.whose) = whose;
+            Ok(keys)
         };
-        self.finish(chain, &client, CHAIN).await
+        let keys = self.finish(chain, &client, CHAIN).await?;
+        if is_well_formed(&keys) {
+            return Ok(keys);
+        }
+        let why = format!(
+            "the keys of {} are empty, or not one word of ASCII each",
+            self.describe_base()
+        );
+        Err(unavailable(&why, "check the profile, or what its credential_process prints"))
     }
 
     async fn assume(&self, role: &IamArn, keys: Credentials) -> Result<Credentials> {
@@ -176,7 +174,7 @@ impl Providers {
             .session_name(session)
             .configure(&config.build());
         let assume = async { provider.build_from_provider(keys).await.provide_credentials().await };
-        self.finish(assume, &client, self.base.as_ref().map_or(CHAIN, Source::describe)).await
+        self.finish(assume, &client, self.describe_base()).await
     }
 
     fn client(&self) -> SdkHttpClient {
@@ -192,7 +190,7 @@ impl Providers {
         // aws-config's own trace events show keys and command lines.
         let outcome = load.with_subscriber(tracing::Dispatch::none()).await;
         let Some(Exchange { host, reply }) = client.take() else {
-            return outcome.map_err(|error| without_sts(&error));
+            return outcome.map_err(|error| chain::explain(&error));
         };
         let outcome = outcome.or_else(|_| {
             let reply = reply?;
@@ -202,45 +200,6 @@ impl Providers {
         self.sts.counters.record(Service::Sts, &host, outcome.as_ref().err());
         outcome
     }
-}
-
-#[derive(Clone)]
-struct InstanceRole(Imds);
-
-impl std::fmt::Debug for InstanceRole {
-    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
-        f.write_str("InstanceRole")
-    }
-}
-
-impl ProvideCredentials for InstanceRole {
-    fn provide_credentials<'a>(&'a self) -> future::ProvideCredentials<'a>
-    where
-        Self: 'a,
-    {
-        future::ProvideCredentials::new(async {
-            Source::Role(self.0.clone()).current().await.map_err(CredentialsError::provider_error)
-        })
-    }
-}
-
-fn without_sts(error: &CredentialsError) -> Problem {
-    let causes: Vec<&(dyn Error + 'static)> =
-        std::iter::successors(error.source(), |cause| (*cause).source()).collect();
-    if let Some(own) = causes.iter().find_map(|cause| cause.downcast_ref::<Problem>()) {
-        return own.clone();
-    }
-    let words = causes.last().map(ToString::to_string).unwrap_or_default();
-    // What a credential_process has printed may be a secret.
-    unavailable(&text::one_line(words.split(". Stderr:").next().unwrap_or_default(), 300))
-}
-
-fn unavailable(why: &str) -> Problem {
-    Problem::new(
-        Reason::CredentialsUnavailable,
-        format!("the default chain has no credentials: {why}"),
-        "check AWS_PROFILE and the other AWS_ variables; the service sees no home directory, so name its files in AWS_CONFIG_FILE and AWS_SHARED_CREDENTIALS_FILE",
-    )
 }
 
 /// Only a denial's words are repeated. The others may quote a token.

@@ -54,6 +54,7 @@ impl Fetcher for ParameterFetcher {
     }
 
     fn describe(&self, item: &Item) -> String {
-        format!("ssm://{}", text::one_line(&item.id, 300))
+        let selector = self.selector.as_ref().map(|word| format!(":{word}")).unwrap_or_default();
+        format!("ssm://{}{selector}", text::one_line(&item.id, 300))
     }
 }

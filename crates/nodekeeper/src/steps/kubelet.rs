@@ -114,7 +114,13 @@ impl Kubelet {
                 problem => trouble = problem.or(trouble),
             }
         }
-        let ok = Condition::ok(Reason::UpToDate, format!("kubelet's flags are in {ENV_FILE}"));
+        let is_configured = config.cloud_provider.is_some() || !config.node_ip.is_empty();
+        let omission = match pin.joined_first && is_configured {
+            true => "; the node joined first, so node_ip and cloud_provider are left out",
+            false => "",
+        };
+        let message = format!("kubelet's flags are in {ENV_FILE}{omission}");
+        let ok = Condition::ok(Reason::UpToDate, message);
         Ok(Report {
             warnings,
             ..Report::new(trouble.map_or(ok, Condition::degraded), record.assets_written)
