@@ -80,7 +80,7 @@ impl Ca {
 
     pub fn with_validity(name: &str, validity: Validity) -> Self {
         let params = ca_params(name, validity);
-        let key = KeyPair::generate().expect("a key");
+        let key = new_key();
         let cert_pem = params.self_signed(&key).expect("a CA certificate").pem();
         Self(Pair { cert_pem, key_pem: key.serialize_pem() })
     }
@@ -159,7 +159,7 @@ impl Ca {
     }
 
     fn pair(&self, params: &CertificateParams) -> Pair {
-        let key = KeyPair::generate().expect("a key");
+        let key = new_key();
         Pair { cert_pem: self.sign(params, &key), key_pem: key.serialize_pem() }
     }
 
@@ -249,4 +249,9 @@ impl std::fmt::Debug for CertInfo {
         let Validity { not_before, not_after } = self.validity;
         write!(f, "{} (serial {}, {not_before} to {not_after})", self.common_name, self.serial)
     }
+}
+
+/// Of the kind that kubelet makes.
+pub(crate) fn new_key() -> KeyPair {
+    KeyPair::generate_for(&rcgen::PKCS_ECDSA_P256_SHA256).expect("a key")
 }

@@ -65,7 +65,7 @@ fn a_worker_is_quiet_even_with_renewal_on_and_an_old_admin_kubeconfig() {
     agent.wait_for(STEP, "ok", "no-control-plane");
     assert_eq!(agent.metric(&["control_plane_expiry"]), None);
     agent.wait_healthy();
-    agent.stop().never_says("control-plane ").never_says("control plane");
+    agent.stop().never_says("no-control-plane").never_says("control-plane-certificate");
     let report = node.run("doctor --json").exits(0).json();
     assert!(report["checks"].as_array().unwrap().iter().all(|one| one["check"] != "control-plane"));
     assert!(!node.exists("/var/lib/nodekeeper/control-plane.json"));

@@ -74,7 +74,8 @@ fn blame(layers: &[Layer], mut key: Vec<String>, why: &str) -> Problem {
         let message = format!("{place}: unknown key `{}`; did you mean `{guess}`?", key.join("."));
         return invalid(message, &format!("use one of {}", valid.join(", ")));
     }
-    let message = format!("{}: `{}`: {}", locate(layers, &key), key.join("."), without_value(why));
+    let name = if key.is_empty() { String::new() } else { format!("`{}`: ", key.join(".")) };
+    let message = format!("{}: {name}{}", locate(layers, &key), without_value(why));
     invalid(message, "correct that value, then run `nodekeeper config check`")
 }
 

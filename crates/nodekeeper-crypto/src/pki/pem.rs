@@ -28,7 +28,7 @@ pub struct Block {
 impl Block {
     pub fn der(&self) -> Result<Secret> {
         let mut compact = Zeroizing::new(String::with_capacity(self.body.len()));
-        compact.extend(self.body.chars().filter(|c| !is_blank(*c)));
+        compact.extend(self.body.split(is_blank));
         // The decoder's own error quotes a byte, which may be part of a key.
         let der = BASE64.decode(&*compact).map(Secret::new);
         der.map_err(|_| invalid(format!("its {} block is not base64", text::quoted(&self.label))))

@@ -1,10 +1,10 @@
 //! The controller manager's approver and signer, working and otherwise.
 
-use rcgen::{CertificateSigningRequestParams, ExtendedKeyUsagePurpose, KeyPair};
+use rcgen::{CertificateSigningRequestParams, ExtendedKeyUsagePurpose};
 use time::Duration;
 
 use super::{Access, Binding, Csr};
-use crate::pki::{BACKDATE, params};
+use crate::pki::{BACKDATE, new_key, params};
 use crate::{Ca, Time, Validity};
 
 /// What becomes of a CSR.
@@ -104,7 +104,7 @@ impl Controllers {
         let mut params = params(name, Some(group), validity);
         params.extended_key_usages.push(usage);
         if flaw == Some(Flaw::OtherKey) {
-            return ca.sign(&params, &KeyPair::generate().expect("a key"));
+            return ca.sign(&params, &new_key());
         }
         let request = CertificateSigningRequestParams::from_pem(&csr.request_pem);
         ca.sign(&params, &request.expect("checked on admission").public_key)

@@ -8,6 +8,7 @@ use std::os::fd::AsFd;
 use std::os::unix::ffi::OsStringExt;
 use std::path::{Path, PathBuf};
 use std::sync::{Arc, Mutex};
+use std::time::{Duration, Instant};
 
 use nix::poll::{PollFd, PollFlags, PollTimeout, poll};
 
@@ -29,26 +30,30 @@ pub(super) struct Mount {
 
 /// By the mount that each lies on, if any, and where.
 #[derive(Default)]
-pub(super) struct MountTable(BTreeMap<Option<u64>, BTreeMap<PathBuf, Mount>>);
+pub(super) struct MountTable(BTreeMap<Option<u64>, BTreeMap<OsString, Mount>>);
 
 impl MountTable {
-    /// As it is now. Empty without `/proc`.
+    /// As it is now, to the millisecond: one run of a step asks a thousand times. Empty without `/proc`.
     pub fn current() -> Arc<Self> {
-        static LAST: Mutex<Option<(File, Arc<MountTable>)>> = Mutex::new(None);
+        static LAST: Mutex<Option<(File, Arc<MountTable>, Instant)>> = Mutex::new(None);
         let mut last = lock(&LAST);
-        if let Some((file, table)) = &*last
-            && poll(&mut [PollFd::new(file.as_fd(), PollFlags::POLLPRI)], PollTimeout::ZERO)
-                == Ok(0)
-        {
-            return Arc::clone(table);
+        if let Some((file, table, checked)) = &mut *last {
+            if checked.elapsed() < Duration::from_millis(1) {
+                return Arc::clone(table);
+            }
+            *checked = Instant::now();
+            let mut changes = [PollFd::new(file.as_fd(), PollFlags::POLLPRI)];
+            if poll(&mut changes, PollTimeout::ZERO) == Ok(0) {
+                return Arc::clone(table);
+            }
         }
-        let file = last.take().map(|(file, _)| file);
+        let file = last.take().map(|(file, ..)| file);
         *last = file.or_else(|| File::open("/proc/self/mountinfo").ok()).and_then(|mut file| {
             let mut text = Vec::new();
             file.rewind().and_then(|()| file.read_to_end(&mut text)).ok()?;
-            Some((file, Arc::new(Self::parse(&text))))
+            Some((file, Arc::new(Self::parse(&text)), Instant::now()))
         });
-        last.as_ref().map(|(_, table)| Arc::clone(table)).unwrap_or_default()
+        last.as_ref().map(|(_, table, _)| Arc::clone(table)).unwrap_or_default()
     }
 
     fn parse(mountinfo: &[u8]) -> Self {
@@ -58,18 +63,18 @@ impl MountTable {
         let mut table = Self::default();
         for (parent, mount) in mounts {
             let parent = Some(parent).filter(|parent| *parent != mount.id && ids.contains(parent));
-            table.0.entry(parent).or_default().insert(mount.point.clone(), mount);
+            table.0.entry(parent).or_default().insert(mount.point.clone().into(), mount);
         }
         table
     }
 
     /// `path` must have no link on its way. A mount that another one covers is never found.
     pub fn holding(&self, path: &Path) -> Option<&Mount> {
-        let (mut found, mut way) = (None::<&Mount>, PathBuf::new());
+        let (mut found, mut way) = (None::<&Mount>, PathBuf::with_capacity(path.as_os_str().len()));
         for part in path.components() {
             way.push(part);
             while let Some(mount) =
-                self.0.get(&found.map(|mount| mount.id)).and_then(|on| on.get(&way))
+                self.0.get(&found.map(|mount| mount.id)).and_then(|on| on.get(way.as_os_str()))
             {
                 found = Some(mount);
             }
