@@ -213,7 +213,7 @@ fn enroll_takes_neither_an_earlier_clusters_certificate_nor_an_earlier_discovery
         let (first, before) = (node.certificate(), node.read(DISCOVERY));
         node.write(
             "/etc/cluster-ca.crt",
-            rig.cluster.ca().cert_pem().to_string() + &Ca::new("next").cert_pem(),
+            rig.cluster.ca().cert_pem().to_string() + Ca::new("next").cert_pem(),
         );
         node.run("enroll").exits(0);
         assert!(node.read(DISCOVERY).len() > before.len());

@@ -104,8 +104,7 @@ impl State {
         let known =
             known.filter(|(keys, _)| request.header("x-amz-security-token") == Some(&keys.token));
         let (keys, arn) = known.ok_or("InvalidClientTokenId")?;
-        let field =
-            |name| Some(request.header("authorization")?.split_once(name)?.1.split(',').next()?);
+        let field = |name| request.header("authorization")?.split_once(name)?.1.split(',').next();
         let names = field("SignedHeaders=").unwrap_or_default().split(';');
         let headers = names.map(|name| (name, request.header(name).unwrap_or_default())).collect();
         let is_right = signature.region == self.region
