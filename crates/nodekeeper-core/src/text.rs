@@ -3,6 +3,8 @@
 use std::borrow::Cow;
 use std::time::Duration;
 
+use encoding_rs::{Encoding, UTF_8};
+
 use crate::Time;
 
 /// Gives a type with `FromStr` and `Display` its TOML form: a string, stray spaces ignored.
@@ -25,20 +27,15 @@ pub(crate) use text_value;
 
 /// The text of a file, or why it is not text. It is UTF-8 unless a byte-order mark says UTF-16.
 pub fn decode(bytes: &[u8]) -> Result<Cow<'_, str>, &'static str> {
-    match decode_marking_errors(bytes) {
-        (text, false) => Ok(text),
-        (_, true) => Err("it is not UTF-8 text"),
-    }
+    // Unlike the lossy call, this stops at the first error, which a binary file has at once.
+    let (encoding, mark) = Encoding::for_bom(bytes).unwrap_or((UTF_8, 0));
+    let text = encoding.decode_without_bom_handling_and_without_replacement(&bytes[mark..]);
+    text.ok_or("it is not UTF-8 text")
 }
 
 /// As [`decode`], for formats whose readers pass over bytes that are not text.
 pub fn decode_lossy(bytes: &[u8]) -> Cow<'_, str> {
-    decode_marking_errors(bytes).0
-}
-
-fn decode_marking_errors(bytes: &[u8]) -> (Cow<'_, str>, bool) {
-    let (text, _, had_errors) = encoding_rs::UTF_8.decode(bytes);
-    (text, had_errors)
+    UTF_8.decode(bytes).0
 }
 
 /// `text` on one line of at most `limit` characters, so that it cannot forge a log line or
