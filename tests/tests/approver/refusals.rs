@@ -272,7 +272,7 @@ fn what_is_not_its_business_is_left_alone(case: &Case) {
     case.rig.file(As::Ticket, &[other_signer]);
     case.rig.file(As::Admin, &[Request::new(&name, &[&name]).serving_object("left-2")]);
     case.rig.file(As::Node(&name), &[Request::new(&name, &[&name]).serving_object("left-3")]);
-    case.rig.file(As::Node(&name), &[Request::new("another", &[]).serving_object("left-4")]);
+    case.rig.file(As::Node(&name), &[Request::new(&name, &[]).serving_object("left-4")]);
     holds_for(Duration::from_secs(2), "they have no condition", || {
         case.rig
             .answers()

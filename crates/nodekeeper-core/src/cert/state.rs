@@ -53,7 +53,8 @@ impl Pending {
     }
 
     pub fn has_key_of(&self, certificate: &CertInfo) -> bool {
-        self.name.starts_with(&Self::name_for(&self.holder, &certificate.key_fingerprint))
+        let first = Self::name_for(&self.holder, &certificate.key_fingerprint);
+        self.name.strip_prefix(&first).is_some_and(|rest| rest.is_empty() || rest.starts_with('-'))
     }
 
     /// Makes it another CSR for the same key.
