@@ -1,5 +1,7 @@
 //! A thousand requests at once. The benchmark has the time that they take.
 
+use std::time::Duration;
+
 use nodekeeper_sim::{Keys, Time};
 use nodekeeper_tests::lab::approver::{As, CLUSTER, Request, Rig, approvals, with_rig};
 use nodekeeper_tests::lab::eventually;
@@ -57,10 +59,16 @@ fn a_thousand_take_few_calls_and_little_memory_also_when_one_of_two_approvers_di
         };
         rig.file(As::Ticket, &Vec::from_iter((0..1000).map(forged)));
         rig.sts.clear_requests();
+        // A debug build reads requests about as fast as it may ask STS, so no backlog would form.
+        rig.sts.set_latency(Duration::from_secs(2));
         let approver = rig.approver(0, "");
         let denials = || approver.metric(&["decisions_total", "denied"]).unwrap_or_default();
-        eventually("the flood is taken up", || (denials() > 0.0).then_some(()).ok_or("not yet"));
+        eventually("the flood is read", || {
+            let read = denials() + approver.metric(&["waiting_csrs"]).unwrap_or_default();
+            (read >= 1000.0).then_some(()).ok_or(read)
+        });
         rig.file(As::Ticket, &[rig.genuine("good", &rig.launch(5000))]);
+        rig.sts.set_latency(Duration::ZERO);
         eventually("the end of the flood", || (denials() == 1000.0).then_some(()).ok_or(denials()));
         assert_small(&approver);
 
