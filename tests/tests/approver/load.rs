@@ -63,11 +63,9 @@ fn a_thousand_take_few_calls_and_little_memory_also_when_one_of_two_approvers_di
         rig.sts.set_latency(Duration::from_secs(2));
         let approver = rig.approver(0, "");
         let denials = || approver.metric(&["decisions_total", "denied"]).unwrap_or_default();
-        eventually("the flood is read", || {
-            let read = denials() + approver.metric(&["waiting_csrs"]).unwrap_or_default();
-            (read >= 1000.0).then_some(()).ok_or(read)
-        });
+        eventually("the flood is taken up", || (denials() > 0.0).then_some(()).ok_or("not yet"));
         rig.file(As::Ticket, &[rig.genuine("good", &rig.launch(5000))]);
+        approver.wait_for_log("approved client CSR good");
         rig.sts.set_latency(Duration::ZERO);
         eventually("the end of the flood", || (denials() == 1000.0).then_some(()).ok_or(denials()));
         assert_small(&approver);
