@@ -76,6 +76,7 @@ fn a_thousand_take_few_calls_and_little_memory_also_when_one_of_two_approvers_di
         // A watch that starts again may show a few once more.
         let calls = rig.sts.requests().iter().filter(|call| call.method == "POST").count();
         assert!((1001..1200).contains(&calls), "{calls} calls to STS");
-        assert!(rig.ec2.requests().len() <= 2);
+        // The approver's own check, and the good one each time that a watch shows it.
+        assert!(rig.ec2.requests().len() <= 4, "a forged proof reached EC2");
     });
 }
