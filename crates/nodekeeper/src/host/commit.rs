@@ -140,3 +140,35 @@ pub(super) fn replace(from: &Path, to: &Path) -> io::Result<()> {
         other => other,
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use nodekeeper_core::Reason;
+
+    use super::*;
+    use crate::host::{FileSpec, scratch};
+
+    #[test]
+    fn a_failed_rename_undoes_its_own_group_and_no_other() {
+        let (root, host) = scratch();
+        let stage = |path: &str| host.stage(path.as_ref(), b"new", &FileSpec::PRIVATE).unwrap();
+        fs::write(root.path().join("key"), "old").unwrap();
+        let groups = vec![Vec::from(["/key", "/added", "/last"].map(stage)), vec![stage("/other")]];
+        fs::create_dir_all(root.path().join("last/in-the-way")).unwrap();
+
+        let (outcomes, _) = host.commit(groups);
+        assert!(matches!(outcomes[..], [Err(_), Ok(())]));
+        assert_eq!(fs::read(root.path().join("key")).unwrap(), b"old");
+        assert_eq!(host.list("/".as_ref()).unwrap(), ["/key", "/last", "/other"].map(Path::new));
+    }
+
+    #[test]
+    fn a_file_that_changed_after_it_was_judged_is_not_replaced() {
+        let (root, host) = scratch();
+        let staged = host.stage("/a".as_ref(), b"ours", &FileSpec::PRIVATE).unwrap();
+        fs::write(root.path().join("a"), "theirs").unwrap();
+        let problem = host.commit_one(staged.in_place_of(None)).unwrap_err();
+        assert_eq!(problem.reason, Reason::FileBeingWritten);
+        assert_eq!(fs::read(root.path().join("a")).unwrap(), b"theirs");
+    }
+}
