@@ -1,5 +1,7 @@
 //! One signed request through an SDK crate, and the refusals that all services have in common.
 
+use std::borrow::Borrow;
+
 use aws_credential_types::Credentials;
 use aws_smithy_types::error::metadata::ProvideErrorMetadata;
 use nodekeeper_core::identity::Region;
@@ -72,6 +74,12 @@ impl From<Problem> for Failure {
     }
 }
 
+impl Borrow<Problem> for Failure {
+    fn borrow(&self) -> &Problem {
+        &self.problem
+    }
+}
+
 pub(super) type Operation<T> = std::pin::Pin<Box<dyn Future<Output = Result<T, Fault>> + Send>>;
 
 /// One kind of request: how to make it, and how to read the refusals that are its own.
@@ -83,28 +91,19 @@ pub(super) struct Action<'a, T> {
 }
 
 impl Aws {
-    /// Repeats the request once if AWS rejects credentials that IMDS can replace.
     pub(super) async fn call<T>(
         &self,
         action: &Action<'_, T>,
         region: &Region,
     ) -> Result<T, Failure> {
-        let credentials = self.0.credentials.current().await?;
-        let failure = match self.call_with(action, region, &credentials).await {
-            Err(failure) if failure.problem.reason == Reason::CredentialsRejected => failure,
-            outcome => return outcome,
-        };
-        match self.0.credentials.replace(&credentials).await {
-            Some(newer) => self.call_with(action, region, &newer).await,
-            None => Err(failure),
-        }
+        self.0.credentials.authorize(|keys| self.call_with(action, region, keys)).await
     }
 
     async fn call_with<T>(
         &self,
         action: &Action<'_, T>,
         region: &Region,
-        credentials: &Credentials,
+        credentials: Credentials,
     ) -> Result<T, Failure> {
         let Action { service, limit, run, explain } = *action;
         let target = ServiceEndpoint::new(&self.0.options, service, region);
@@ -123,7 +122,7 @@ impl Aws {
             Err(problem) => Failure::from(problem),
             Ok(reply) => Refusal {
                 reply: &reply,
-                fault: fault.without(credentials),
+                fault: fault.without(&credentials),
                 signer: self.0.credentials.describe(),
             }
             .into_failure(explain),

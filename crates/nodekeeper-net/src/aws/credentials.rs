@@ -1,6 +1,7 @@
 //! What requests are signed with: keys from the environment, else the instance's role, unless the
 //! configuration asks for aws-config's providers.
 
+use std::borrow::Borrow;
 use std::sync::Arc;
 use std::time::{Duration, SystemTime};
 
@@ -60,8 +61,22 @@ impl Source {
         self.other_than(None).await
     }
 
+    /// Makes a request, and once more if AWS rejects credentials that can be replaced.
+    pub async fn authorize<T, E, F>(&self, request: impl Fn(Credentials) -> F) -> Result<T, E>
+    where
+        E: From<Problem> + Borrow<Problem>,
+        F: Future<Output = Result<T, E>>,
+    {
+        let keys = self.current().await?;
+        let why = match request(keys.clone()).await {
+            Err(why) if why.borrow().reason == Reason::CredentialsRejected => why,
+            outcome => return outcome,
+        };
+        request(self.replace(&keys).await.ok_or(why)?).await
+    }
+
     /// Credentials to try after AWS refused `rejected`, if there may be better ones.
-    pub async fn replace(&self, rejected: &Credentials) -> Option<Credentials> {
+    async fn replace(&self, rejected: &Credentials) -> Option<Credentials> {
         match self {
             Self::Environment(_) => None,
             Self::Role(_) | Self::Providers(_) => self.other_than(Some(rejected)).await.ok(),

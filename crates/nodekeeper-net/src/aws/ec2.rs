@@ -19,13 +19,7 @@ use crate::{Service, limits};
 impl Aws {
     /// Those of `ids` that EC2 knows.
     pub async fn instances(&self, ids: &BTreeSet<InstanceId>) -> Result<Vec<Instance>> {
-        let keys = self.0.credentials.current().await?;
-        match self.describe(ids, keys.clone()).await {
-            Err(why) if why.reason == Reason::CredentialsRejected => {
-                self.describe(ids, self.0.credentials.replace(&keys).await.ok_or(why)?).await
-            }
-            outcome => outcome,
-        }
+        self.0.credentials.authorize(|keys| self.describe(ids, keys)).await
     }
 
     /// By a filter, since one unknown ID fails a call that lists them. With no page size, one reply

@@ -27,22 +27,14 @@ pub(super) struct StoreCall<'a> {
 }
 
 impl Aws {
-    /// Repeats the request once if AWS rejects credentials that can be replaced.
     pub(super) async fn call_store<T: DeserializeOwned>(&self, call: &StoreCall<'_>) -> Result<T> {
-        let keys = self.0.credentials.current().await?;
-        match self.call_store_with(call, &keys).await {
-            Err(why) if why.reason == Reason::CredentialsRejected => {
-                self.call_store_with(call, &self.0.credentials.replace(&keys).await.ok_or(why)?)
-                    .await
-            }
-            outcome => outcome,
-        }
+        self.0.credentials.authorize(|keys| self.call_store_with(call, keys)).await
     }
 
     async fn call_store_with<T: DeserializeOwned>(
         &self,
         call: &StoreCall<'_>,
-        keys: &Credentials,
+        keys: Credentials,
     ) -> Result<T> {
         let endpoint =
             ServiceEndpoint::new(&self.0.options, AwsService::Store(call.store), call.region);
@@ -59,7 +51,7 @@ impl Aws {
             // The parser's own error is dropped: it may quote a value.
             let answer = serde_json::from_slice(&reply.body).ok().filter(|_| reply.status == 200);
             answer.ok_or_else(|| {
-                let (fault, signer) = (fault(&reply).without(keys), self.0.credentials.describe());
+                let (fault, signer) = (fault(&reply).without(&keys), self.0.credentials.describe());
                 Refusal { reply: &reply, fault, signer }.into_failure(call.explain).problem
             })
         });
