@@ -73,10 +73,10 @@ fn a_thousand_take_few_calls_and_little_memory_also_when_one_of_two_approvers_di
         let log = approver.log();
         let before = log.split_once("approved client CSR good").expect("an approval").0;
         assert!(before.matches("denied client CSR").count() < 900, "it waited for the flood");
-        // A watch that starts again may show a few once more.
+        // A call that times out on a loaded machine is made again.
         let calls = rig.sts.requests().iter().filter(|call| call.method == "POST").count();
-        assert!((1001..1200).contains(&calls), "{calls} calls to STS");
-        // The approver's own check, and the good one each time that a watch shows it.
-        assert!(rig.ec2.requests().len() <= 4, "a forged proof reached EC2");
+        assert!((1001..1100).contains(&calls), "{calls} calls to STS");
+        // The approver's own check, and the good one.
+        assert_eq!(rig.ec2.requests().len(), 2, "{:?}", rig.ec2.requests());
     });
 }

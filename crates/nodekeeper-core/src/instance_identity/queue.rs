@@ -2,7 +2,7 @@
 //!
 //! Every kind of call has a bound of its own, so that a flood can use up only its share of each.
 
-use std::collections::{BTreeMap, BTreeSet, HashMap};
+use std::collections::{BTreeMap, BTreeSet, HashMap, HashSet};
 use std::hash::{BuildHasher, BuildHasherDefault, DefaultHasher};
 use std::time::{Duration, Instant};
 
@@ -79,6 +79,9 @@ pub struct Queue {
     entries: BTreeMap<Key, Entry>,
     keys: HashMap<String, Key>,
     last_key: Key,
+    /// The UIDs that we have decided, until a watch shows that. One that starts again first lists
+    /// them as they were.
+    decided: HashSet<String>,
     in_flight: BTreeMap<Call, usize>,
     ec2: BatchTimer,
     denials: HashMap<u64, u32>,
@@ -94,6 +97,7 @@ impl Queue {
             entries,
             keys,
             last_key: 0,
+            decided: HashSet::new(),
             in_flight,
             ec2,
             denials,
@@ -113,8 +117,11 @@ impl Queue {
 
     /// A CSR as it now is. `jitter` is a fresh number in `0..1`.
     pub fn seen(&mut self, csr: Csr, now: Instant, jitter: f64) {
-        let known = self.keys.get(&csr.uid).and_then(|key| self.entries.get_mut(key));
         let is_ours = Kind::of(&csr, &self.config).is_some();
+        if is_ours && self.decided.contains(&csr.uid) {
+            return;
+        }
+        let known = self.keys.get(&csr.uid).and_then(|key| self.entries.get_mut(key));
         // Only a hold or a label has changed. Everything else that was checked is immutable.
         if let Some(entry) = known.filter(|entry| is_ours && entry.csr.proof == csr.proof) {
             entry.csr = csr;
@@ -144,6 +151,7 @@ impl Queue {
     }
 
     pub fn forget(&mut self, uid: &str) {
+        self.decided.remove(uid);
         self.keys.remove(uid).and_then(|key| self.entries.remove(&key));
     }
 
@@ -272,7 +280,12 @@ impl Queue {
         let is_hold = matches!(entry.verdict, Some(Verdict::Decide(Decision::Hold, _)));
         if outcome == Ok(Written::Gone) || (outcome == Ok(Written::Done) && !is_hold) {
             let uid = entry.csr.uid.clone();
-            return self.forget(&uid);
+            self.forget(&uid);
+            if self.decided.len() >= MAX_WAITING {
+                self.decided.clear();
+            }
+            self.decided.insert(uid);
+            return;
         }
         entry.try_later(now, jitter);
     }
@@ -375,6 +388,20 @@ mod tests {
                 .any(|(decisions, _)| decisions.contains(&("good".into(), Decision::Approve)))
         );
         assert!(ticks.iter().all(|(_, calls)| *calls == STS_CALLS_PER_TICK));
+    }
+
+    #[test]
+    fn what_was_decided_is_not_checked_again_when_a_watch_shows_it_as_it_was() {
+        let mut rig = Rig::with([csr("a"), forged(0)]);
+        (0..60).for_each(|_| drop(rig.tick(Written::Done)));
+        for stale in [csr("a"), forged(0)] {
+            rig.queue.seen(stale, rig.now.monotonic, 0.0);
+        }
+        assert_eq!((rig.queue.waiting(), rig.queue.decided.len()), (0, 2));
+
+        rig.queue.seen(Csr { is_decided: true, ..csr("a") }, rig.now.monotonic, 0.0);
+        rig.queue.forget("0");
+        assert_eq!((rig.queue.waiting(), rig.queue.decided.len()), (0, 0));
     }
 
     #[test]
