@@ -72,7 +72,11 @@ fn a_mount_that_hangs_at_boot_stops_no_other_asset_no_renewal_and_no_command() {
         let agent = node.daemon();
         wait_for_file(&node, FILE, "new");
         agent.wait_until("a renewal", |_| node.certificate() != due);
-        agent.wait_for("assets", "failed", "disk-unresponsive").says("one of 32");
+        // A source is read once more before it is reported, so the count grows.
+        agent.wait_until("all that are on the mount", |status| {
+            status.step("assets").message.contains("one of 32")
+        });
+        agent.wait_for("assets", "failed", "disk-unresponsive");
         agent.wait_for("cloud-config", "degraded", "disk-unresponsive");
         node.remove(FILE);
         wait_for_file(&node, FILE, "new");
