@@ -23,7 +23,8 @@ fn strike(job: Job, tampering: &str, times: usize, chosen: fn(&Point) -> bool) {
     rng.shuffle(&mut points);
     let (mut struck, mut missed, mut mid_write, mut again) = (Vec::new(), 0, 0, 0);
     for point in points.iter().cycle() {
-        let (work, _context) = (Work::new(job), Context(point));
+        let (mut work, _context) = (Work::new(job), Context(point));
+        work.failed_writes = usize::from(tampering != KILL);
         if !point.strike(&work.node, tampering) {
             missed += 1;
             assert!(missed <= times + 10, "most runs end before they reach their point");

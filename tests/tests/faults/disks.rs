@@ -100,9 +100,10 @@ fn a_disk_that_fills_part_of_the_way_through_tears_nothing() {
     lab::isolated(&[], || {
         let cases = Job::ALL.into_iter().flat_map(|job| (1..=12).map(move |pages| (job, pages)));
         for (job, pages) in cases.step_by(size(13, 1)) {
-            let work = Work::new(job);
+            let mut work = Work::new(job);
             give_own_disk(&work.node);
             fill(&work.node, pages);
+            work.failed_writes = 1;
             let output = work.node.run("apply --timeout 1s");
             assert!(output.code <= 1, "{output}");
             work.node.remove(BALLAST);

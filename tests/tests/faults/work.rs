@@ -79,6 +79,8 @@ fn is_pair(certificate: &str, key: &str) -> bool {
 
 pub struct Work {
     pub node: Node,
+    /// How many writes were made to fail.
+    pub failed_writes: usize,
     job: Job,
     before: Files,
     /// Files, and what they hold in the end.
@@ -131,7 +133,7 @@ impl Work {
             }
         }
         wanted.push(("/etc/hostname", format!("{NAME}\n")));
-        Self { before: Files::of(&node), node, job, wanted }
+        Self { failed_writes: 0, before: Files::of(&node), node, job, wanted }
     }
 
     /// What holds at every moment. Returns the files, for [`Self::assert_done`] to judge further.
@@ -205,7 +207,7 @@ impl Work {
                 unkept += usize::from(backup.is_none());
             }
             // An expired certificate is renewed even if its copy cannot be written.
-            assert!(unkept <= 1, "{unkept} have no backup");
+            assert!(unkept <= self.failed_writes, "{unkept} have no backup");
             return assert_eq!(now.holding("PRIVATE KEY"), self.before.holding("PRIVATE KEY"));
         }
         let mut keys = now.holding("PRIVATE KEY");
