@@ -154,3 +154,12 @@ fn an_odd_address_that_kubelet_needs_is_asked_for_again_and_never_undoes_a_good_
     node.apply();
     assert_eq!(kubelet_env(&node, "NODEKEEPER_NODE_IP"), "2001:db8::5");
 }
+
+#[test]
+fn a_node_that_joined_first_keeps_its_address_and_is_told_why() {
+    let node = Node::new();
+    node.join(Validity::fresh());
+    node.configure("kubelet.node_ip = ['ipv4']");
+    node.daemon().wait_for("kubelet", "ok", "up-to-date").says("the node joined first");
+    assert!(!node.read("/run/nodekeeper/kubelet.env").contains("--node-ip"));
+}

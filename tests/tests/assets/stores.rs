@@ -31,7 +31,7 @@ fn single_parameters_share_their_calls_and_one_that_is_denied_or_missing_fails_a
         &[
             "ssm:///a",
             "ssm:///denied",
-            "ssm:///missing",
+            "ssm:///missing:3",
             "secretsmanager://denied",
             "secretsmanager://missing",
         ],
@@ -45,7 +45,8 @@ fn single_parameters_share_their_calls_and_one_that_is_denied_or_missing_fails_a
         .run("doctor")
         .exits(1)
         .never_says("the-good-value")
-        .says("denied ssm:GetParameters on /denied");
+        .says("denied ssm:GetParameters on /denied")
+        .says("/missing:3");
     ["parameter-access-denied", "parameter-not-found", "secret-access-denied", "secret-not-found"]
         .into_iter()
         .fold(report, |report, reason| report.says(reason));

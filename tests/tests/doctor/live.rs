@@ -6,11 +6,11 @@ use std::os::unix::net::UnixListener;
 use std::process::Command;
 use std::time::Duration;
 
-use nodekeeper_sim::{Listen, Proxy};
+use nodekeeper_sim::{Listen, Login, Proxy};
 use nodekeeper_tests::Reporter;
 use nodekeeper_tests::lab;
 use nodekeeper_tests::quick::{
-    Daemon, KUBECONFIG, NAME, Output, Process, binary, eventually, holds_for,
+    CERT_DIR, Daemon, KUBECONFIG, NAME, Output, Process, binary, eventually, holds_for,
 };
 
 use crate::bundle::member;
@@ -139,6 +139,27 @@ fn doctor_and_the_daemon_name_the_same_first_broken_link() {
         assert_named("runtime", "runtime-unreachable", "takes no connection");
         fs::remove_file(KUBECONFIG).unwrap();
         assert_named("kubeconfig", "kubeconfig-invalid", "is gone");
+    });
+}
+
+#[test]
+fn the_lease_of_a_kubelet_with_a_token_is_read_and_that_of_one_with_a_plugin_is_said_not_to_be() {
+    lab::isolated(&[], || {
+        let ((node, _runtime), token) = (booted(), format!("system:node:{NAME}"));
+        let _kubelet = kubelet(&node, &[NO_HEALTH_PORT]);
+        let start = || Daemon::start(&mut command(&node, "run"), node.health());
+        let with_token = node.kubeconfig(Login::Token("T"));
+        fs::remove_dir_all(CERT_DIR).unwrap();
+        fs::write(KUBECONFIG, with_token.replace("token: T", &format!("token: {token}"))).unwrap();
+        node.api.accept_tokens(&[&token]);
+        start().wait_for("node", "ok", "kubelet-heard").says("renews its Lease");
+        node.api.set_lease_age(time::Duration::minutes(1));
+        start().wait_for("node", "waiting", "lease-stale");
+        assert_first_cause(run(&node, "doctor --json"), "lease lease-stale", "last renewed");
+
+        let plugin = "exec: {apiVersion: client.authentication.k8s.io/v1, command: authenticator}";
+        fs::write(KUBECONFIG, with_token.replace("token: T", plugin)).unwrap();
+        start().wait_for("node", "ok", "kubelet-heard").says("its Lease is not read");
     });
 }
 

@@ -58,6 +58,9 @@ impl Access {
         match (good, request.bearer_token()) {
             (Some(good), _) => user(&good.common_name, good.organization.as_deref().unwrap_or("")),
             (_, Some(token)) if self.tokens.iter().any(|known| known == token) => {
+                if token.starts_with("system:node:") {
+                    return user(token, NODES);
+                }
                 let id = token.split('.').next().unwrap_or_default();
                 user(&format!("system:bootstrap:{id}"), BOOTSTRAPPERS)
             }

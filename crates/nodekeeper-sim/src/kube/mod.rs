@@ -89,7 +89,8 @@ impl KubeApi {
         self.state().access.bindings.retain(|granted| *granted != binding);
     }
 
-    /// Replaces the accepted bootstrap tokens; at first there is only [`BOOTSTRAP_TOKEN`].
+    /// Replaces the accepted tokens; at first there is only [`BOOTSTRAP_TOKEN`]. One that is a
+    /// node's user name logs in as that node, and any other is a bootstrap token.
     pub fn accept_tokens(&self, tokens: &[&str]) {
         self.state().access.tokens = tokens.iter().map(ToString::to_string).collect();
     }
