@@ -103,9 +103,10 @@ impl ApproverConfig {
     fn check(&self) -> Result<(), Conflict> {
         let https = self.server.as_ref().is_none_or(|url| url.scheme() == "https");
         ensure(https, &["server"], "the API server's URL must start with https://")?;
-        for (rule, number) in self.nodes.iter().zip(1..) {
+        for (index, rule) in self.nodes.iter().enumerate() {
             let require = |holds, key, why: &str| {
-                ensure(holds, &["nodes", key], format!("in [[nodes]] number {number}, {why}"))
+                ensure(holds, &["nodes", key], format!("in [[nodes]] number {}, {why}", index + 1))
+                    .map_err(|conflict| Conflict { item: Some(index), ..conflict })
             };
             let profile = &rule.instance_profile;
             require(
@@ -147,5 +148,25 @@ impl ApproverConfig {
             )?;
         }
         Ok(())
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn an_error_in_a_later_rule_names_its_own_line() {
+        let rule = "[[nodes]]\ninstance_profile = 'arn:aws:iam::111122223333:instance-profile/a'\n";
+        for (last, line) in [
+            ("vpc = 'none'", 7),
+            ("vpc = 'vpc-0123abcd'\nname = 'os-hostname'", 8),
+            ("vpc = 'vpc-0123abcd'\ntag = 1", 8),
+            ("", 5),
+        ] {
+            let bytes = format!("cluster = 'a'\n{rule}vpc = 'vpc-0123abcd'\n{rule}{last}").into();
+            let problem = ApproverConfig::parse(Layer { name: "file".into(), bytes }).unwrap_err();
+            assert!(problem.message.starts_with(&format!("file:{line}: ")), "{problem}");
+        }
     }
 }

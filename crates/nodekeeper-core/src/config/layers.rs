@@ -2,7 +2,7 @@
 
 use serde::de::DeserializeOwned;
 use serde_path_to_error::Segment;
-use toml::de::{DeTable, DeValue};
+use toml::de::DeTable;
 use toml::{Table, Value};
 
 use super::{Config, Conflict, nearest};
@@ -42,9 +42,13 @@ pub(super) fn parse_checked<T: DeserializeOwned>(
             Segment::Map { key } => Some(key.clone()),
             _ => None,
         });
-        blame(layers, key.collect(), error.inner().message())
+        let item = error.path().iter().find_map(|segment| match segment {
+            Segment::Seq { index } => Some(*index),
+            _ => None,
+        });
+        blame(layers, key.collect(), item, error.inner().message())
     })?;
-    check(&config).map_err(|conflict| blame(layers, conflict.key, &conflict.why))?;
+    check(&config).map_err(|conflict| blame(layers, conflict.key, conflict.item, &conflict.why))?;
     Ok(config)
 }
 
@@ -61,7 +65,7 @@ fn invalid(message: String, remedy: &str) -> Problem {
     Problem::new(Reason::ConfigInvalid, message, remedy)
 }
 
-fn blame(layers: &[Layer], mut key: Vec<String>, why: &str) -> Problem {
+fn blame(layers: &[Layer], mut key: Vec<String>, item: Option<usize>, why: &str) -> Problem {
     // serde words it as: unknown field `a`, expected one of `b`, `c`
     if let Some(rest) = why.strip_prefix("unknown field `") {
         let (unknown, valid) = rest.rsplit_once("`, expected").unwrap_or((rest, ""));
@@ -70,12 +74,12 @@ fn blame(layers: &[Layer], mut key: Vec<String>, why: &str) -> Problem {
         }
         let valid: Vec<_> = valid.split('`').skip(1).step_by(2).collect();
         let guess = nearest(unknown, valid.iter().copied()).unwrap_or_default();
-        let place = locate(layers, &key);
+        let place = locate(layers, &key, item);
         let message = format!("{place}: unknown key `{}`; did you mean `{guess}`?", key.join("."));
         return invalid(message, &format!("use one of {}", valid.join(", ")));
     }
     let name = if key.is_empty() { String::new() } else { format!("`{}`: ", key.join(".")) };
-    let message = format!("{}: {name}{}", locate(layers, &key), without_value(why));
+    let message = format!("{}: {name}{}", locate(layers, &key, item), without_value(why));
     invalid(message, "correct that value, then run `nodekeeper config check`")
 }
 
@@ -94,7 +98,7 @@ fn without_value(why: &str) -> String {
 }
 
 /// `file:line` in the last layer that sets `key`, or failing that the table around it.
-fn locate(layers: &[Layer], key: &[String]) -> String {
+fn locate(layers: &[Layer], key: &[String], item: Option<usize>) -> String {
     let found = layers.iter().filter_map(|layer| {
         let text = text::decode(&layer.bytes).ok()?;
         let root = DeTable::parse(&text).ok()?;
@@ -103,10 +107,9 @@ fn locate(layers: &[Layer], key: &[String]) -> String {
             let entry = table.and_then(|t| t.iter().find(|(name, _)| name.get_ref() == part));
             let Some((name, value)) = entry else { break };
             (depth, offset) = (depth + 1, name.span().start);
-            table = match value.get_ref() {
-                DeValue::Table(inner) => Some(inner),
-                _ => None,
-            };
+            let item = item.and_then(|index| value.get_ref().as_array()?.get(index));
+            offset = item.map_or(offset, |item| item.span().start);
+            table = item.unwrap_or(value).get_ref().as_table();
         }
         Some((depth, format!("{}:{}", layer.name, line_of(&text, offset))))
     });

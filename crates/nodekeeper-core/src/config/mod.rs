@@ -212,6 +212,8 @@ pub struct Log {
 /// A rule between keys that is broken: the key to blame, and why.
 pub(crate) struct Conflict {
     pub key: Vec<String>,
+    /// Its place in the list that `key` leads through, from 0.
+    pub item: Option<usize>,
     pub why: String,
 }
 
@@ -219,7 +221,11 @@ pub(crate) fn ensure(holds: bool, key: &[&str], why: impl Into<String>) -> Resul
     if holds {
         return Ok(());
     }
-    Err(Conflict { key: key.iter().map(ToString::to_string).collect(), why: why.into() })
+    Err(Conflict {
+        key: key.iter().map(ToString::to_string).collect(),
+        item: None,
+        why: why.into(),
+    })
 }
 
 impl Config {
