@@ -129,6 +129,20 @@ impl Node {
         self.spawn(words).finish()
     }
 
+    /// For a command that ends only at its timeout. That is short, and doubled for as long as the
+    /// machine is too slow for the command to say `expected` by then.
+    #[track_caller]
+    pub fn run_to_timeout(&self, words: &str, expected: &str) -> Output {
+        let mut seconds = 1;
+        loop {
+            let output = self.run(&format!("{words} --timeout {seconds}s"));
+            if output.text().contains(expected) || seconds >= 32 {
+                return output.says(expected);
+            }
+            seconds *= 2;
+        }
+    }
+
     /// An `apply` that must succeed.
     #[track_caller]
     pub fn apply(&self) -> Output {

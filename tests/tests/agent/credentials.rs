@@ -40,7 +40,9 @@ impl Rig {
 
     #[track_caller]
     fn assert_signed_by(&self, key: &str) {
-        let request = self.store.requests().pop().expect("a request");
+        // Doctor's unsigned probe may come before or after.
+        let mut calls = self.store.requests().into_iter();
+        let request = calls.rfind(|call| call.method == "POST").expect("a request");
         let signature = request.header("authorization").unwrap();
         assert!(signature.contains(&format!("Credential={key}/")), "{signature}");
     }

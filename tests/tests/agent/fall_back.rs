@@ -72,8 +72,9 @@ fn what_was_reloaded_counts_as_the_last_valid_one_and_what_was_only_applied_does
     let agent = start(&node);
     node.configure("cloud_config.global.VPC = 'vpc-reloaded'");
     agent.reload();
-    agent.wait_until("the reload", |_| {
-        node.try_read(CLOUD_CONFIG).is_some_and(|text| text.contains("reloaded"))
+    agent.wait_until("the reload to be recorded", |_| {
+        let record = node.try_read(&format!("{STATE_DIR}/config.json"));
+        record.is_some_and(|text| text.contains("reloaded"))
     });
     agent.stop();
     node.configure("cloud_config.global.VPC = 'vpc-tried'");

@@ -113,10 +113,10 @@ fn the_ca_key_comes_before_a_spare_from_an_unknown_ca_while_the_server_is_down()
     node.install_pair(&Ca::new("former").node(NAME, Validity::fresh()));
     let expired = node.join(Validity::expired()).info();
     node.api.stop();
-    node.run("apply --timeout 1s").exits(1).says("expired");
+    node.run_to_timeout("apply", "expired").exits(1);
     assert_eq!(node.certificate(), expired);
     node.configure(ca_key_on_disk(&node));
-    node.run("apply --timeout 2s").says("signed with the CA key");
+    node.run_to_timeout("apply", "signed with the CA key");
     assert!(node.ca.issued(&node.certificate()));
 }
 

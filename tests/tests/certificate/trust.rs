@@ -54,10 +54,10 @@ fn a_bundle_that_does_not_verify_the_live_server_is_never_synced() {
     node.configure(SYNC);
     let before = [KUBECONFIG, CLIENT_CA].map(|file| node.read(file));
     node.api.stop();
-    node.run("apply --timeout 2s").says("kubelet-trust-differs");
+    node.run_to_timeout("apply", "kubelet-trust-differs");
     node.api.restart();
     node.write(BUNDLE, Ca::new("another cluster").cert_pem());
-    node.run("apply --timeout 2s").says("kubelet-trust-differs").says("not signed by a trusted CA");
+    node.run_to_timeout("apply", "not signed by a trusted CA").says("kubelet-trust-differs");
     assert_eq!([KUBECONFIG, CLIENT_CA].map(|file| node.read(file)), before);
 }
 
@@ -138,13 +138,13 @@ fn a_bundle_is_judged_as_kubelet_would_judge_it_at_the_address_that_kubelet_dial
     node.write(BUNDLE, [node.ca.cert_pem(), Ca::new("next").cert_pem()].concat());
     node.configure(SYNC);
     let before = node.read(KUBECONFIG);
-    node.run("apply --timeout 2s").says("kubelet-trust-differs");
+    node.run_to_timeout("apply", "kubelet-trust-differs");
     assert_eq!(node.read(KUBECONFIG), before);
 
     let ((node, _), other) = (rotating(), Node::new());
     node.write(BUNDLE, other.ca.cert_pem());
     node.configure(SYNC.replace('}', &format!(", server = '{}' }}", other.api.url())));
     let before = node.read(KUBECONFIG);
-    node.run("apply --timeout 2s").says("kubelet-trust-differs").says("not signed by a trusted CA");
+    node.run_to_timeout("apply", "not signed by a trusted CA").says("kubelet-trust-differs");
     assert_eq!(node.read(KUBECONFIG), before);
 }

@@ -4,7 +4,7 @@ use std::process::Command;
 
 use nodekeeper_sim::Time;
 use nodekeeper_tests::lab::{Need, program, require};
-use nodekeeper_tests::quick::{CONTROL_PLANE_LEAVES, Node, Output, Process};
+use nodekeeper_tests::quick::{CONTROL_PLANE_LEAVES, Node, Output, Process, eventually};
 use time::Duration;
 
 use crate::{RENEW, all_have, control_plane};
@@ -19,10 +19,20 @@ fn apply_with_clock(node: &Node, offset: Duration) -> Output {
         .finish()
 }
 
-/// `apply`, when that much time has really passed.
-pub fn apply_after(node: &Node, span: Duration) -> Output {
+/// On a slow disk, the timeout comes before the last certificate is written.
+#[track_caller]
+fn apply_until(node: &Node, offset: Duration, is_done: impl Fn() -> bool) {
+    eventually("`apply` to get through its work", || {
+        let output = apply_with_clock(node, offset);
+        is_done().then_some(()).ok_or(output)
+    });
+}
+
+/// The same, when that much time has really passed.
+#[track_caller]
+pub fn apply_after(node: &Node, span: Duration, is_done: impl Fn() -> bool) {
     node.imds.set_skew(span);
-    apply_with_clock(node, span)
+    apply_until(node, span, is_done);
 }
 
 /// With no kubelet certificate, which has clock tests of its own.
@@ -54,8 +64,10 @@ fn good_certificates_stay_while_imds_contradicts_the_clock() {
 #[test]
 fn those_that_only_a_wrong_clock_has_ended_are_replaced_by_ones_that_suit_both_clocks() {
     let Some(node) = start(300) else { return };
-    apply_with_clock(&node, Duration::days(500));
-    assert!(all_valid_at(&node, Duration::ZERO) && all_valid_at(&node, Duration::days(500)));
+    apply_until(&node, Duration::days(500), || {
+        assert!(all_valid_at(&node, Duration::ZERO));
+        all_valid_at(&node, Duration::days(500))
+    });
     node.apply();
     assert!(all_have(&node, 365));
 }
@@ -65,8 +77,7 @@ fn what_was_signed_with_no_other_clock_to_ask_is_signed_again_when_the_clock_is_
     for (offset, loses_state) in [(500, false), (500, true), (-500, false)] {
         let Some(node) = start(100) else { return };
         node.imds.stop();
-        apply_with_clock(&node, Duration::days(offset));
-        assert!(all_valid_at(&node, Duration::days(offset)));
+        apply_until(&node, Duration::days(offset), || all_valid_at(&node, Duration::days(offset)));
         // Going back, the old end is kept, since that clock may be the wrong one.
         assert_eq!(all_valid_at(&node, Duration::ZERO), offset < 0);
         node.imds.restart();

@@ -66,8 +66,7 @@ fn openssl_finds_nothing_changed_but_the_dates_the_serial_and_the_signature() {
     };
     let before = describe();
     node.configure(RENEW);
-    apply_after(&node, Duration::hours(18));
-    assert_ne!(node.leaf(API_SERVER), old);
+    apply_after(&node, Duration::hours(18), || node.leaf(API_SERVER) != old);
     assert_eq!(describe(), before);
 }
 
@@ -117,12 +116,10 @@ fn the_last_one_ends_with_the_ca_and_the_lifetime_is_whole_again_once_the_ca_is_
     assert_eq!(days_left(&node, &format!("{PKI}/etcd/peer.crt")), 365);
 
     let cut = node.leaf(API_SERVER);
-    apply_after(&node, Duration::days(70));
-    assert_eq!(node.leaf(API_SERVER), cut);
+    apply_after(&node, Duration::days(70), || node.leaf(API_SERVER) == cut);
 
     node.write(&format!("{PKI}/ca.crt"), node.ca.extended(Duration::days(3000)).cert_pem());
-    apply_after(&node, Duration::days(70));
-    assert_eq!(days_left(&node, API_SERVER), 70 + 365);
+    apply_after(&node, Duration::days(70), || days_left(&node, API_SERVER) == 70 + 365);
 }
 
 #[test]

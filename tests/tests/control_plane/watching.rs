@@ -2,13 +2,19 @@
 
 use nodekeeper_sim::{Ca, Kubeconfig, Login, Validity};
 use nodekeeper_tests::Reporter;
-use nodekeeper_tests::quick::{CURRENT_PAIR, MANIFESTS, NAME, Node, PKI};
+use nodekeeper_tests::quick::{CONTROL_PLANE_LEAVES, CURRENT_PAIR, MANIFESTS, NAME, Node, PKI};
 
 use crate::{API_SERVER, RENEW, STEP, control_plane, days_left, with_days_left};
 
 const NAMES: &str = "etcd-peer, etcd-server, apiserver-etcd-client, apiserver, controller-manager.conf, \
     scheduler.conf, apiserver-kubelet-client, front-proxy-client, etcd-healthcheck-client, admin.conf, \
     super-admin.conf";
+
+/// As kubeadm calls it.
+fn name_of(path: &str) -> String {
+    let file = path.trim_start_matches("/etc/kubernetes/").trim_start_matches("pki/");
+    file.trim_end_matches(".crt").replace('/', "-")
+}
 
 #[test]
 fn the_end_is_a_warning_then_an_alarm_then_a_failure_and_never_holds_kubelet_or_changes_a_file() {
@@ -25,6 +31,14 @@ fn the_end_is_a_warning_then_an_alarm_then_a_failure_and_never_holds_kubelet_or_
     ] {
         node.make_control_plane(with_days_left(days));
         let before = node.snapshot().under(PKI);
+        // A run may have read the files while they were being replaced.
+        for path in CONTROL_PLANE_LEAVES {
+            let end = node.leaf(path).validity.not_after.unix_timestamp() as f64;
+            let series = ["control_plane_expiry", &format!("\"{}\"", name_of(path)), path];
+            agent.wait_until(&format!("the new end of {path}"), |_| {
+                agent.metric(&series) == Some(end)
+            });
+        }
         let told = agent.wait_until("all to be named", |status| {
             let mut told = status.warnings().into_iter().chain([status.step(STEP)]);
             status.step(STEP).reason == reason && told.any(|one| one.message.ends_with(NAMES))
@@ -32,8 +46,6 @@ fn the_end_is_a_warning_then_an_alarm_then_a_failure_and_never_holds_kubelet_or_
         assert_eq!(told.step(STEP).state, state);
         agent.wait_ready();
         assert_eq!([agent.get("/healthz").code, agent.get("/readyz").code], [health, 200]);
-        let end = node.leaf(API_SERVER).validity.not_after.unix_timestamp() as f64;
-        assert_eq!(agent.metric(&["control_plane_expiry", "\"apiserver\"", API_SERVER]), Some(end));
         before.assert_same(&node.snapshot().under(PKI));
     }
     node.run("prestart").exits(0);

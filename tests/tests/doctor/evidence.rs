@@ -29,7 +29,7 @@ fn an_address_on_this_node_that_refuses_points_at_what_should_listen_there() {
             .says(remedy)
             .says("from kubelet's kubeconfig")
             .never_says("security groups");
-        node.run("apply --timeout 2s").says(remedy);
+        node.run_to_timeout("apply", remedy);
     }
 }
 

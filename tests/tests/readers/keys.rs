@@ -87,7 +87,7 @@ fn a_key_that_only_go_can_sign_with_is_named_and_renewed_by_other_means() {
     isolated(|| {
         let node = joined_with(KEYS[0]);
         let before = node.read(CURRENT_PAIR);
-        node.run("renew --timeout 3s").exits(1).says("1024 bits").never_says("damaged");
+        node.run_to_timeout("renew", "1024 bits").exits(1).never_says("damaged");
         assert_eq!(node.read(CURRENT_PAIR), before);
         node.write_kubeconfig(BOOTSTRAP_KUBECONFIG, Login::Token(BOOTSTRAP_TOKEN));
         node.run("renew --timeout 20s").exits(0);

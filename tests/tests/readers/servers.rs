@@ -81,7 +81,7 @@ fn skipping_verification_is_said_not_to_be_honoured() {
     node.join(Validity::due());
     let skipping = "insecure-skip-tls-verify: true #";
     node.write(KUBECONFIG, node.read(KUBECONFIG).replace("certificate-authority-data:", skipping));
-    node.run("renew --timeout 2s").exits(1).says("insecure-skip-tls-verify").says("not honoured");
+    node.run_to_timeout("renew", "insecure-skip-tls-verify").exits(1).says("not honoured");
     assert_eq!(node.api.requests().len(), 0);
     node.write("/etc/ca.crt", node.ca.cert_pem());
     node.configure("cluster.ca = '/etc/ca.crt'");
