@@ -2,6 +2,7 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::fs::{self, Permissions};
+use std::io::ErrorKind;
 use std::os::unix::fs::{MetadataExt, PermissionsExt, symlink};
 use std::path::{Path, PathBuf};
 
@@ -75,7 +76,14 @@ impl Tree {
     #[track_caller]
     pub fn remove(&self, path: &str) {
         let real = self.path(path);
-        let removed = fs::remove_file(&real).or_else(|_| fs::remove_dir_all(&real));
+        // A running agent may put a file back before its directory is gone.
+        let removed =
+            super::eventually(&format!("{path} to be empty"), || {
+                match fs::remove_file(&real).or_else(|_| fs::remove_dir_all(&real)) {
+                    Err(error) if error.kind() == ErrorKind::DirectoryNotEmpty => Err(error),
+                    outcome => Ok(outcome),
+                }
+            });
         removed.unwrap_or_else(|error| panic!("cannot remove {path}: {error}"));
     }
 
