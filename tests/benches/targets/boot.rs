@@ -7,13 +7,12 @@ use std::time::{Duration, Instant};
 
 use nodekeeper_sim::{Ca, Fault, Kms, Listen, Pair, S3, Validity};
 use nodekeeper_tests::lab::program;
-use nodekeeper_tests::quick::{Node, Process, WAIT_TIMEOUT};
+use nodekeeper_tests::quick::{Node, Process, WAIT_TIMEOUT, unit_variables};
 
 use crate::measure::{Samples, Table, megabytes};
 
 const LATENCY: Duration = Duration::from_millis(20);
 const DIR: &str = "/etc/kubernetes/ssl";
-const UNIT: &str = include_str!("../../../systemd/nodekeeper.service");
 const SYSTEM_ROOTS: &str = "/etc/ssl/certs/ca-certificates.crt";
 
 /// The quickest script that we know: two runs of curl, each with all its requests at once. Unlike the
@@ -53,11 +52,6 @@ for n in {0..9}; do
     aws kms decrypt --ciphertext-blob "fileb://a$n.enc" --query Plaintext --output text | base64 -d >"a$n.pem"
 done
 "#;
-
-/// The variables that the unit gives the daemon.
-pub fn unit_variables() -> impl Iterator<Item = (&'static str, &'static str)> {
-    UNIT.lines().filter_map(|line| line.strip_prefix("Environment=")?.split_once('='))
-}
 
 /// A node at its first boot, whose assets each hold a certificate and its key.
 pub struct Blank {

@@ -6,9 +6,8 @@ use std::time::Duration;
 
 use nodekeeper_tests::Reporter;
 use nodekeeper_tests::lab::program;
-use nodekeeper_tests::quick::{BUCKET, Daemon, Node};
+use nodekeeper_tests::quick::{BUCKET, Daemon, Node, unit_variables};
 
-use crate::boot::unit_variables;
 use crate::measure::{Table, megabytes};
 
 const MIB: usize = 1 << 20;

@@ -75,3 +75,9 @@ impl std::ops::Deref for Daemon {
         &self.process
     }
 }
+
+/// The variables that the unit gives the daemon.
+pub fn unit_variables() -> impl Iterator<Item = (&'static str, &'static str)> {
+    let unit = include_str!("../../../systemd/nodekeeper.service");
+    unit.lines().filter_map(|line| line.strip_prefix("Environment=")?.split_once('='))
+}

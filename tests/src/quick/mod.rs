@@ -27,7 +27,7 @@ mod tree;
 
 pub use control_plane::{CONTROL_PLANE_LEAVES, MANIFESTS, PKI};
 pub use credentials::{BOOTSTRAP_KUBECONFIG, CERT_DIR, CURRENT_PAIR, KUBECONFIG};
-pub use daemon::Daemon;
+pub use daemon::{Daemon, unit_variables};
 pub use http::{Response, request};
 pub use nix::sys::signal::Signal;
 pub use node::{BUCKET, CONFIG, NAME, Node};

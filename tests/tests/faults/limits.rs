@@ -7,7 +7,9 @@ use std::process::Command;
 use nodekeeper_sim::{Fault, Server, Validity};
 use nodekeeper_tests::Reporter;
 use nodekeeper_tests::lab::{Need, require};
-use nodekeeper_tests::quick::{BUCKET, CONFIG, CURRENT_PAIR, Daemon, KUBECONFIG, Node, Process};
+use nodekeeper_tests::quick::{
+    BUCKET, CONFIG, CURRENT_PAIR, Daemon, KUBECONFIG, Node, Process, unit_variables,
+};
 
 use crate::state::RECORDS;
 use crate::work::{SECRET, STATE_DIR};
@@ -19,7 +21,13 @@ const CAP: u64 = 128 * MIB;
 const HUGE: u64 = 1 << 32;
 
 fn capped(node: &Node, words: &str) -> Command {
-    under("prlimit", &[format!("--data={CAP}"), "--core=0".into()], &node.command(words))
+    let mut command = node.command(words);
+    if words == "run" {
+        // The unit has malloc keep one arena. With one for each thread, the cap would count
+        // address space that is no longer used, and how much depends on the scheduler.
+        command.envs(unit_variables());
+    }
+    under("prlimit", &[format!("--data={CAP}"), "--core=0".into()], &command)
 }
 
 fn write_huge(node: &Node, path: &str) {
