@@ -20,14 +20,11 @@ const MIB: u64 = 1 << 20;
 const CAP: u64 = 128 * MIB;
 const HUGE: u64 = 1 << 32;
 
-fn capped(node: &Node, words: &str) -> Command {
-    let mut command = node.command(words);
-    if words == "run" {
-        // The unit has malloc keep one arena. With one for each thread, the cap would count
-        // address space that is no longer used, and how much depends on the scheduler.
-        command.envs(unit_variables());
-    }
-    under("prlimit", &[format!("--data={CAP}"), "--core=0".into()], &command)
+/// The daemon, with the unit's single malloc arena. With one for each thread, the cap would count
+/// address space that is no longer used, and how much depends on the scheduler.
+fn capped(node: &Node) -> Command {
+    let limits = [format!("--data={CAP}"), "--core=0".into()];
+    under("prlimit", &limits, node.command("run").envs(unit_variables()))
 }
 
 fn write_huge(node: &Node, path: &str) {
@@ -47,7 +44,7 @@ fn refuses(what: &str, words: &str, arrange: impl FnOnce(&Node)) {
     }
     let node = Node::new();
     arrange(&node);
-    let agent = Daemon::start(&mut capped(&node, "run"), node.health());
+    let agent = Daemon::start(&mut capped(&node), node.health());
     agent.wait_until(&format!("{words:?} about {what}"), |s| s.to_string().contains(words));
     println!("{what}: refused, {} MiB resident at most", usage::status(&agent, "VmHWM") >> 10);
     agent.stop();
@@ -70,7 +67,7 @@ fn a_configuration_that_is_too_large_or_too_deep_exits_2() {
     let invalid = |words: &str, arrange: &dyn Fn(&Node)| {
         let node = Node::new();
         arrange(&node);
-        Process::start(&mut capped(&node, "run")).finish().exits(2).says(words);
+        Process::start(&mut capped(&node)).finish().exits(2).says(words);
     };
     invalid(&past(MIB), &|node| write_huge(node, CONFIG));
     invalid("the limit is 256", &|node| {
@@ -178,7 +175,7 @@ fn assets_that_add_up_to_more_than_the_cap_are_all_installed() {
     for source in ["/srv/in", "s3://assets/in"] {
         let asset = |n| format!("assets.a{n} = {{ source = '{source}', path = '/out/{n}' }}\n");
         node.configure((0..70).map(asset).collect::<String>());
-        let agent = Daemon::start(&mut capped(&node, "run"), node.health());
+        let agent = Daemon::start(&mut capped(&node), node.health());
         agent.wait_healthy();
         println!(
             "140 MiB from {source}: {} MiB resident at most",
