@@ -1,6 +1,8 @@
 //! The credentials that obtain a certificate, and the order in which they are tried.
 
-use nodekeeper_sim::{BOOTSTRAP_TOKEN, Binding, Ca, Fault, Login, Signer, Time, Validity};
+use nodekeeper_sim::{
+    BOOTSTRAP_TOKEN, Binding, Ca, Fault, Instance, Login, Signer, Time, Validity,
+};
 use nodekeeper_tests::Reporter;
 use nodekeeper_tests::quick::{BOOTSTRAP_KUBECONFIG, CERT_DIR, NAME, Node, eventually};
 use time::Duration;
@@ -204,6 +206,28 @@ fn the_ca_key_signs_one_hour_for_this_node_and_a_csr_then_replaces_that() {
     node.apply();
     assert_renewed(&node);
     assert_eq!(requesters(&node), [AS_NODE]);
+}
+
+#[test]
+fn with_a_wrong_clock_the_ca_key_signs_what_is_valid_by_imds_too() {
+    let (node, _) = joined(Validity::expired());
+    node.configure(ca_key_on_disk(&node));
+    node.imds.set_skew(Duration::days(976));
+    node.api.stop();
+    node.daemon().wait_ready();
+    let (validity, now) = (node.certificate().validity, Time::now_utc());
+    assert!(validity.contains(now) && validity.contains(now + Duration::days(976)), "{validity:?}");
+}
+
+#[test]
+fn the_ca_key_signs_nothing_by_a_clock_that_is_before_the_start_of_the_ca() {
+    let validity = Validity::between(Duration::days(900), Duration::days(4000));
+    let node = Node::with_ca(Instance::default(), Ca::with_validity("kubernetes", validity));
+    let old = node.join(Validity::expired()).info();
+    node.configure(ca_key_on_disk(&node));
+    node.imds.set_skew(Duration::days(976));
+    node.run_to_timeout("apply", "clock-skew").says("nothing is signed");
+    assert_eq!(node.certificate(), old);
 }
 
 #[test]

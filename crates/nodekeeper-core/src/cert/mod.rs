@@ -1,6 +1,7 @@
 //! The life of a certificate: what it must be, how it stands, and what to do about it.
 
 pub mod assess;
+pub mod clocks;
 pub mod info;
 pub mod issuer;
 pub mod loaded;

@@ -192,7 +192,7 @@ impl Driver<'_, '_> {
         self.cx.add_event(event, message.clone());
         if kind == IssuerKind::Temporary {
             tracing::warn!(
-                "no valid client certificate was left, so one was signed with the CA key, for one hour"
+                "no valid client certificate was left, so one was signed with the CA key, until {end}"
             );
         } else {
             tracing::info!("{message}");

@@ -1,6 +1,7 @@
 //! Performs what the renewal machine asks for, on a store and with some issuers.
 
 pub mod auth;
+pub mod clocks;
 pub mod control_plane;
 mod driver;
 pub mod issuers;

@@ -4,6 +4,6 @@ mod control_plane;
 mod csr;
 mod temporary;
 
-pub use self::control_plane::{ClockReader, ControlPlaneIssuer};
+pub use self::control_plane::ControlPlaneIssuer;
 pub use self::csr::{CsrIssuer, Session};
 pub use self::temporary::TemporaryIssuer;

@@ -1,36 +1,32 @@
 //! Signs a temporary certificate with a CA's key that is on this node.
 
-use nodekeeper_core::cert::info::BACKDATE;
-use nodekeeper_core::cert::issuer::{IssuerKind, TEMPORARY_LIFE};
-use nodekeeper_core::cert::trust::ca_trouble;
-use nodekeeper_core::{Reason, Result, Time};
+use nodekeeper_core::Result;
+use nodekeeper_core::cert::clocks::{self, Clocks};
+use nodekeeper_core::cert::issuer::IssuerKind;
 use nodekeeper_crypto::pki::{self, Pair, PrivateKey};
 
 use crate::pki::{Issuer, Reply, Request};
 
-pub struct TemporaryIssuer<F> {
+pub struct TemporaryIssuer<'a, F> {
     /// Reads the CA's certificate and key, once they are needed.
     pub ca: F,
-    pub now: Time,
+    /// Reads the clocks, once they are needed.
+    pub clocks: &'a dyn Fn() -> Clocks,
 }
 
-impl<F: Fn() -> Result<Pair>> Issuer for TemporaryIssuer<F> {
+impl<F: Fn() -> Result<Pair>> Issuer for TemporaryIssuer<'_, F> {
     fn serves(&self, kind: IssuerKind) -> bool {
         kind == IssuerKind::Temporary
     }
 
     fn submit(&mut self, request: &Request) -> Result<Reply> {
         let ca = (self.ca)()?;
-        let now = self.now;
-        if let Some(problem) = ca_trouble(ca.not_after(), now)
-            && problem.reason == Reason::CaExpired
-        {
-            return Err(problem);
-        }
+        let clocks = (self.clocks)();
+        let old = request.current.map(|pair| pair.info(&[]).dates);
+        let dates = clocks::temporary(old.as_ref(), &ca.leaf().info().dates, clocks)?;
         let key = PrivateKey::generate();
-        let end = (now + TEMPORARY_LIFE).min(ca.not_after());
-        let leaf = pki::sign(&ca, &key, request.profile, now - BACKDATE, end)?;
-        Ok(Reply::Issued(pki::complete(vec![leaf], ca.chain(), now), key))
+        let leaf = pki::sign(&ca, &key, request.profile, dates.not_before, dates.not_after)?;
+        Ok(Reply::Issued(pki::complete(vec![leaf], ca.chain(), clocks.own), key))
     }
 }
 
@@ -38,6 +34,7 @@ impl<F: Fn() -> Result<Pair>> Issuer for TemporaryIssuer<F> {
 mod tests {
     use std::time::Duration;
 
+    use nodekeeper_core::cert::issuer::TEMPORARY_LIFE;
     use nodekeeper_core::cert::profile::CertProfile;
 
     use super::*;
@@ -51,7 +48,8 @@ mod tests {
             let (now, kind) = (ca.not_after() - left, IssuerKind::Temporary);
             let profile = &CertProfile::kubelet_client(&"n".parse().unwrap(), Some(day));
             let request = Request { kind, profile, pending: None, current: None };
-            match (TemporaryIssuer { ca: || Ok(ca.clone()), now }).submit(&request) {
+            let clocks = &|| Clocks { own: now, imds: None };
+            match (TemporaryIssuer { ca: || Ok(ca.clone()), clocks }).submit(&request) {
                 Ok(Reply::Issued(chain, _)) => Some((chain[0].not_after() - now).unsigned_abs()),
                 _ => None,
             }

@@ -29,6 +29,7 @@ use crate::node::credentials::KubeletCredentials;
 use crate::node::enrollment::ENROLL_MARK;
 use crate::node::recovery;
 use crate::node::trust::Cluster;
+use crate::pki::clocks::ClockReader;
 use crate::pki::issuers::{CsrIssuer, Session, TemporaryIssuer};
 use crate::pki::stores::KubeletStore;
 use crate::pki::{self, Store};
@@ -189,7 +190,8 @@ impl Certificate {
     ) -> Report {
         let mut by_csr = CsrIssuer { cx, cluster, session: &mut self.session };
         let ca = || recovery::ca_signer(cx.host, &cx.config, &cluster.clone()?);
-        let mut by_ca_key = TemporaryIssuer { ca, now: cx.now };
+        let clocks = ClockReader::new(cx);
+        let mut by_ca_key = TemporaryIssuer { ca, clocks: &|| clocks.read() };
         let renewals_before = self.renewal.renewals();
         let pki::Outcome { status, again } =
             pki::drive(cx, &mut self.renewal, store, &mut [&mut by_csr, &mut by_ca_key]);
