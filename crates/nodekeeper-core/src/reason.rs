@@ -96,6 +96,7 @@ reasons! {
     ConnectFailed = "connect-failed", Retry;
     ProxyFailed = "proxy-failed", Retry;
     TlsFailed = "tls-failed", Retry;
+    TlsUnchecked = "tls-unchecked", Retry;
     RequestTimedOut = "request-timed-out", Retry;
     BadReply = "bad-reply", Retry;
     ServiceUnavailable = "service-unavailable", Retry;

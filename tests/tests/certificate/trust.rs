@@ -3,6 +3,10 @@
 use base64::prelude::{BASE64_STANDARD, Engine};
 use nodekeeper_sim::{Ca, Instance, Validity};
 use nodekeeper_tests::quick::{CONFIG, KUBECONFIG, Node};
+use rcgen::{
+    BasicConstraints, CertificateParams, DistinguishedName, DnType, ExtendedKeyUsagePurpose, IsCa,
+    KeyPair, KeyUsagePurpose,
+};
 
 use crate::joined;
 
@@ -118,4 +122,38 @@ fn a_bundle_is_judged_as_kubelet_would_judge_it_at_the_address_that_kubelet_dial
     let before = node.read(KUBECONFIG);
     node.run_to_timeout("apply", "not signed by a trusted CA").says("kubelet-trust-differs");
     assert_eq!(node.read(KUBECONFIG), before);
+}
+
+/// The node's CA, issued again with its own name and key.
+fn issued_again(node: &Node, change: fn(&mut CertificateParams)) -> String {
+    let mut params = CertificateParams::default();
+    params.distinguished_name = DistinguishedName::new();
+    params.distinguished_name.push(DnType::CommonName, node.ca.info().common_name);
+    params.is_ca = IsCa::Ca(BasicConstraints::Unconstrained);
+    change(&mut params);
+    params.self_signed(&KeyPair::from_pem(node.ca.key_pem()).unwrap()).unwrap().pem()
+}
+
+#[test]
+fn a_ca_that_was_issued_again_in_a_form_that_go_refuses_is_never_synced() {
+    use ExtendedKeyUsagePurpose::{ClientAuth, ServerAuth};
+
+    let (node, _) = rotating();
+    node.configure(SYNC);
+    let before = [KUBECONFIG, CLIENT_CA].map(|file| node.read(file));
+    let is_refused = |why: &str, change| {
+        node.write(BUNDLE, issued_again(&node, change));
+        node.run_to_timeout("apply", why).says("kubelet-trust-differs");
+        assert_eq!(node.read(CLIENT_CA), before[1]);
+    };
+    is_refused("keyCertSign", |ca| ca.key_usages = vec![KeyUsagePurpose::DigitalSignature]);
+    is_refused("serverAuth", |ca| ca.extended_key_usages = vec![ClientAuth]);
+    is_refused("not marked as a CA", |ca| ca.is_ca = IsCa::ExplicitNoCa);
+    assert_eq!(node.read(KUBECONFIG), before[0]);
+    is_refused("clientAuth", |ca| ca.extended_key_usages = vec![ServerAuth]);
+
+    let sound = issued_again(&node, |_| ());
+    node.write(BUNDLE, &sound);
+    node.apply();
+    assert!(embeds(&node, &sound) && node.read(CLIENT_CA) == sound);
 }

@@ -6,6 +6,7 @@ use std::time::Duration;
 use serde::{Deserialize, Serialize};
 use time::serde::rfc3339;
 
+use super::hostname;
 use crate::name::NodeName;
 use crate::{Fingerprint, KeyFingerprint, Time};
 
@@ -92,6 +93,12 @@ pub struct CertInfo {
 impl CertInfo {
     pub fn fingerprint(&self) -> &Fingerprint {
         &self.dates.fingerprint
+    }
+
+    /// Whether Go takes it as the certificate of `host`, a name or an IP address. The common name
+    /// never counts.
+    pub fn is_valid_for(&self, host: &str) -> bool {
+        hostname::is_among(host, &self.sans)
     }
 
     /// The node that a kubelet's certificate names.

@@ -2,6 +2,7 @@
 
 pub mod assess;
 pub mod clocks;
+mod hostname;
 pub mod info;
 pub mod issuer;
 pub mod loaded;
@@ -10,6 +11,7 @@ pub mod profile;
 pub mod renewal;
 pub mod state;
 pub mod trust;
+pub mod verification;
 
 #[cfg(test)]
 pub(crate) mod samples;

@@ -8,6 +8,7 @@ use x509_parser::certificate::X509Certificate;
 use x509_parser::extensions::GeneralName;
 use x509_parser::x509::{AttributeTypeAndValue, X509Version};
 
+use super::signature::{self, Signature};
 use super::{pem, sha256_hex};
 
 pub(super) const LABEL: &str = "CERTIFICATE";
@@ -88,13 +89,20 @@ impl Certificate {
         pem::encode(LABEL, &self.der)
     }
 
+    /// Whether `issuer` is a CA, and is known to have signed this. Go may still refuse the chain;
+    /// [`verify`](super::verify) tells.
     pub(super) fn is_signed_by(&self, issuer: &Certificate) -> bool {
-        let (Some(this), Some(issuer)) = (parse(&self.der), parse(&issuer.der)) else {
-            return false;
-        };
-        may_sign_certificates(&issuer)
-            && this.issuer().as_raw() == issuer.subject().as_raw()
-            && this.verify_signature(Some(issuer.public_key())).is_ok()
+        self.signature_by(issuer) == Signature::Good
+    }
+
+    /// Whatever is not a CA counts as not having signed.
+    pub(super) fn signature_by(&self, issuer: &Certificate) -> Signature {
+        match (parse(&self.der), parse(&issuer.der)) {
+            (Some(this), Some(issuer)) if may_sign_certificates(&issuer) => {
+                signature::check(&this, &issuer)
+            }
+            _ => Signature::NotTheirs,
+        }
     }
 }
 
@@ -127,11 +135,13 @@ fn usages(x509: &X509Certificate) -> Option<Usages> {
 
 fn may_sign_certificates(x509: &X509Certificate) -> bool {
     // Version 1 has no extension to say that it is a CA, and some old roots are version 1.
-    if !x509.is_ca() && !is_version_1(x509) {
-        return false;
-    }
+    (x509.is_ca() || is_version_1(x509)) && has_key_cert_sign(x509)
+}
+
+/// Whether its key usage, if it names any, allows it to sign certificates.
+pub(super) fn has_key_cert_sign(x509: &X509Certificate) -> bool {
     match x509.key_usage() {
-        Ok(Some(usage)) => usage.value.key_cert_sign(),
+        Ok(Some(usage)) => usage.value.key_cert_sign() || usage.value.flags == 0,
         Ok(None) => true,
         Err(_) => false,
     }

@@ -5,6 +5,7 @@ use nodekeeper_core::cert::info::CertInfo;
 use nodekeeper_core::cert::trust::TrustBundle;
 
 use super::Certificate;
+use super::signature::Signature;
 
 /// Longer than any real chain; it bounds the signatures that one call checks.
 const MAX_INTERMEDIATES: usize = 16;
@@ -24,7 +25,8 @@ fn issuers<'a>(chain: &'a [Certificate], cas: &'a [Certificate]) -> Vec<&'a Cert
     reached.into_iter().skip(1).filter(|issuer| cas.contains(issuer)).collect()
 }
 
-/// The one of `roots` that `chain` verifies up to; of several, the one that lasts longest.
+/// The one of `roots` that `chain` verifies up to; of several, the one that lasts longest. `None`
+/// is also the answer for a signature that we cannot check: [`verify`](super::verify) tells which.
 pub fn issuer_in<'a>(
     chain: &'a [Certificate],
     roots: &'a [Certificate],
@@ -64,6 +66,8 @@ pub fn complete(mut chain: Vec<Certificate>, known: &[Certificate], now: Time) -
 }
 
 /// Finds the longest-lasting intermediate in `known` that signed the last certificate of `chain`.
+/// Failing that it takes one whose signature we cannot check, since a server passes over an
+/// intermediate that it does not need.
 fn next_intermediate<'a>(
     chain: &[Certificate],
     known: &'a [Certificate],
@@ -72,9 +76,11 @@ fn next_intermediate<'a>(
     let last = chain.last()?;
     known
         .iter()
-        .filter(|issuer| !chain.contains(issuer) && last.is_signed_by(issuer))
+        .filter(|issuer| {
+            !chain.contains(issuer) && last.signature_by(issuer) != Signature::NotTheirs
+        })
         .filter(|issuer| now < issuer.not_after())
         // A root signs itself, and does not belong in a chain.
-        .filter(|issuer| !issuer.is_signed_by(issuer))
-        .max_by_key(|issuer| issuer.not_after())
+        .filter(|issuer| issuer.signature_by(issuer) == Signature::NotTheirs)
+        .max_by_key(|issuer| (last.is_signed_by(issuer), issuer.not_after()))
 }

@@ -86,13 +86,24 @@ fn try_sign_again(ca: &Pair, old: &Pair, not_before: Time, not_after: Time) -> O
 
 /// Returns the new certificate, if there is one and it verifies against `ca`.
 fn verified(signed: Option<Certificate>, ca: &Pair) -> Result<Certificate> {
-    signed.filter(|signed| signed.is_signed_by(ca.leaf())).ok_or_else(|| {
-        Problem::new(
-            Reason::RecoveryCredentialInvalid,
-            "its certificate is not that of a CA that can sign with RSA, P-256, P-384 or Ed25519",
+    if let Some(signed) = signed
+        && signed.is_signed_by(ca.leaf())
+    {
+        return Ok(signed);
+    }
+    let (message, remedy) = if ca.key().check_can_sign().is_err() {
+        (
+            "nodekeeper cannot sign with the CA's key: it signs with P-256, P-384, P-521, Ed25519, \
+             and RSA of 2048 to 8192 bits and 2 primes",
+            "rotate the CA to such a key",
+        )
+    } else {
+        (
+            "its certificate is not that of a CA that may sign certificates",
             "name the key of the CA that signs kubelet's client certificates",
         )
-    })
+    };
+    Err(Problem::new(Reason::RecoveryCredentialInvalid, message, remedy))
 }
 
 fn params(profile: &CertProfile) -> Result<CertificateParams, rcgen::Error> {

@@ -9,6 +9,8 @@ mod normalize;
 mod pair;
 mod pem;
 mod request;
+mod signature;
+mod verify;
 
 pub use certificate::{Certificate, certificates};
 pub use chain::{bundle, complete, describe, issuer_in};
@@ -18,6 +20,7 @@ pub use key::PrivateKey;
 pub use normalize::normalize;
 pub use pair::Pair;
 pub use request::read_request;
+pub use verify::verify;
 
 use aws_lc_rs::digest;
 

@@ -31,7 +31,7 @@ pub use self::objects::CsrStatus;
 use self::objects::{ErrorStatus, Object, Version};
 pub use crate::Probe;
 use crate::transport::{
-    Incoming, Proxies, Reply, Request, Tls, Transport, host_of, is_loopback, secret_header,
+    Incoming, Proxies, Reply, Request, Rules, Tls, Transport, host_of, is_loopback, secret_header,
 };
 use crate::{Counters, Service, limits};
 
@@ -77,6 +77,17 @@ struct Shared {
 
 impl Client {
     pub fn new(server: Server, auth: Auth, counters: Counters) -> Result<Self> {
+        Self::with_rules(server, auth, Rules::Cluster, counters)
+    }
+
+    /// An anonymous client that connects only if kubelet, with the same CAs, would.
+    pub fn as_strict_as_kubelet(server: Server, counters: Counters) -> Result<Self> {
+        Self::with_rules(server, Auth::Anonymous, Rules::Kubelet, counters)
+    }
+
+    fn with_rules(server: Server, auth: Auth, rules: Rules, counters: Counters) -> Result<Self> {
+        // Go's rules are applied only to CAs that are named, and the system's are not.
+        let rules = if server.ca_pem.is_empty() { Rules::Rustls } else { rules };
         let url = checked_url(server.url)?;
         let server_name = parse_server_name(server.tls_server_name)?;
         let proxies = match &server.proxy_url {
@@ -84,7 +95,7 @@ impl Client {
             None if is_loopback(&url) => Proxies::default(),
             None => Proxies::from_variables(&crate::env),
         };
-        let mut tls = Tls { only_ca: server.ca_pem, server_name, ..Tls::default() };
+        let mut tls = Tls { only_ca: server.ca_pem, rules, server_name, ..Tls::default() };
         let mut bearer = None;
         match auth {
             Auth::Certificate(pem) => tls.identity = Some(pem),

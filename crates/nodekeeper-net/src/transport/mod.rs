@@ -22,7 +22,7 @@ pub(crate) use self::incoming::Incoming;
 use self::peer::Stage;
 pub(crate) use self::peer::{Peer, host_of};
 pub(crate) use self::proxy::{Proxies, is_loopback};
-pub(crate) use self::tls::{Tls, placeholder_config};
+pub(crate) use self::tls::{Rules, Tls, placeholder_config};
 use crate::single_flight::SingleFlight;
 use crate::{Probe, Service, limits, lock};
 

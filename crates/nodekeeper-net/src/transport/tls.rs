@@ -1,5 +1,6 @@
 //! Whom a client trusts and how it identifies itself, turned into a rustls configuration.
 
+mod go;
 mod roots;
 mod verifier;
 
@@ -13,7 +14,9 @@ use rustls::pki_types::{PrivateKeyDer, ServerName};
 use rustls::sign::{CertifiedKey, SigningKey, SingleCertAndKey};
 use rustls::{ClientConfig, RootCertStore};
 
+pub(super) use self::go::Objection;
 use self::roots::Roots;
+pub(crate) use self::verifier::Rules;
 use self::verifier::Verifier;
 pub(super) use self::verifier::{is_untrusted, webpki_error};
 
@@ -21,6 +24,7 @@ pub(super) use self::verifier::{is_untrusted, webpki_error};
 pub(crate) struct Tls {
     /// A cluster's CA, as PEM. If empty, the system's roots are trusted.
     pub only_ca: Vec<u8>,
+    pub rules: Rules,
     /// A file of further roots.
     pub bundle: Option<PathBuf>,
     /// The name that the server's certificate must hold, if not the URL's host.
@@ -42,7 +46,8 @@ impl Tls {
             })?;
             config.client_auth_cert_resolver = Arc::new(SingleCertAndKey::from(pair));
         }
-        let verifier = Verifier { roots, name: self.server_name.clone(), provider };
+        let verifier =
+            Verifier { roots, rules: self.rules, name: self.server_name.clone(), provider };
         config.dangerous().set_certificate_verifier(Arc::new(verifier));
         Ok(config)
     }

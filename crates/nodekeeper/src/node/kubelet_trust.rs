@@ -2,14 +2,15 @@
 
 use std::path::{Path, PathBuf};
 
+use nodekeeper_core::cert::verification::{Purpose, Refusal, Verification};
 use nodekeeper_core::node::kubelet::Settings;
 use nodekeeper_core::node::trust::{CaSet, KubeletTrust, LoadedTrust, TrustFile};
 use nodekeeper_core::{Problem, Reason, Result, Time};
-use nodekeeper_crypto::pki::Certificate;
-use nodekeeper_net::kube::Auth;
+use nodekeeper_crypto::pki::{self, Certificate};
+use nodekeeper_net::kube::Client;
 use nodekeeper_net::{Counters, Url};
 
-use super::credentials::KubeletCredentials;
+use super::credentials::{KubeletCredentials, filled};
 use super::kubeconfig::{certificates_in, read_certificates};
 use super::trust::Cluster;
 use crate::host::{Host, Record, unreadable_as_absent};
@@ -27,6 +28,8 @@ pub struct TrustFiles {
     pub trust: KubeletTrust,
     /// The CAs of the kubeconfig.
     pub roots: Vec<Certificate>,
+    /// Kubelet's own chain, which stands for the clients that the cluster's CA has signed.
+    sample_client: Vec<Certificate>,
     server: Url,
     kubeconfig: PathBuf,
     client_ca: PathBuf,
@@ -58,9 +61,11 @@ impl TrustFiles {
         }
         let trust =
             KubeletTrust { server: fingerprints(&roots), clients: fingerprints(&client_cas) };
+        let sample_client = filled(credentials.named()).map(|pair| pair.chain().to_vec());
         Ok(Some(Self {
             trust,
             roots,
+            sample_client: sample_client.unwrap_or_default(),
             server: kubeconfig.server.clone(),
             kubeconfig: credentials.path.clone(),
             client_ca,
@@ -81,19 +86,29 @@ impl TrustFiles {
         roots: &[Certificate],
         counters: &Counters,
     ) -> Result<()> {
-        // Unlike our TLS library, Go takes no root that is out of date or is not a CA.
-        let mut usable = roots.to_vec();
-        usable.retain(|ca| ca.is_ca() && ca.info().dates.is_in_date(Time::now_utc()));
-        if usable.is_empty() {
+        if !roots.iter().any(|ca| ca.info().dates.is_in_date(Time::now_utc())) {
             let message = "none of the certificates is a CA that is in date";
             let remedy = "publish the cluster's present CA";
             return Err(Problem::new(Reason::TlsFailed, message, remedy));
         }
-        let mut as_kubelet = cluster.trusting(usable);
+        let mut as_kubelet = cluster.trusting(roots.to_vec());
         as_kubelet.server.url = self.server.clone();
         as_kubelet.server.origin = "kubelet's kubeconfig".into();
-        as_kubelet.client(Auth::Anonymous, counters)?.probe().await?;
+        Client::as_strict_as_kubelet(as_kubelet.server, counters.clone())?.probe().await?;
         Ok(())
+    }
+
+    /// Fails if `roots` hold the CA of the cluster's clients only in a form that Go refuses for
+    /// them. Kubelet would then turn the API server away. A CA that has left is no such case.
+    pub fn check_verifies_clients(&self, roots: &[Certificate]) -> Result<()> {
+        match pki::verify(&self.sample_client, roots, Purpose::Client) {
+            Verification::Refused(why) if why != Refusal::UnknownAuthority => Err(Problem::new(
+                Reason::TlsFailed,
+                format!("kubelet would refuse a client certificate such as its own: {why}"),
+                "publish a CA certificate that may sign for clients",
+            )),
+            _ => Ok(()),
+        }
     }
 
     /// The problem of a `file` that holds other CAs than `[cluster] ca`.

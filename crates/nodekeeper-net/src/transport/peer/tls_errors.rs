@@ -6,7 +6,7 @@ use rustls::{AlertDescription as Alert, CertificateError};
 
 use super::Peer;
 use crate::Service;
-use crate::transport::tls;
+use crate::transport::tls::{self, Objection};
 
 impl Peer {
     pub(super) fn explain_tls(&self, error: &rustls::Error) -> Problem {
@@ -45,6 +45,9 @@ impl Peer {
     /// The problem for a server certificate that was refused. `check_address` is the remedy for one
     /// that belongs to another server.
     fn bad_certificate(&self, error: &CertificateError, check_address: &str) -> Problem {
+        if let Some(objection) = Objection::within(error) {
+            return self.not_for_go(objection);
+        }
         match error {
             CertificateError::NotValidYetContext { not_before, .. } => {
                 self.clock_is_suspect(&format!("is not valid until {}", date(*not_before)))
@@ -59,6 +62,20 @@ impl Peer {
                               with SHA-256 and a P-256 key or an RSA key of at least 2048 bits";
                 self.tls_failed(&format!("its certificate {}", flaw(other)), remedy)
             }
+        }
+    }
+
+    fn not_for_go(&self, objection: &Objection) -> Problem {
+        match objection {
+            Objection::Refused(why) => self.tls_failed(
+                &format!("kubelet would refuse its certificate: {why}"),
+                "publish a CA certificate that is in date and may sign this server's",
+            ),
+            Objection::Unknown(why) => Problem::new(
+                Reason::TlsUnchecked,
+                format!("the certificate of {self} cannot be checked: {why}"),
+                "issue that certificate again, with SHA-256 and a P-256 or RSA-2048 CA",
+            ),
         }
     }
 

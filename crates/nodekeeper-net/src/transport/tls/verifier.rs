@@ -1,5 +1,5 @@
-//! Verifies a server as Go does, where that differs from rustls: against `tls-server-name`, and
-//! with a certificate that is itself among the trusted ones.
+//! Verifies a server as Go does, where that differs from rustls: against `tls-server-name`, with
+//! a certificate that is itself among the trusted ones, and with a cluster's CA that rustls cannot use.
 
 use std::sync::Arc;
 
@@ -10,11 +10,26 @@ use rustls::pki_types::{CertificateDer, ServerName, UnixTime};
 use rustls::server::ParsedCertificate;
 use rustls::{CertificateError, DigitallySignedStruct, Error, SignatureScheme};
 
+use super::go::{self, Objection};
 use super::roots::Roots;
+
+/// Whose rules a server's chain is held to.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub enum Rules {
+    #[default]
+    Rustls,
+    /// Those of rustls, or Go's for a signature that rustls does not verify. A cluster that works
+    /// for kubelet, such as one with a CA of RSA-1024, must work for us.
+    Cluster,
+    /// The same, and Go must accept the chain too. Unlike rustls, it holds a root to its dates,
+    /// usages and constraints.
+    Kubelet,
+}
 
 #[derive(Debug)]
 pub struct Verifier {
     pub roots: Roots,
+    pub rules: Rules,
     /// In place of the name that was dialled.
     pub name: Option<ServerName<'static>>,
     pub provider: Arc<CryptoProvider>,
@@ -32,6 +47,16 @@ pub fn webpki_error(error: &CertificateError) -> Option<&webpki::Error> {
     other.0.downcast_ref()
 }
 
+/// Whether rustls stopped at a signature. It has checked the leaf's dates before that.
+fn is_about_signature(error: &CertificateError) -> bool {
+    matches!(
+        error,
+        CertificateError::BadSignature
+            | CertificateError::UnsupportedSignatureAlgorithmContext { .. }
+            | CertificateError::UnsupportedSignatureAlgorithmForPublicKeyContext { .. }
+    )
+}
+
 impl ServerCertVerifier for Verifier {
     fn verify_server_cert(
         &self,
@@ -43,6 +68,7 @@ impl ServerCertVerifier for Verifier {
     ) -> Result<ServerCertVerified, Error> {
         let parsed = ParsedCertificate::try_from(leaf)?;
         let algorithms = self.provider.signature_verification_algorithms.all;
+        let by_go = || go::verify(leaf, intermediates, &self.roots.named, now);
         match verify_server_cert_signed_by_trust_anchor(
             &parsed,
             &self.roots.store,
@@ -53,7 +79,19 @@ impl ServerCertVerifier for Verifier {
             // Like Go, accept a certificate that is itself among the trusted ones.
             Err(Error::InvalidCertificate(error))
                 if is_untrusted(&error) && self.roots.named.contains(leaf) => {}
+            Err(Error::InvalidCertificate(error))
+                if is_about_signature(&error) && self.rules != Rules::Rustls =>
+            {
+                match by_go() {
+                    Ok(()) => {}
+                    Err(Objection::Refused(_)) => return Err(error.into()),
+                    Err(unknown) => return Err(unknown.into()),
+                }
+            }
             outcome => outcome?,
+        }
+        if self.rules == Rules::Kubelet {
+            by_go()?;
         }
         verify_server_name(&parsed, self.name.as_ref().unwrap_or(dialled))?;
         Ok(ServerCertVerified::assertion())

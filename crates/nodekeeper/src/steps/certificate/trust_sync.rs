@@ -197,6 +197,9 @@ impl TrustSync {
     ) -> Result<()> {
         let disk = &cx.host.files;
         let path = disk.follow(files.path(file))?;
+        if file == TrustFile::ClientCa {
+            files.check_verifies_clients(&cluster.roots)?;
+        }
         if self.damper.admit(Instant::now()) != RepairTime::Now {
             let message = format!("{} is no sooner changed than it differs again", path.display());
             let remedy = "stop whatever else writes it";
