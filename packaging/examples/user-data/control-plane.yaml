@@ -8,6 +8,8 @@ write_files:
       # need the API server.
       [certificate]
       ca_key = "/etc/kubernetes/pki/ca.key"
+      # Kubelet's self-signed serving certificate lasts a year, and kubelet never renews it.
+      renew_self_signed = true
 
       # kubeadm's own certificates last a year, and nothing else renews them.
       [control_plane]

@@ -13,6 +13,8 @@ write_files:
       # Optional. Without it the node is named and renewed, but cannot recover an expired certificate.
       [certificate]
       bootstrap_token = { source = "s3://prod-assets/token.enc" }
+      # Kubelet's self-signed serving certificate lasts a year, and kubelet never renews it.
+      renew_self_signed = true
 runcmd:
   - >-
     nodekeeper wait --timeout 10m &&

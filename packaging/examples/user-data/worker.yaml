@@ -21,6 +21,10 @@ write_files:
       cloud_provider = "external"
       node_ip = ["ipv4"]
 
+      [certificate]
+      # Kubelet's self-signed serving certificate lasts a year, and kubelet never renews it.
+      renew_self_signed = true
+
       [certificate.instance_identity]
       ticket = "abcdef.0123456789abcdef"
   # The output of `base64 -w0 /etc/kubernetes/pki/ca.crt` on a control-plane node. To follow a rotation

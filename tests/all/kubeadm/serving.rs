@@ -22,6 +22,41 @@ fn age_and_see_it_exported(node: &Member, days: i64) {
     });
 }
 
+/// The shipped user-data sets `renew_self_signed`.
+fn see_an_expired_one_renewed_and_served(node: &Member) {
+    let served = || node.served_certificate(KUBELET_PORT).validity.not_after;
+    let configure = |toml: &str| {
+        node.write("/etc/nodekeeper/config.d/99-serving.toml", toml);
+        node.sh("systemctl restart nodekeeper");
+    };
+    let await_verified = |flags: &str| {
+        let (address, name) = (node.address(), &node.name);
+        let connect = format!(
+            "openssl s_client -connect {address}:{KUBELET_PORT} {flags} -verify_hostname {name} \
+             -CAfile /var/lib/kubelet/pki/kubelet.crt </dev/null 2>&1 || true"
+        );
+        eventually("kubelet serves a certificate that its file verifies", || {
+            let said = node.try_sh(&connect)?;
+            let is_verified = said.contains("Verification: OK") && said.contains("BEGIN CERT");
+            if is_verified { Ok(()) } else { Err(said) }
+        });
+    };
+    configure("certificate.renew_self_signed = false");
+    node.age(Certificates::KubeletServing, -Duration::days(1));
+    node.sh("systemctl restart kubelet");
+    assert!(served() < OffsetDateTime::now_utc());
+
+    // By itself, kubelet takes up the new file only for clients that send a name.
+    configure("kubelet.restart = 'never'");
+    await_verified(&format!("-servername {}", node.name));
+    assert!(served() < OffsetDateTime::now_utc());
+
+    configure("");
+    await_verified("");
+    assert_eq!((served() - OffsetDateTime::now_utc()).whole_days(), 364);
+    assert_eq!(node.journal("nodekeeper").matches("serves its renewed certificate").count(), 1);
+}
+
 #[test]
 fn the_end_of_the_certificate_that_kubelet_serves_is_exported_whoever_signed_it() {
     with_vpc(|vpc| {
@@ -39,6 +74,8 @@ fn the_end_of_the_certificate_that_kubelet_serves_is_exported_whoever_signed_it(
                 .body
                 .contains(&format!("{METRIC} {}", served.validity.not_after.unix_timestamp()))
         );
+
+        see_an_expired_one_renewed_and_served(&node);
 
         node.sh("echo 'serverTLSBootstrap: true' >>/var/lib/kubelet/config.yaml
              systemctl restart kubelet");

@@ -7,6 +7,7 @@ mod recovery;
 mod renewal;
 mod requests;
 mod saved_forms;
+mod self_signed;
 mod store;
 mod trust;
 mod warnings;

@@ -9,6 +9,7 @@ pub mod loaded;
 pub mod policy;
 pub mod profile;
 pub mod renewal;
+pub mod self_signed;
 pub mod state;
 pub mod trust;
 pub mod verification;

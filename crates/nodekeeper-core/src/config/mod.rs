@@ -145,6 +145,8 @@ pub struct Certificate {
     pub ca_key: Option<AbsPath>,
     /// Something other than Kubernetes' own approver approves renewals.
     pub other_approver: bool,
+    /// Renew the serving certificate that kubelet has signed for itself.
+    pub renew_self_signed: bool,
     pub bootstrap_token: Option<Encrypted>,
     pub instance_identity: Option<InstanceIdentity>,
 }
@@ -172,6 +174,7 @@ impl Default for Certificate {
             bootstrap_kubeconfig: AbsPath::fixed("/etc/kubernetes/bootstrap-kubelet.conf"),
             ca_key: None,
             other_approver: false,
+            renew_self_signed: false,
             bootstrap_token: None,
             instance_identity: None,
         }

@@ -3,10 +3,11 @@
 use aws_lc_rs::rand;
 use nodekeeper_core::cert::info::San;
 use nodekeeper_core::cert::profile::CertProfile;
+use nodekeeper_core::cert::self_signed::Successor;
 use nodekeeper_core::{Problem, Reason, Result, Time};
 use rcgen::{
-    CertificateParams, DistinguishedName, DnType, ExtendedKeyUsagePurpose, IsCa, Issuer,
-    KeyUsagePurpose, SigningKey,
+    BasicConstraints, CertificateParams, DistinguishedName, DnType, ExtendedKeyUsagePurpose, IsCa,
+    Issuer, KeyUsagePurpose, SigningKey,
 };
 
 use super::{Certificate, Pair, PrivateKey, certificate};
@@ -61,6 +62,30 @@ fn try_sign(
     let mut body = draft(params, key, ca)?;
     *body.get_mut(ISSUER)? = certificate::parse(ca.leaf().der())?.subject().as_raw().to_vec();
     sign_body(&body, body.get(ALGORITHM)?, ca)
+}
+
+/// A certificate for `key`, and after it a CA that is made for it alone. That CA's key is dropped.
+pub fn sign_with_new_ca(key: &PrivateKey, wanted: &Successor) -> Result<Pair> {
+    let ca = new_ca(wanted).ok_or_else(|| {
+        let message = "cannot make a CA for a self-signed certificate";
+        Problem::new(Reason::CertificateUnusable, message, "check this node's clock")
+    })?;
+    let dates = wanted.validity;
+    let leaf = sign(&ca, key, &wanted.profile, dates.not_before, dates.not_after)?;
+    Pair::new(vec![leaf, ca.leaf().clone()], key.clone())
+}
+
+fn new_ca(wanted: &Successor) -> Option<Pair> {
+    let mut params = CertificateParams::default();
+    params.distinguished_name = DistinguishedName::new();
+    params.distinguished_name.push(DnType::CommonName, &wanted.ca_name);
+    params.not_before = wanted.validity.not_before;
+    params.not_after = wanted.validity.not_after;
+    params.is_ca = IsCa::Ca(BasicConstraints::Unconstrained);
+    params.key_usages = vec![KeyUsagePurpose::DigitalSignature, KeyUsagePurpose::KeyCertSign];
+    let key = PrivateKey::generate();
+    let certificate = Certificate::from_der(params.self_signed(key.signer()).ok()?.der()).ok()?;
+    Pair::new(vec![certificate], key).ok()
 }
 
 /// The same certificate, byte for byte, but for its dates, its serial number and its signature.

@@ -15,7 +15,7 @@ mod verify;
 pub use certificate::{Certificate, certificates};
 pub use chain::{bundle, complete, describe, issuer_in};
 pub use contents::Contents;
-pub use issue::{csr, sign, sign_again};
+pub use issue::{csr, sign, sign_again, sign_with_new_ca};
 pub use key::PrivateKey;
 pub use normalize::normalize;
 pub use pair::Pair;

@@ -14,6 +14,7 @@ use crate::node::liveness::{check_health_port, check_runtime, has_kubelet, not_r
 use crate::node::login::kubelet_auth;
 use crate::node::serving::ServingCert;
 use crate::node::trust::Cluster;
+use crate::pki::self_signed::renewer;
 
 /// Whether kubelet runs, with the flags that it should have. `None` if it need not run.
 pub fn process(cx: &CheckContext, node: Option<NamedNode>) -> Option<Finding> {
@@ -71,7 +72,9 @@ fn serving_certificate(cx: &CheckContext) -> Vec<Finding> {
         serving.compare_with_served(process, &cx.settings, &mut Served::default());
     }
     let mut findings = Vec::new();
-    if let Some(problem) = serving.expired(cx.now) {
+    if let Some(dates) = serving.dates()
+        && let Some(problem) = dates.warning(cx.now, || renewer(cx.host, cx.config, &serving))
+    {
         findings.push(Check::Serving.finds(CheckState::Warning, problem));
     }
     findings

@@ -3,10 +3,12 @@
 use std::path::PathBuf;
 use std::time::Instant;
 
+use nodekeeper_core::cert::info::Dates;
 use nodekeeper_core::config;
 use nodekeeper_core::node::kubelet::{Args, Settings, absolute};
 use nodekeeper_core::node::serving::{Served, dialable};
-use nodekeeper_core::{Problem, Reason, Result, Time, text};
+use nodekeeper_core::node::serving_expiry::ServingDates;
+use nodekeeper_core::{Result, Time};
 use nodekeeper_crypto::pki::Certificate;
 use nodekeeper_net::served_certificate;
 
@@ -21,18 +23,21 @@ pub struct ServingCert {
     pub path: PathBuf,
     /// The one in that file.
     pub certificate: Option<Certificate>,
-    /// When that one expires, or another that kubelet is seen to serve.
-    pub end: Option<Time>,
-    source: Source,
+    pub source: Source,
+    /// The one that kubelet is seen to serve.
+    served: Option<Dates>,
 }
 
 #[derive(Clone, Copy, PartialEq)]
-enum Source {
+pub enum Source {
     /// `tlsCertFile`.
     Operator,
     /// `serverTLSBootstrap`.
     Cluster,
-    SelfSigned,
+    /// Kubelet takes what it finds in its directory, or else signs one itself.
+    CertDir,
+    /// Kubelet's settings cannot be read, or name a key alone. The path is a guess.
+    Unknown,
 }
 
 impl ServingCert {
@@ -51,15 +56,23 @@ impl ServingCert {
             // Clients that dial an address get this one, also under `serverTLSBootstrap`.
             Some(file) => (file.clone(), Source::Operator),
             None if settings.server_tls_bootstrap => (dir.join(ISSUED_BY_CLUSTER), Source::Cluster),
-            None => (dir.join(SELF_SIGNED), Source::SelfSigned),
+            None if settings.unreadable.is_some() || settings.tls_private_key_file.is_some() => {
+                (dir.join(SELF_SIGNED), Source::Unknown)
+            }
+            None => (dir.join(SELF_SIGNED), Source::CertDir),
         };
         let certificate = certificates_in(host, &path)?.into_iter().next();
-        let end = certificate.as_ref().map(Certificate::not_after);
-        Ok(Self { path, certificate, end, source })
+        Ok(Self { path, certificate, source, served: None })
     }
 
-    /// Sets `end` by the certificate that `process` serves, since kubelet may not read a file that
-    /// was replaced until it restarts. `served` remembers the answer.
+    /// `None` if there is no certificate in the file.
+    pub fn dates(&self) -> Option<ServingDates<'_>> {
+        let file = &self.certificate.as_ref()?.info().dates;
+        Some(ServingDates { path: &self.path, file, served: self.served.as_ref() })
+    }
+
+    /// Finds out which certificate `process` serves, since kubelet does not take up a file that was
+    /// replaced until it restarts. `served` remembers the answer.
     pub fn compare_with_served(
         &mut self,
         process: &Process,
@@ -73,44 +86,23 @@ impl ServingCert {
         }
         let address = dialable(ip, settings.port);
         let fetch_dates = || Some(served_certificate(address, None)?.info().dates.clone());
-        let is_on_disk = |dates: &_| *dates == on_disk.info().dates;
+        let file = &on_disk.info().dates;
+        // An old certificate may be served for months, and each look leaves a line in kubelet's log.
+        let is_settled = |seen: &Dates| {
+            let dates = ServingDates { path: &self.path, file, served: Some(seen) };
+            !dates.needs_restart(Time::now_utc(), 1.0)
+        };
         let cache_key = format!("{} {}", process.id, on_disk.fingerprint());
-        if let Some(dates) = served.get(&cache_key, Instant::now(), fetch_dates, is_on_disk) {
-            self.end = Some(dates.not_after);
-        }
+        self.served = served.get(&cache_key, Instant::now(), fetch_dates, is_settled).cloned();
     }
 
-    pub fn is_from_cluster(&self) -> bool {
+    fn is_from_cluster(&self) -> bool {
         self.source == Source::Cluster
     }
 
     /// Whether kubelet waits for the cluster to issue its certificate.
     pub fn is_pending(&self, now: Time) -> bool {
-        let is_in_date = self.end.is_some_and(|end| now < end);
+        let is_in_date = self.dates().is_some_and(|dates| now < dates.end());
         self.is_from_cluster() && !is_in_date
-    }
-
-    /// The warning, if a certificate that nothing renews has expired. It matters only to clients
-    /// that verify kubelet, which the API server does not by default.
-    pub fn expired(&self, now: Time) -> Option<Problem> {
-        let end = self.end?;
-        if now < end {
-            return None;
-        }
-        let file_is_in_date = self.certificate.as_ref().is_some_and(|file| now < file.not_after());
-        let remedy = match self.source {
-            _ if file_is_in_date => "the file has been replaced since: restart kubelet",
-            Source::Operator => "replace it where it came from, then restart kubelet",
-            Source::SelfSigned => {
-                "remove it and kubelet.key, then restart kubelet, which makes new ones"
-            }
-            Source::Cluster => return None,
-        };
-        let message = format!(
-            "kubelet's serving certificate {} expired at {}",
-            self.path.display(),
-            text::timestamp(end)
-        );
-        Some(Problem::new(Reason::ServingCertificateExpired, message, remedy))
     }
 }

@@ -7,6 +7,7 @@ mod driver;
 pub mod issuers;
 pub mod proof;
 pub mod recovery_trial;
+pub mod self_signed;
 pub mod stores;
 
 use nodekeeper_core::cert::issuer::IssuerKind;

@@ -4,7 +4,7 @@ use std::fs;
 use std::net::IpAddr;
 
 use base64::prelude::*;
-use nodekeeper_sim::{Ca, Validity};
+use nodekeeper_sim::{Ca, CertInfo, Validity};
 use rcgen::{
     CertificateParams, DistinguishedName, DnType, ExtendedKeyUsagePurpose, IsCa, Issuer, KeyPair,
     KeyUsagePurpose, SerialNumber, SubjectPublicKeyInfo,
@@ -83,8 +83,10 @@ impl Member {
         if let Ok(target) = fs::read_link(self.path(ISSUED_SERVING)) {
             return self.age_file(&target.to_string_lossy(), "ca", validity);
         }
+        let old = CertInfo::from_pem(self.read(SELF_SIGNED_SERVING)).expect("a certificate");
+        let name = old.common_name.replace('@', "-ca@");
         // Kubelet threw away the key of the CA that it made for this one.
-        let ca = Ca::with_validity(&format!("{}-ca", self.name), validity);
+        let ca = Ca::with_validity(&name, validity);
         let leaf = sign_again(self.read(SELF_SIGNED_SERVING).as_bytes(), &ca, validity);
         self.replace(SELF_SIGNED_SERVING, leaf + ca.cert_pem());
     }

@@ -3,4 +3,5 @@
 mod acceptance;
 mod requests;
 mod running_kubelet;
+mod self_signed;
 mod trust;

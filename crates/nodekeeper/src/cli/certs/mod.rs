@@ -162,8 +162,7 @@ fn serving_row(host: &Host, config: &Config, kubelet: &EffectiveKubelet) -> Opti
             return Some(row.with_note(&problem));
         }
     };
-    let renewed_by =
-        if serving.is_from_cluster() { RenewedBy::Kubelet } else { RenewedBy::Operator };
+    let renewed_by = RenewedBy::from(crate::pki::self_signed::renewer(host, config, &serving));
     let row = Row::new(KUBELET_SERVING, &serving.path, KUBELET, renewed_by);
     Some(row.with_certificate(serving.certificate.as_ref()?))
 }

@@ -2,6 +2,7 @@
 
 use std::path::{Path, PathBuf};
 
+use nodekeeper_core::node::serving_expiry;
 use nodekeeper_core::{Fingerprint, Problem, Result, Time, text};
 use nodekeeper_crypto::pki::Certificate;
 use serde::{Serialize, Serializer};
@@ -17,6 +18,17 @@ pub enum RenewedBy {
     Operator,
     /// Whoever publishes the asset renews it, and the agent installs that.
     AssetSource,
+}
+
+impl From<serving_expiry::Renewer> for RenewedBy {
+    fn from(renewer: serving_expiry::Renewer) -> Self {
+        match renewer {
+            serving_expiry::Renewer::Agent => Self::Agent,
+            serving_expiry::Renewer::Kubelet => Self::Kubelet,
+            serving_expiry::Renewer::AssetSource => Self::AssetSource,
+            _ => Self::Operator,
+        }
+    }
 }
 
 impl RenewedBy {

@@ -1,15 +1,17 @@
 //! Tells kubelet its name and provider ID, and leaves the gate what it needs to let kubelet start.
 
+mod serving;
+
 use std::path::Path;
 
 use nodekeeper_core::identity::Identity;
 use nodekeeper_core::node::gate::GateRecord;
 use nodekeeper_core::node::kubelet::NodeFlags;
 use nodekeeper_core::node::naming::PinnedName;
-use nodekeeper_core::node::serving::Served;
 use nodekeeper_core::status::condition::{Condition, StepName};
 use nodekeeper_core::{Reason, Result};
 
+use self::serving::Serving;
 use super::reconciler::Reconciler;
 use crate::host::FileSpec;
 use crate::node::credentials::KubeletCredentials;
@@ -17,7 +19,6 @@ use crate::node::gate::{ENV_FILE, FRESH_GATE_RECORD};
 use crate::node::kubelet::EffectiveKubelet;
 use crate::node::kubelet_flags::{missing_flags, other_name};
 use crate::node::kubelet_settings;
-use crate::node::serving::ServingCert;
 use crate::runtime::{Context, Report, Step};
 
 #[derive(Default)]
@@ -25,7 +26,7 @@ pub struct Kubelet {
     env_file: Reconciler,
     /// What the env file should hold.
     env_text: String,
-    served: Served,
+    serving: Serving,
 }
 
 impl Step for Kubelet {
@@ -47,7 +48,7 @@ impl Step for Kubelet {
             FRESH_GATE_RECORD.into(),
             cx.config.kubelet.kubeconfig.to_path_buf(),
         ];
-        self.check_settings(cx, &mut report);
+        self.check_settings(cx, identity, &mut report);
         report
     }
 }
@@ -114,31 +115,17 @@ impl Kubelet {
         })
     }
 
-    /// Warns of a configuration that kubelet cannot read and of an expired serving certificate.
+    /// Warns of a configuration that kubelet cannot read, and looks after its serving certificate.
     /// Kubelet exits on the first, so this is checked also when none is running.
-    fn check_settings(&mut self, cx: &Context, report: &mut Report) {
+    fn check_settings(&mut self, cx: &Context, identity: &Identity, report: &mut Report) {
         let (host, config) = (cx.host, &cx.config.kubelet);
         let kubelet = EffectiveKubelet::read(host, config);
         report.warnings.extend(kubelet.settings.unreadable.clone());
         report.watch.extend(kubelet_settings::paths_to_watch(host, &kubelet.args));
 
-        let mut serving = match ServingCert::read(host, config, &kubelet.args, &kubelet.settings) {
-            Ok(serving) => serving,
-            Err(problem) => {
-                report.warnings.push(problem);
-                return;
-            }
-        };
-        if let Some(process) = &kubelet.process
-            && report.ready
-        {
-            // A kubelet that is stuck makes this slow, and nothing should wait for it.
-            cx.announce_ready();
-            serving.compare_with_served(process, &kubelet.settings, &mut self.served);
+        if let Err(problem) = self.serving.run(cx, identity, &kubelet, report) {
+            report.warnings.push(problem);
         }
-        report.warnings.extend(serving.expired(cx.now));
-        report.gauges.serving_expiry = serving.end;
-        report.watch.push(serving.path);
     }
 }
 
