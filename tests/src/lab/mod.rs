@@ -22,7 +22,10 @@ pub use hung_mount::{HungMount, with_fuse};
 pub use isolation::{assert_inside, is_inside, isolated};
 pub use node::Node;
 pub use package::{Release, packager};
-pub use tools::{Need, cache, kubernetes_dir, kubernetes_version, program, require, skip};
+pub use tools::{
+    Need, cache, kubernetes_dir, kubernetes_version, previous_kubernetes_version, program, require,
+    skip,
+};
 
 pub use crate::command::{Server, run, try_run};
 pub use crate::wait::eventually;

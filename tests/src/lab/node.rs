@@ -12,7 +12,7 @@ use super::cgroup::Cgroup;
 use super::eventually;
 use super::isolation::{assert_inside, overlay};
 use super::package::Release;
-use super::tools::{Need, kubernetes_dir, node_root};
+use super::tools::{Need, kubernetes_version, node_root, programs_of};
 use crate::command::{Server, run, try_run};
 use crate::status::{Reporter, Status};
 
@@ -35,13 +35,23 @@ impl Node {
 
     /// A fresh kubeadm image, switched off and without the agent.
     pub fn blank() -> Node {
+        Node::with_kubernetes(&kubernetes_version())
+    }
+
+    pub(super) fn with_kubernetes(version: &str) -> Node {
         let node = Node::on_disk(TempDir::new().expect("a directory for the disk"));
         for program in ["kubeadm", "kubelet"] {
-            let target = node.path(&format!("/usr/bin/{program}"));
-            fs::copy(kubernetes_dir().join(program), target).expect("room for Kubernetes");
+            node.install_program(program, version);
         }
         node.sh(include_str!("files/furnish-node"));
         node
+    }
+
+    /// Installs kubeadm or kubelet as its package would. One that is running is not restarted.
+    pub fn install_program(&self, program: &str, version: &str) {
+        let staged = self.path("/usr/bin/.lab-staged");
+        fs::copy(programs_of(version).join(program), &staged).expect("room for Kubernetes");
+        fs::rename(&staged, staged.with_file_name(program)).expect("a rename on the node");
     }
 
     /// A second node with a copy of this one's disk, as an image would give it.

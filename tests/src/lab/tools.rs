@@ -16,6 +16,8 @@ pub enum Need {
     Program(&'static str),
     /// The Kubernetes binaries and etcd.
     Kubernetes,
+    /// The binaries of the minor version before, which only `tests/run --long` installs.
+    PreviousKubernetes,
     /// The root file system of the booted node, and the program that boots it.
     NodeRoot,
     /// A deb of the binary under test, which is built for the occasion.
@@ -23,6 +25,11 @@ pub enum Need {
 }
 
 impl Need {
+    /// The option of `tests/run` that installs it.
+    fn tier(self) -> &'static str {
+        if matches!(self, Need::PreviousKubernetes) { "--long" } else { "--all" }
+    }
+
     fn unmet(self) -> Option<String> {
         let absent =
             |path: PathBuf| (!path.exists()).then(|| format!("{} is missing", path.display()));
@@ -31,6 +38,9 @@ impl Need {
             Need::Program(name) => find(name).is_none().then(|| format!("{name} is not on PATH")),
             Need::Kubernetes => {
                 absent(kubernetes_dir().join("kube-scheduler")).or(Need::Program("etcd").unmet())
+            }
+            Need::PreviousKubernetes => {
+                absent(programs_of(&previous_kubernetes_version()).join("kube-scheduler"))
             }
             Need::NodeRoot => {
                 absent(node_root().join(".recipe")).or(Need::Program("systemd-nspawn").unmet())
@@ -46,11 +56,13 @@ impl Need {
 /// Whether the test can go on. If not it has been [`skip`]ped: `if !require(&[…]) { return }`.
 #[must_use]
 pub fn require(needs: &[Need]) -> bool {
-    let unmet = needs.iter().find_map(|need| need.unmet());
-    if let Some(why) = &unmet {
-        skip(&format!("{why} (run `tests/run --all` as root)"));
+    for need in needs {
+        if let Some(why) = need.unmet() {
+            skip(&format!("{why} (run `tests/run {}` as root)", need.tier()));
+            return false;
+        }
     }
-    unmet.is_none()
+    true
 }
 
 /// Says why the current test does not run. Under `CI=true` that is a failure.
@@ -109,15 +121,27 @@ pub fn program(name: &str) -> PathBuf {
 
 /// The Kubernetes under test: `NODEKEEPER_TEST_KUBERNETES`, or the pinned one.
 pub fn kubernetes_version() -> String {
-    env::var("NODEKEEPER_TEST_KUBERNETES").unwrap_or_else(|_| {
-        let mut settings = include_str!("../../tools/settings").lines();
-        let pinned = settings.find_map(|line| line.strip_prefix("default_kubernetes="));
-        pinned.expect("tests/tools/settings pins Kubernetes").to_owned()
-    })
+    env::var("NODEKEEPER_TEST_KUBERNETES").unwrap_or_else(|_| pinned("default_kubernetes"))
+}
+
+/// The Kubernetes that an upgrade starts from.
+pub fn previous_kubernetes_version() -> String {
+    pinned("previous_kubernetes")
+}
+
+fn pinned(setting: &str) -> String {
+    let mut settings = include_str!("../../tools/settings").lines();
+    let version = settings.find_map(|line| line.strip_prefix(setting)?.strip_prefix('='));
+    version.expect("a version in tests/tools/settings").to_owned()
 }
 
 pub fn kubernetes_dir() -> PathBuf {
-    cache().join(format!("kubernetes-{}", kubernetes_version()))
+    programs_of(&kubernetes_version())
+}
+
+/// The directory with the programs of this version of Kubernetes.
+pub(super) fn programs_of(version: &str) -> PathBuf {
+    cache().join(format!("kubernetes-{version}"))
 }
 
 /// The nodes' root file system: the Debian release in `NODEKEEPER_TEST_DEBIAN`, or this machine's.

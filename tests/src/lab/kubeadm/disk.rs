@@ -1,21 +1,26 @@
 //! The disk of a node that can run static pods.
 
+use std::collections::BTreeSet;
 use std::fs;
 use std::path::{Path, PathBuf};
 use std::process::Command;
 
-use crate::lab::tools::kubernetes_dir;
+use crate::lab::tools::{kubernetes_version, programs_of};
 use crate::lab::{KUBELET_CONFIG, Node, program, run};
 
-/// A [`Node::blank`] in this network namespace, with the images and patches that kubeadm needs.
-pub(super) fn prepare(network: PathBuf) -> Node {
-    let node = Node::blank().in_network(network);
+/// A [`Node::blank`] of this Kubernetes in this network namespace, with the images and patches that
+/// kubeadm needs. It also has the images for an upgrade to the Kubernetes under test.
+pub(super) fn prepare(network: PathBuf, version: &str) -> Node {
+    let node = Node::with_kubernetes(version).in_network(network);
     // Mounted rather than copied: they are large, and this way all nodes share them in memory.
-    for name in ["kube-apiserver", "kube-controller-manager", "kube-scheduler"] {
-        mount_program(&node, &kubernetes_dir().join(name), &format!("/opt/lab/bin/{name}"));
+    for version in BTreeSet::from([version, &kubernetes_version()]) {
+        for name in ["kube-apiserver", "kube-controller-manager", "kube-scheduler", "kubeadm"] {
+            let target = format!("/opt/lab/bin/v{version}/{name}");
+            mount_program(&node, &programs_of(version).join(name), &target);
+        }
     }
     mount_program(&node, &program("etcd"), "/opt/lab/bin/etcd");
-    mount_program(&node, &kubernetes_dir().join("kubectl"), "/usr/bin/kubectl");
+    mount_program(&node, &programs_of(version).join("kubectl"), "/usr/bin/kubectl");
 
     // containerd's overlays cannot lie on the overlay that is the node's disk.
     let store = node.path("/var/lib/containerd");

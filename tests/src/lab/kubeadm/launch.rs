@@ -6,6 +6,7 @@ use nodekeeper_sim::Instance;
 
 use super::member::Member;
 use super::vpc::TOKEN;
+use crate::lab::{kubernetes_version, previous_kubernetes_version};
 
 const CONTROL_PLANE: &str =
     include_str!("../../../../packaging/examples/user-data/control-plane.yaml");
@@ -16,6 +17,7 @@ const ENROLLING_WORKER: &str = include_str!("../../../../packaging/examples/user
 pub struct Launch {
     pub(super) user_data: String,
     pub(super) config: String,
+    pub(super) kubernetes: String,
     pub(super) agent: bool,
     pub(super) approver: bool,
     /// Its address is replaced with the one below.
@@ -44,6 +46,7 @@ impl Launch {
         Launch {
             user_data: text.to_owned(),
             config: String::new(),
+            kubernetes: kubernetes_version(),
             agent: true,
             approver: false,
             instance: None,
@@ -61,6 +64,11 @@ impl Launch {
             "aws.endpoints = {{ imds = '@IMDS@', sts = '{sts}', ec2 = '{ec2}' }}\n      [[nodes]]"
         );
         Launch { approver: true, ..self.replacing("[[nodes]]", &endpoints) }
+    }
+
+    /// One minor version behind. The test must have [`PreviousKubernetes`](crate::lab::Need).
+    pub fn with_previous_kubernetes(self) -> Launch {
+        Launch { kubernetes: previous_kubernetes_version(), ..self }
     }
 
     pub fn on(self, instance: Instance) -> Launch {

@@ -27,8 +27,14 @@ pub fn assert_works(node: &Member) {
     assert_eq!(node.wait_all_ok().warning("control-plane-restart-needed"), None);
 }
 
-/// No request is lost, and only the two that need it are restarted.
+/// It [`renews`], and the agent has logged no warning since the boot.
 pub fn renews_unnoticed(node: &Member) {
+    renews(node);
+    assert_eq!(node.logged_warnings(), [""; 0]);
+}
+
+/// No request is lost, and only the two that need it are restarted.
+pub fn renews(node: &Member) {
     let containers = || Component::ALL.map(|pod| node.container_id(pod));
     let (before, poll) = (containers(), node.poll_api());
     let keys = || node.sh("cd /etc/kubernetes; cat pki/*.key pki/etcd/*.key; grep key-data *.conf");
@@ -53,5 +59,4 @@ pub fn renews_unnoticed(node: &Member) {
     assert_eq!(poll.failures(), [""; 0]);
     assert_eq!(containers()[..2], before[..2]);
     assert!(keys() == old_keys, "a key has changed");
-    assert_eq!(node.logged_warnings(), [""; 0]);
 }

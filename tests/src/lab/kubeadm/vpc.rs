@@ -133,7 +133,7 @@ impl Vpc {
 
     fn new_disk(&self, launch: &Launch, imds: &Imds) -> Node {
         let instance = imds.instance();
-        let node = disk::prepare(network::attach(address_of(&instance)));
+        let node = disk::prepare(network::attach(address_of(&instance)), &launch.kubernetes);
         node.sh(&format!("echo {GATEWAY} api.prod.internal >>/etc/hosts"));
         let endpoints = [
             ("imds", imds.url()),
