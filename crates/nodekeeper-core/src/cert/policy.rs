@@ -5,7 +5,8 @@ use std::time::Duration;
 use serde::{Deserialize, Serialize};
 use time::serde::rfc3339;
 
-use super::info::{CertInfo, Dates};
+use super::info::{BACKDATE, CertInfo, Dates};
+use super::renewal::SET_CLOCK;
 use super::trust::TrustBundle;
 use crate::config::RenewAt;
 use crate::identity::InstanceId;
@@ -23,6 +24,8 @@ const LONGEST_AWAITING_SIGNER: Duration = Duration::from_secs(86400);
 const SHORTEST_WHEN_DUE: Duration = Duration::from_secs(5);
 /// The shortest pause after a new certificate that ends no later than the one before it.
 const SHORTEST_WITHOUT_GAIN: Duration = Duration::from_secs(600);
+/// Time for chrony to set a clock that has jumped.
+const AWAITING_CLOCK: Duration = Duration::from_secs(60);
 
 /// A number in `0..1` that is fixed for an instance, so that nodes born together drift apart.
 pub fn node_jitter(instance: &InstanceId) -> f64 {
@@ -173,6 +176,23 @@ impl Cooldown {
         })
     }
 
+    /// The pause after a `temporary` certificate, if only this node's clock says that `old` has
+    /// expired. Should the clock come back meanwhile, `old` is good again and no CSR is needed.
+    pub fn after_temporary(old: &Dates, temporary: &Dates, now: Time) -> Option<Self> {
+        let by_slower_clock = temporary.not_before + BACKDATE;
+        if !old.is_expired(now) || !old.is_in_date(by_slower_clock) {
+            return None;
+        }
+        let message = "the client certificate has expired by this node's clock, but not by IMDS";
+        Some(Self {
+            since: now,
+            until: now + AWAITING_CLOCK,
+            refusals: 0,
+            why: Some(Problem::new(Reason::ClockSkew, message, SET_CLOCK)),
+            fingerprint: Some(temporary.fingerprint.clone()),
+        })
+    }
+
     /// Whether the pause follows a certificate that was issued, and not a request that was refused.
     /// Such a pause only spares the cluster a renewal that would bring nothing new.
     pub fn follows_an_issue(&self) -> bool {
@@ -235,6 +255,17 @@ mod tests {
         };
         assert_eq!(end(10_000), Some((Some(at(40)), None)));
         assert_eq!(end(20), Some((Some(at(10)), None)));
+    }
+
+    #[test]
+    fn a_csr_waits_for_the_clock_only_if_the_old_certificate_is_good_by_imds() {
+        let old = issued(T, 1000).dates;
+        let end = |imds, own| {
+            let pause = Cooldown::after_temporary(&old, &issued(at(imds), 9000).dates, at(own));
+            pause?.end(at(own))
+        };
+        assert_eq!(end(500, 5000), Some(at(5060)));
+        assert_eq!([end(2000, 5000), end(5000, 5000), end(100, 900)], [None; 3]);
     }
 
     #[test]

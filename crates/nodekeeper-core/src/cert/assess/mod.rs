@@ -1,6 +1,7 @@
 //! The one assessment of a certificate, for the daemon, `doctor` and `prestart` alike.
 
 use super::info::CertInfo;
+use super::issuer::TEMPORARY_LIFE;
 use super::policy::Policy;
 use super::profile::CertProfile;
 use super::trust::TrustBundle;
@@ -56,7 +57,8 @@ pub struct Observed {
     pub preferred: Option<Place>,
     /// A certificate that is written already, but the reader has not been told to look there.
     pub staged: Option<CertInfo>,
-    /// Earlier pairs. They may be left out while those in use are in date and none was refused.
+    /// Earlier pairs. They may be left out while those in use are in date, and none was refused
+    /// or is temporary.
     pub spares: Vec<CertInfo>,
     pub history: History,
 }
@@ -226,7 +228,7 @@ impl<'a> Assessor<'a> {
     /// A pair on the disk that would serve the reader better than what `place` holds.
     fn fallback(&self, place: &Place, health: CertHealth) -> Option<&'a CertInfo> {
         if health.is_usable() {
-            return self.staged_successor();
+            return self.staged_successor().or_else(|| self.predecessor_of_temporary(place));
         }
         if place.is_unreadable() {
             return None;
@@ -253,6 +255,21 @@ impl<'a> Assessor<'a> {
                 (is_from_trusted_ca, certificate.dates.not_after)
             },
         )
+    }
+
+    /// A pair that works again, if `place` holds a temporary certificate that was signed for two
+    /// clocks that differed. That one lasts long, and is not to stay once the clock is right.
+    fn predecessor_of_temporary(&self, place: &Place) -> Option<&'a CertInfo> {
+        let current = place.certificate()?;
+        let is_temporary = self.observed.history.temporary.as_ref() == Some(current.fingerprint());
+        if !is_temporary || current.dates.life() <= TEMPORARY_LIFE {
+            return None;
+        }
+        let spares = self.observed.spares.iter();
+        spares
+            .filter(|spare| spare.fingerprint() != current.fingerprint() && self.works(spare))
+            .filter(|spare| spare.signed_by == current.signed_by)
+            .max_by_key(|spare| spare.dates.not_after)
     }
 
     /// The staged certificate, if it is time for it to take over from the named one.

@@ -100,3 +100,19 @@ fn a_staged_pair_takes_over_once_the_named_one_is_due_or_at_once_if_we_wrote_it(
     observed.history.installed = Some(staged.fingerprint().clone());
     assert_eq!(verdict(&observed, 20).fallback, Some(staged));
 }
+
+#[test]
+fn a_temporary_certificate_for_two_clocks_gives_way_to_a_pair_that_works_again() {
+    let old = issued(T, 1000);
+    let fallback = |life, spare: &CertInfo, seconds| {
+        let temporary = issued(at(500), life);
+        let mut observed = Observed::new(holding("store", &temporary));
+        observed.history.temporary = Some(temporary.fingerprint().clone());
+        observed.spares = vec![spare.clone(), temporary];
+        verdict(&observed, seconds).fallback
+    };
+    assert_eq!(fallback(9000, &old, 600), Some(old.clone()));
+    assert_eq!(fallback(9000, &old, 5000), None);
+    assert_eq!(fallback(9000, &signed_by("another", old.clone()), 600), None);
+    assert_eq!(fallback(3600, &old, 600), None);
+}

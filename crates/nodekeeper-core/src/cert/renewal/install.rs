@@ -140,6 +140,10 @@ impl Renewal {
         }
         if issuer != IssuerKind::Temporary {
             self.record_renewal(issuer, new, cx);
+        } else if let Some(old) = cx.assessment.certificate()
+            && let Some(pause) = Cooldown::after_temporary(&old.dates, &new.dates, cx.now.wall)
+        {
+            self.state.cooldown = Some(pause);
         }
         // A certificate that is due already has a cooldown, but that goes if the certificate does.
         // So a renewal in the first quarter of the life that is left counts as early in any case.

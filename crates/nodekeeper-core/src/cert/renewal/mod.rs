@@ -126,9 +126,16 @@ impl Renewal {
         self.renewals
     }
 
-    /// Whether the server has refused a certificate, so that earlier pairs may be needed.
+    /// Whether the server has refused a certificate.
     pub fn has_refusals(&self) -> bool {
         !self.acceptance.is_empty()
+    }
+
+    /// Whether an earlier pair may be better than one that is in date.
+    pub fn needs_spares(&self) -> bool {
+        let is_temporary =
+            self.state.temporary.is_some() && self.state.temporary == self.state.installed;
+        is_temporary || self.has_refusals()
     }
 
     /// Takes one event, and returns the actions that follow from it. `jitter` is a fresh number in

@@ -237,7 +237,7 @@ impl Store for KubeletStore<'_> {
         issuers.extend(recovery::on_hand(host, config));
         Ok(Snapshot {
             name: "client certificate".into(),
-            observed: certificate.observe(rotates, renewal.has_refusals()),
+            observed: certificate.observe(rotates, renewal.needs_spares()),
             profile: CertProfile::kubelet_client(self.name, lifetime),
             trust: pki::bundle(roots),
             policy: client_cert::policy(config, Some(self.identity)),
