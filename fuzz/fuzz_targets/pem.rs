@@ -3,7 +3,10 @@
 
 #![no_main]
 
-use nodekeeper_crypto::pki::{Contents, Pair, PrivateKey, certificates, issuer_in, normalize};
+use nodekeeper_core::cert::verification::Purpose;
+use nodekeeper_crypto::pki::{
+    Contents, Pair, PrivateKey, certificates, issuer_in, normalize, verify,
+};
 
 libfuzzer_sys::fuzz_target!(|pem: &[u8]| {
     if let Ok(pair) = Pair::from_pem(pem, pem) {
@@ -19,6 +22,7 @@ libfuzzer_sys::fuzz_target!(|pem: &[u8]| {
         assert_eq!(again, std::slice::from_ref(certificate));
     }
     issuer_in(&contents.certificates, &contents.certificates);
+    verify(&contents.certificates, &contents.certificates, Purpose::Server);
     if let Some(key) = contents.key {
         let again = PrivateKey::from_pem(key.to_pem().expose()).unwrap();
         assert_eq!(again.fingerprint(), key.fingerprint());

@@ -83,7 +83,14 @@ impl Cluster {
     /// The key at `path`, which is `[certificate] ca_key`, with its certificate.
     pub fn signer(&self, host: &Host, path: &Path) -> Result<Pair> {
         match self.read_signer(host, path) {
-            Ok(pair) => Ok(pair),
+            Ok(pair) => match pair.key().check_can_sign() {
+                Ok(()) => Ok(pair),
+                Err(problem) => Err(Problem::new(
+                    Reason::RecoveryCredentialInvalid,
+                    format!("[certificate] ca_key {}: {}", path.display(), problem.message),
+                    "set another recovery credential in its place",
+                )),
+            },
             Err(problem) if problem.reason == Reason::DiskUnresponsive => {
                 Err(problem.about("[certificate] ca_key"))
             }
