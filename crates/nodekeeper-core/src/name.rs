@@ -10,6 +10,17 @@ use crate::{Problem, Reason, Result};
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct NodeName(String);
 
+/// Whose a name such as `ip-10-0-0-5` or `i-0123abcd` is.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum NameOwner {
+    ThisInstance,
+    AnotherInstance,
+    /// It may come from the address of a second interface, and IMDS has yet to list those.
+    NotYetKnown,
+    /// EC2 does not give out such a name.
+    NoInstance,
+}
+
 impl NodeName {
     pub fn as_str(&self) -> &str {
         &self.0
@@ -34,24 +45,17 @@ impl NodeName {
         self.first_label().strip_prefix("ip-")?.replace('-', ".").parse().ok()
     }
 
-    /// Whether a name such as `ip-10-0-0-5` or `i-0123abcd` is this instance's, as far as its addresses
-    /// are known. `None` for a name that EC2 does not give out.
-    pub fn is_ec2_name_of(&self, identity: &Identity) -> Option<bool> {
+    /// Which instance EC2 gave this name to.
+    pub fn owner(&self, identity: &Identity) -> NameOwner {
         if let Ok(id) = self.first_label().parse::<InstanceId>() {
-            return Some(id == identity.instance_id);
+            let is_own = id == identity.instance_id;
+            return if is_own { NameOwner::ThisInstance } else { NameOwner::AnotherInstance };
         }
-        Some(identity.has_address(self.address()?))
-    }
-
-    /// Whether EC2 gave this name to another instance. A name may come from the address of a second
-    /// interface, so this fails with `Reason::Fetching` until IMDS has listed those addresses.
-    pub fn is_anothers(&self, identity: &Identity) -> Result<bool> {
-        match self.is_ec2_name_of(identity) {
-            None | Some(true) => Ok(false),
-            Some(false) if self.address().is_some() && identity.addresses.is_none() => {
-                Err(self.waiting_for_addresses(identity))
-            }
-            Some(false) => Ok(true),
+        match self.address() {
+            None => NameOwner::NoInstance,
+            Some(address) if identity.has_address(address) => NameOwner::ThisInstance,
+            Some(_) if identity.addresses.is_none() => NameOwner::NotYetKnown,
+            Some(_) => NameOwner::AnotherInstance,
         }
     }
 

@@ -5,7 +5,7 @@ use std::net::{IpAddr, Ipv4Addr};
 use nodekeeper_core::config::NamePolicy;
 use nodekeeper_core::config::{self, Config, Layer};
 use nodekeeper_core::identity::Identity;
-use nodekeeper_core::name::NodeName;
+use nodekeeper_core::name::{NameOwner, NodeName};
 use nodekeeper_core::node::hosts::{with_name, without_name};
 use proptest::collection::vec;
 use proptest::prelude::*;
@@ -87,9 +87,10 @@ proptest! {
     ) {
         let name = NamePolicy::PrivateDns.name(&own, "").unwrap();
         prop_assert!(kubernetes_accepts(name.as_str()));
-        prop_assert_eq!(name.is_ec2_name_of(&own), Some(true));
+        prop_assert_eq!(name.owner(&own), NameOwner::ThisInstance);
         let shares_address = own.ipv4.is_some() && own.ipv4 == other.ipv4;
-        prop_assert_eq!(name.is_ec2_name_of(&other), Some(shares_address));
+        prop_assert_ne!(name.owner(&other), NameOwner::NoInstance);
+        prop_assert_eq!(name.owner(&other) == NameOwner::ThisInstance, shares_address);
     }
 
     #[test]

@@ -125,13 +125,8 @@ impl Cooldown {
         jitter: f64,
     ) -> Self {
         let refusals = before.map_or(0, |cooldown| cooldown.refusals);
-        Self {
-            since: now,
-            until: now + backoff::delay(FIRST_PAUSE, LONGEST_AFTER_REFUSAL, refusals, jitter),
-            refusals: refusals.saturating_add(1),
-            why: Some(why),
-            fingerprint: current.map(|dates| dates.fingerprint.clone()),
-        }
+        let pause = backoff::delay(FIRST_PAUSE, LONGEST_AFTER_REFUSAL, refusals, jitter);
+        Self::after_refusal(pause, refusals, why, current, now)
     }
 
     /// The shorter pause after a denial that keeps the node out of the cluster.
@@ -145,7 +140,23 @@ impl Cooldown {
         let refusals = before.map_or(0, |cooldown| cooldown.refusals);
         let pause =
             backoff::delay(FIRST_WHEN_LOCKED_OUT, LONGEST_WHEN_LOCKED_OUT, refusals, jitter);
-        Self { until: now + pause, ..Self::refused(before, why, current, now, jitter) }
+        Self::after_refusal(pause, refusals, why, current, now)
+    }
+
+    fn after_refusal(
+        pause: Duration,
+        earlier_refusals: u32,
+        why: Problem,
+        current: Option<&Dates>,
+        now: Time,
+    ) -> Self {
+        Self {
+            since: now,
+            until: now + pause,
+            refusals: earlier_refusals.saturating_add(1),
+            why: Some(why),
+            fingerprint: current.map(|dates| dates.fingerprint.clone()),
+        }
     }
 
     /// The pause that a fresh certificate calls for, if it is due already: by its dates, or because

@@ -6,7 +6,7 @@ use serde::{Deserialize, Serialize};
 
 use super::error::nearest;
 use crate::identity::Identity;
-use crate::name::NodeName;
+use crate::name::{NameOwner, NodeName};
 use crate::{Problem, Reason, Result, text};
 
 /// Kubelet copies the name into a label, and a label holds no more.
@@ -89,12 +89,8 @@ impl NamePolicy {
         if name.first_label().starts_with("localhost") {
             return Err(unsuitable(format!("cannot use {name}: every machine has that name")));
         }
-        if *self == Self::OsHostname && name.is_anothers(identity)? {
-            return Err(Problem::new(
-                Reason::NameInvalid,
-                format!("the hostname {name} is another instance's, left in the image"),
-                "set this instance's own, say with `preserve_hostname: false` in user-data",
-            ));
+        if *self == Self::OsHostname {
+            check_not_from_image(&name, identity)?;
         }
         let length = name.as_str().len();
         if length > MAX_NEW_NAME {
@@ -161,6 +157,18 @@ fn with_hyphens(address: Ipv4Addr) -> String {
 }
 
 /// The problem of a policy that gives this instance no usable name.
+fn check_not_from_image(hostname: &NodeName, identity: &Identity) -> Result<()> {
+    match hostname.owner(identity) {
+        NameOwner::ThisInstance | NameOwner::NoInstance => Ok(()),
+        NameOwner::NotYetKnown => Err(hostname.waiting_for_addresses(identity)),
+        NameOwner::AnotherInstance => Err(Problem::new(
+            Reason::NameInvalid,
+            format!("the hostname {hostname} is another instance's, left in the image"),
+            "set this instance's own, say with `preserve_hostname: false` in user-data",
+        )),
+    }
+}
+
 fn unsuitable(message: impl AsRef<str>) -> Problem {
     let remedy = "set [node] name to a policy that suits this instance, such as \"instance-id\"";
     Problem::new(Reason::NameInvalid, message, remedy)
@@ -209,11 +217,15 @@ mod tests {
 
     #[test]
     fn ec2_names_tell_whose_they_are() {
-        let whose = |name: &str| name.parse::<NodeName>().unwrap().is_ec2_name_of(&sample());
-        assert_eq!(whose("ip-10-0-0-5"), Some(true));
-        assert_eq!(whose("ip-10-0-0-6.ec2.internal"), Some(false));
-        assert_eq!(whose("i-0fffffffffffffff0.ec2.internal"), Some(false));
-        assert_eq!(whose("ip-gateway"), None);
+        let listed = Identity { addresses: Some(Vec::new()), ..sample() };
+        let whose = |name: &str| name.parse::<NodeName>().unwrap().owner(&listed);
+        assert_eq!(whose("ip-10-0-0-5"), NameOwner::ThisInstance);
+        assert_eq!(whose("ip-10-0-0-6.ec2.internal"), NameOwner::AnotherInstance);
+        assert_eq!(whose("i-0fffffffffffffff0.ec2.internal"), NameOwner::AnotherInstance);
+        assert_eq!(whose("ip-gateway"), NameOwner::NoInstance);
+
+        let name: NodeName = "ip-10-0-0-6".parse().unwrap();
+        assert_eq!(name.owner(&Identity { addresses: None, ..listed }), NameOwner::NotYetKnown);
     }
 
     proptest! {

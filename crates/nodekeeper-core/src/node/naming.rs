@@ -4,7 +4,7 @@ use serde::{Deserialize, Serialize};
 
 use crate::config::NamePolicy;
 use crate::identity::Identity;
-use crate::name::NodeName;
+use crate::name::{NameOwner, NodeName};
 use crate::reason::RetryClass;
 use crate::{Problem, Reason, Result};
 
@@ -99,8 +99,10 @@ fn is_foreign(name: &NodeName, input: &NamingInput, by_policy: Option<&NodeName>
     if input.baked.is_none() && input.running_as == Some(name) {
         return Ok(false);
     }
-    if name.is_anothers(input.identity)? {
-        return Ok(true);
+    match name.owner(input.identity) {
+        NameOwner::AnotherInstance => return Ok(true),
+        NameOwner::NotYetKnown => return Err(name.waiting_for_addresses(input.identity)),
+        NameOwner::ThisInstance | NameOwner::NoInstance => {}
     }
     let Some(baked) = input.baked else { return Ok(false) };
     // On a baked image, only a name that is plainly this instance's shows a join made here.
@@ -113,7 +115,7 @@ fn names_this_instance(name: &NodeName, input: &NamingInput, by_policy: Option<&
     // The hostname may have come with the image, so it shows nothing.
     let is_from_policy = by_policy == Some(name) && *input.policy != NamePolicy::OsHostname;
     is_from_policy
-        || name.is_ec2_name_of(input.identity) == Some(true)
+        || name.owner(input.identity) == NameOwner::ThisInstance
         || name.as_str().contains(input.identity.instance_id.as_str())
 }
 
