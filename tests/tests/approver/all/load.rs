@@ -1,6 +1,6 @@
-//! A thousand requests at once. The benchmark has the time that they take.
+//! A thousand requests at once. The benchmark has the time that they take, and the calls in all.
 
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use nodekeeper_sim::{Keys, Time};
 use nodekeeper_tests::lab::approver::{As, CLUSTER, Request, Rig, approvals, with_rig};
@@ -14,9 +14,15 @@ fn await_approved(rig: &Rig, count: usize) {
         let approved = rig.answers().values().filter(|answer| *answer == APPROVED).count();
         if approved == count { Ok(()) } else { Err(approved) }
     });
-    let calls = rig.ec2.requests().len();
-    assert!(calls <= 30, "{calls} calls to EC2");
-    rig.ec2.clear_requests();
+}
+
+/// The most calls that an approver makes to EC2 for a thousand requests, over `elapsed`. It sends a
+/// full batch at once, and one that is not full at a limited rate, so a slow machine sends more.
+fn most_calls_to_ec2(elapsed: Duration) -> u64 {
+    let (own_check, full_batches) = (1, 10);
+    // It pauses for 0.2, 0.8 and 3.2 s, then for 5 s, and starts over after 10 s without a call.
+    let other_batches = 4 + elapsed.as_secs() / 3;
+    own_check + full_batches + other_batches
 }
 
 /// A debug build's code is left out. The benchmark has the whole of a release build.
@@ -36,15 +42,21 @@ fn a_thousand_take_few_calls_and_little_memory_also_when_one_of_two_approvers_di
  {
     with_rig(|rig| {
         rig.file_a_thousand(0);
+        let started = Instant::now();
         let [first, second] = [0, 1].map(|number| rig.approver(number, ""));
         eventually("the middle", || {
             (approvals(&first) + approvals(&second) >= 300).then_some(()).ok_or("not yet")
         });
         assert_small(&first);
         first.kill();
+        let most_calls_by_first = most_calls_to_ec2(started.elapsed());
         await_approved(rig, 1000);
+        let calls = rig.ec2.requests().len() as u64;
+        let most_calls = most_calls_by_first + most_calls_to_ec2(started.elapsed());
+        assert!(calls <= most_calls, "{calls} calls to EC2 in {:?}", started.elapsed());
         assert_small(&second);
         second.stop();
+        rig.ec2.clear_requests();
 
         // Each forged proof is well-formed and has a key and a name of its own, so STS must be asked.
         let forged = |number: u32| {
