@@ -4,7 +4,9 @@ use std::process::Command;
 
 use nodekeeper_sim::{ACCOUNT, Instance, VPC};
 use nodekeeper_tests::Reporter;
-use nodekeeper_tests::lab::kubeadm::{Certificates, Component, GATEWAY, Launch, with_vpc_and};
+use nodekeeper_tests::lab::kubeadm::{
+    Certificates, Component, GATEWAY, Launch, Member, with_vpc_and,
+};
 use nodekeeper_tests::lab::{Moto, Need, Release, eventually, run};
 use nodekeeper_tests::quick::{CURRENT_PAIR, approver_binary};
 use time::Duration;
@@ -29,6 +31,18 @@ fn create_roles(moto: &Moto) {
     }
     moto.aws(&format!("iam put-role-policy --role-name control-plane --policy-name approver --policy-document {policy}"));
     moto.aws("iam create-instance-profile --instance-profile-name node");
+}
+
+fn reloads_only_a_valid_file(node: &Member) {
+    let (unit, path) = ("nodekeeper-approver", "/etc/nodekeeper/approver.toml");
+    let (valid, process) = (node.read(path), node.unit(unit, "MainPID"));
+    node.replace(path, "nonsense = 1");
+    node.try_sh("systemctl reload nodekeeper-approver").unwrap_err();
+    node.await_journal(unit, "the earlier configuration stays in use");
+    node.replace(path, valid);
+    node.sh("systemctl reload nodekeeper-approver");
+    node.await_journal(unit, &format!("reloaded {path}"));
+    assert_eq!(node.unit(unit, "MainPID"), process);
 }
 
 #[test]
@@ -70,6 +84,7 @@ fn a_blank_worker_joins_with_only_the_ticket_serves_a_certificate_that_verifies_
             control_plane.try_sh("nodekeeper-approver doctor")
         });
         control_plane.sh("systemd-analyze security --threshold=20 nodekeeper-approver");
+        reloads_only_a_valid_file(&control_plane);
 
         let launch = Launch::enrolling_worker()
             .replacing("abcdef.0123456789abcdef", &ticket)
