@@ -451,6 +451,10 @@ fn joining_by_unit() -> Vec<Case> {
             node.write("/etc/hostname", "unregistered\n");
             record_join(node, "failed", Duration::ZERO, Some("kubeadm-failed"));
         }),
+        fault("kubeconfig-invalid", "the image has left a kubeconfig in the join's way", |node| {
+            set_up_join(node);
+            name_the_store(node);
+        }),
         fault("node-reset", "the node was reset", |node| {
             set_up_join(node);
             record_join(node, "joined", Duration::days(9), None);

@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use nix::sys::signal::Signal;
-use nodekeeper_sim::{Fault, Signer};
+use nodekeeper_sim::{Fault, Login, Signer};
 use nodekeeper_tests::quick::{
     BOOTSTRAP_KUBECONFIG, CURRENT_PAIR, Daemon, KUBECONFIG, NAME, Node, Process, eventually,
     holds_for,
@@ -203,4 +203,36 @@ fn another_instances_node_is_not_taken_for_success() {
     await_record(&node, "provider-id-mismatch");
     node.api.put_node(NAME, Some(&node.imds.instance().provider_id()));
     assert_joins(&node, join);
+}
+
+#[test]
+fn a_join_by_hand_over_an_interrupted_attempt_stays_though_its_node_is_deleted() {
+    for by_kubeadm in [true, false] {
+        let node = worker(&["hang"]);
+        cut_power_in_kubeadm(&node);
+        node.write(KUBECONFIG, node.read("/kubeadm/kubelet.conf"));
+        if by_kubeadm {
+            node.write(KUBELET_CONFIG, "by: hand");
+            node.write("/var/lib/kubelet/kubeadm-flags.env", "KUBELET_KUBEADM_ARGS=");
+        }
+        let (_agent, join) = boot(&node);
+        await_record(&node, "may be from a join by hand");
+        assert!(node.exists(KUBECONFIG) && !node.exists(SET_ASIDE));
+        if by_kubeadm {
+            node.api.put_node(NAME, None);
+            assert_joins(&node, join);
+        }
+        assert_eq!(runs(&node).len(), 1);
+    }
+}
+
+#[test]
+fn a_kubeconfig_with_a_certificate_outside_the_store_is_not_an_attempts() {
+    let node = worker(&["files hang"]);
+    cut_power_in_kubeadm(&node);
+    let pair = "/etc/kubernetes/by-hand.pem";
+    node.write(pair, node.read(CURRENT_PAIR));
+    node.write_kubeconfig(KUBECONFIG, Login::Files { certificate: pair, key: pair });
+    assert_joins(&node, start(&node, "join"));
+    assert_eq!(runs(&node).len(), 1);
 }

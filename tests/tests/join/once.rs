@@ -1,12 +1,14 @@
 //! An instance joins once, and what an operator does afterwards stands.
 
-use nodekeeper_sim::{Instance, Signer, Validity};
-use nodekeeper_tests::quick::{KUBECONFIG, NAME, Node, eventually};
+use nodekeeper_sim::{Instance, Validity};
+use nodekeeper_tests::quick::{CERT_DIR, CURRENT_PAIR, KUBECONFIG, NAME, Node, eventually};
 
 use crate::{
     RECORD, WORKS, assert_joins, assert_nothing_is_tried, await_record, record, reset, runs, start,
     worker,
 };
+
+const SEEN_JOINED: &str = "/var/lib/nodekeeper/joined.json";
 
 #[test]
 fn without_the_setting_it_does_nothing_and_succeeds() {
@@ -107,7 +109,7 @@ fn a_reset_is_not_undone_though_only_the_daemon_saw_the_node_joined() {
     let node = worker(&[WORKS]);
     node.join(Validity::fresh());
     let agent = node.daemon();
-    eventually("the daemon's record", || node.path("/var/lib/nodekeeper/joined.json").metadata());
+    eventually("the daemon's record", || node.path(SEEN_JOINED).metadata());
     agent.stop();
     reset(&node);
     node.reboot();
@@ -121,7 +123,6 @@ fn a_reset_is_not_undone_though_only_the_daemon_saw_the_node_joined() {
 fn a_kubeconfig_that_leads_to_no_credential_is_reported_and_stays() {
     for is_link in [false, true] {
         let node = worker(&[WORKS]);
-        node.api.set_signer(Signer::Pending);
         node.write(KUBECONFIG, node.read("/kubeadm/kubelet.conf"));
         if is_link {
             node.remove(KUBECONFIG);
@@ -130,9 +131,29 @@ fn a_kubeconfig_that_leads_to_no_credential_is_reported_and_stays() {
         let _agent = node.daemon();
         let join = start(&node, "join");
         await_record(&node, "leads to no usable credential");
-        assert_eq!(runs(&node).len(), 0);
+        assert_nothing_is_tried(&node);
         std::fs::remove_file(node.path(KUBECONFIG)).unwrap();
-        node.api.set_signer(Signer::Working);
         assert_joins(&node, join);
+        assert_eq!(runs(&node).len(), 1);
+    }
+}
+
+#[test]
+fn a_node_that_has_joined_recovers_though_no_trace_of_its_certificate_is_left() {
+    for record in [RECORD, SEEN_JOINED] {
+        let node = worker(&[WORKS]);
+        if record == SEEN_JOINED {
+            node.join(Validity::fresh());
+        }
+        let agent = node.daemon();
+        if record == RECORD {
+            assert_joins(&node, start(&node, "join"));
+        }
+        eventually("the record", || node.path(record).metadata());
+        agent.stop();
+        node.remove(CERT_DIR);
+        node.reboot();
+        let _agent = node.daemon();
+        eventually("a new certificate", || node.path(CURRENT_PAIR).metadata());
     }
 }

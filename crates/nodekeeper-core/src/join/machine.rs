@@ -89,7 +89,7 @@ pub enum Leftovers {
     /// Kubelet has credentials, and the cluster does not show that it works.
     NotRegistered,
     Registered,
-    /// The disk or the cluster could not be asked.
+    /// The disk or the cluster could not be asked, or the files may be someone else's.
     Unknown(Problem),
 }
 
@@ -124,6 +124,22 @@ impl Leftovers {
             (Err(problem), _) => Self::Unknown(problem),
             (Ok(OwnNode::Ready), _) | (Ok(OwnNode::NotReady), Files::Whole) => Self::Registered,
             (Ok(OwnNode::Absent | OwnNode::NotReady), _) => Self::NotRegistered,
+        }
+    }
+
+    /// The same for files that may be from a join by hand. Its Node may have been deleted since, so
+    /// only damage shows that they are of no use.
+    pub fn judge_anothers(node: Result<OwnNode>, files: Files) -> Self {
+        match Self::judge(node, files) {
+            Self::Incomplete | Self::NotRegistered if files != Files::Damaged => {
+                Self::Unknown(Problem::new(
+                    Reason::NodeNotRegistered,
+                    "kubelet has no working Node, and its files stay, since they may be from a join \
+                     by hand",
+                    "restart kubelet; or run `kubeadm reset`, and then `nodekeeper join --again`",
+                ))
+            }
+            leftovers => leftovers,
         }
     }
 }
@@ -307,6 +323,9 @@ impl Join {
         self.record.last_failure = Some(problem);
         self.record.failures = self.record.failures.saturating_add(1);
         self.enter(Stage::Failed, now);
+        if let (Some(attempt), AttemptEnd::Failed) = (&mut self.record.attempt, self.attempt_end) {
+            attempt.failed_at.get_or_insert(now.wall);
+        }
         if !was_running || self.record.attempt.is_none() {
             self.back_off(now);
         }

@@ -48,6 +48,18 @@ pub struct JoinRecord {
 pub struct Attempt {
     /// Those of a join's files that did not exist before it. No other file is ever removed.
     pub new_files: Vec<PathBuf>,
+    /// When it was found to have failed, with no other kubeadm beside it.
+    #[serde(default, with = "time::serde::rfc3339::option")]
+    pub failed_at: Option<Time>,
+}
+
+impl Attempt {
+    /// Whether a kubeconfig that was `written` then can be put down to this attempt. kubeadm refuses
+    /// to start beside a bootstrap kubeconfig, and removes its own when it ends. So without that
+    /// file a kubeadm has run to its end, and it may have been an operator's.
+    pub fn accounts_for(&self, written: Time, has_bootstrap_kubeconfig: bool) -> bool {
+        has_bootstrap_kubeconfig || self.failed_at.is_some_and(|failed| written <= failed)
+    }
 }
 
 impl JoinRecord {

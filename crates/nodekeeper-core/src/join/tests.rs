@@ -19,7 +19,11 @@ const MARKED: Observed = Observed { has_attempt_mark: true, ..BLANK };
 const HALF_JOINED: Observed = Observed { has_kubeconfig: true, has_credentials: true, ..MARKED };
 
 fn attempt() -> Attempt {
-    Attempt { new_files: vec!["/etc/kubernetes/kubelet.conf".into()] }
+    Attempt { new_files: vec!["/etc/kubernetes/kubelet.conf".into()], failed_at: None }
+}
+
+fn failed_attempt() -> Attempt {
+    Attempt { failed_at: Some(Time::UNIX_EPOCH), ..attempt() }
 }
 
 fn problem() -> Problem {
@@ -81,7 +85,7 @@ fn failures_are_cleared_up_at_once_and_back_off_across_reboots() {
     for _ in 0..10 {
         run.start_kubeadm();
         run.join.failed(problem(), run.now);
-        assert_eq!(run.next(HALF_JOINED), Action::ClearUp(attempt()));
+        assert_eq!(run.next(HALF_JOINED), Action::ClearUp(failed_attempt()));
         run.join.cleared_up(run.now);
         pauses.push(run.after_sleep(MARKED).1);
         run = run.rebooted();
@@ -98,7 +102,7 @@ fn a_failure_to_clear_up_is_tried_again_after_a_pause() {
     let mut run = Run::in_kubeadm();
     run.join.failed(problem(), run.now);
     run.join.failed(problem(), run.now);
-    assert_eq!(run.after_sleep(HALF_JOINED), (Action::ClearUp(attempt()), 4));
+    assert_eq!(run.after_sleep(HALF_JOINED), (Action::ClearUp(failed_attempt()), 4));
 }
 
 #[test]
@@ -136,7 +140,7 @@ fn nothing_is_run_or_removed_while_another_kubeadm_runs() {
     run.join.failed(problem(), run.now);
     let contested = Observed { other_kubeadm_runs: true, ..HALF_JOINED };
     assert!(matches!(run.next(contested), Action::Sleep(_)));
-    assert_eq!(run.next(HALF_JOINED), Action::InspectLeftovers(attempt()));
+    assert_eq!(run.next(HALF_JOINED), Action::InspectLeftovers(failed_attempt()));
 }
 
 #[test]
@@ -152,7 +156,7 @@ fn an_attempt_that_an_operator_has_reset_is_theirs() {
 fn an_interrupted_attempt_is_kept_if_it_registered_and_cleared_up_if_it_cannot() {
     for (leftovers, action) in [
         (Leftovers::Registered, Action::Finish),
-        (Leftovers::Incomplete, Action::ClearUp(attempt())),
+        (Leftovers::Incomplete, Action::ClearUp(failed_attempt())),
     ] {
         let mut run = Run::in_kubeadm().rebooted();
         assert_eq!(run.next(HALF_JOINED), Action::InspectLeftovers(attempt()));
@@ -171,7 +175,7 @@ fn kubelet_gets_a_minute_to_register_from_when_the_cluster_answers() {
     }
     run.after_sleep(HALF_JOINED);
     let answered = run.now.monotonic;
-    while run.after_sleep(HALF_JOINED).0 != Action::ClearUp(attempt()) {
+    while run.after_sleep(HALF_JOINED).0 != Action::ClearUp(failed_attempt()) {
         run.join.leftovers_inspected(Leftovers::NotRegistered, run.now);
     }
     assert_eq!(run.now.monotonic - answered, Duration::from_secs(60));
@@ -218,4 +222,30 @@ fn the_node_is_asked_for_before_the_files_are_judged() {
     assert!(matches!(judge(OwnNode::Ready, Files::Damaged), Leftovers::Unknown(_)));
     assert_eq!(judge(OwnNode::NotReady, Files::Damaged), Leftovers::Incomplete);
     assert_eq!(Leftovers::judge(Err(problem()), Files::Missing), Leftovers::Unknown(problem()));
+}
+
+#[test]
+fn a_kubeadm_that_ran_to_its_end_is_the_attempts_own_only_if_that_alone_was_seen_to_fail_since() {
+    let (before, after) = (Time::UNIX_EPOCH, Time::UNIX_EPOCH + Duration::from_secs(1));
+    for is_alone in [true, false] {
+        let mut run = Run::in_kubeadm();
+        if !is_alone {
+            run.join.other_kubeadm_seen();
+        }
+        run.join.failed(problem(), run.now);
+        let attempt = run.rebooted().join.record().attempt.clone().unwrap();
+        assert_eq!(attempt.accounts_for(before, false), is_alone);
+        assert!(!attempt.accounts_for(after, false));
+        assert!(attempt.accounts_for(after, true));
+    }
+}
+
+#[test]
+fn what_may_be_a_join_by_hand_is_cleared_up_only_if_it_is_damaged() {
+    let judge = |node, files| Leftovers::judge_anothers(Ok(node), files);
+    assert!(matches!(judge(OwnNode::Absent, Files::Whole), Leftovers::Unknown(_)));
+    assert!(matches!(judge(OwnNode::Absent, Files::Missing), Leftovers::Unknown(_)));
+    assert!(matches!(judge(OwnNode::NotReady, Files::Missing), Leftovers::Unknown(_)));
+    assert_eq!(judge(OwnNode::NotReady, Files::Whole), Leftovers::Registered);
+    assert_eq!(judge(OwnNode::Absent, Files::Damaged), Leftovers::Incomplete);
 }

@@ -9,6 +9,7 @@ use nodekeeper_crypto::pki;
 
 use super::{Check, CheckContext, CheckState, Finding, NamedNode};
 use crate::node::client_cert::{self, ClientCert};
+use crate::node::join::check_may_recover;
 use crate::node::kubelet_bootstrap::{self, Bootstrap};
 use crate::node::liveness::{has_kubelet, lost_kubeconfig};
 use crate::node::recovery;
@@ -126,6 +127,10 @@ fn unusable_certificate(
             Ok(Bootstrap::NotUnderWay) => {}
             Ok(_) => return Some(check.finds(CheckState::Waiting, kubelet_bootstrap::awaited())),
             Err(problem) => return Some(check.finds(CheckState::Failed, problem)),
+        }
+        let instance = &node.identity.instance_id;
+        if let Err(problem) = check_may_recover(cx.host, cx.config, instance, &cx.credentials) {
+            return Some(check.finds(CheckState::Failed, problem));
         }
     }
     if let Some(fault) = assessment.fault(client_cert::TITLE)

@@ -1,10 +1,10 @@
 //! Where `nodekeeper join` stands on this instance.
 
-use nodekeeper_core::Result;
 use nodekeeper_core::config::Config;
 use nodekeeper_core::identity::InstanceId;
 use nodekeeper_core::join::JoinRecord;
 use nodekeeper_core::join::kubeadm_config::{self, JoinConfiguration};
+use nodekeeper_core::{Problem, Reason, Result};
 use serde::{Deserialize, Serialize};
 
 use super::credentials::KubeletCredentials;
@@ -42,6 +42,47 @@ pub fn note_joined(host: &Host, instance: &InstanceId) -> bool {
         Some(record) if record.has_tried() => false,
         _ => host.state.save(instance, &SeenJoined {}).is_ok(),
     }
+}
+
+/// Fails if `nodekeeper join` has yet to join this instance, and finds a kubeconfig with no trace of
+/// a certificate, as an image may leave. To recover one for it would have the node count as joined,
+/// without kubeadm and the operator's settings for it.
+pub fn check_may_recover(
+    host: &Host,
+    config: &Config,
+    instance: &InstanceId,
+    credentials: &KubeletCredentials,
+) -> Result<()> {
+    // While the node enrolls, `[cluster] join` is set and the kubeconfig is the discovery file.
+    if config.kubeadm.join.is_none() || config.cluster.join || credentials.kubeconfig().is_none() {
+        return Ok(());
+    }
+    let has_had_credential = credentials.are_usable() || credentials.certified_name().is_some();
+    let is_asset = config.asset_at(&credentials.path).is_some();
+    if has_had_credential || is_asset || may_have_joined(host, instance) {
+        return Ok(());
+    }
+    Err(useless_kubeconfig(config))
+}
+
+/// A record that cannot be read may have said so.
+fn may_have_joined(host: &Host, instance: &InstanceId) -> bool {
+    let (Ok(record), Ok(seen)) = (host.state.load::<JoinRecord>(), host.state.load::<SeenJoined>())
+    else {
+        return true;
+    };
+    let record = record.and_then(|stored| stored.of(instance));
+    record.is_some_and(|record| record.is_final() || record.attempt.is_some())
+        || seen.and_then(|stored| stored.of(instance)).is_some()
+}
+
+pub fn useless_kubeconfig(config: &Config) -> Problem {
+    let path = &config.kubelet.kubeconfig;
+    Problem::new(
+        Reason::KubeconfigInvalid,
+        format!("{path} leads to no usable credential, and is in kubeadm's way"),
+        "if this node is to join, remove it",
+    )
 }
 
 /// Whether kubelet has credentials, where the configuration says or else where kubelet itself does.

@@ -47,7 +47,7 @@ pub fn begin(host: &Host, config: &Config, ca_path: &Path) -> Result<Attempt> {
         }
     }
     host.files.write_own(Path::new(ATTEMPT_MARK), b"", &FileSpec::PUBLIC)?;
-    Ok(Attempt { new_files })
+    Ok(Attempt { new_files, failed_at: None })
 }
 
 pub fn is_marked(host: &Host) -> Result<bool> {
@@ -94,8 +94,8 @@ fn try_inspect(
     {
         return Err(problem.clone());
     }
-    // An attempt gives kubelet a certificate, so someone else has joined the node.
-    if credentials.has_other_auth() {
+    // An attempt gives kubelet a certificate in its store, so someone else has joined the node.
+    if credentials.has_other_auth() || credentials.own_pair.as_ref().and_then(filled).is_some() {
         return Ok(Leftovers::Registered);
     }
     let (Some(kubeconfig), Some(pair)) = (credentials.kubeconfig(), filled(credentials.named()))
@@ -107,10 +107,27 @@ fn try_inspect(
         let client = cluster.client(Auth::Certificate(pair.to_pem()), &Counters::default())?;
         own_node(&client, &name, instance)
     });
-    let leftovers = Leftovers::judge(node, state_of_files(host, attempt)?);
-    if leftovers != Leftovers::Registered {
-        return Ok(leftovers);
+    let files = state_of_files(host, attempt)?;
+    let leftovers = if has_made_kubeconfig(host, config, attempt)? {
+        Leftovers::judge(node, files)
+    } else {
+        Leftovers::judge_anothers(node, files)
+    };
+    if leftovers == Leftovers::Registered {
+        complete(host, attempt)?;
     }
+    Ok(leftovers)
+}
+
+fn has_made_kubeconfig(host: &Host, config: &Config, attempt: &Attempt) -> Result<bool> {
+    let Some(file) = host.files.target(&config.kubelet.kubeconfig)? else { return Ok(false) };
+    let Ok(written) = file.modified() else { return Ok(false) };
+    let has_bootstrap_kubeconfig = host.files.exists(Path::new(BOOTSTRAP_KUBECONFIG))?;
+    Ok(attempt.accounts_for(written.into(), has_bootstrap_kubeconfig))
+}
+
+/// Ends an interrupted attempt that has worked.
+fn complete(host: &Host, attempt: &Attempt) -> Result<()> {
     // This is the one thing that kubeadm had left to do on the disk. The file holds a key.
     if attempt.new_files.iter().any(|file| file == Path::new(BOOTSTRAP_KUBECONFIG)) {
         host.files.remove(Path::new(BOOTSTRAP_KUBECONFIG))?;
@@ -118,7 +135,7 @@ fn try_inspect(
     for file in &attempt.new_files {
         host.files.flush(file)?;
     }
-    Ok(Leftovers::Registered)
+    Ok(())
 }
 
 /// Fails if the Node is another instance's, which shows nothing of this one's kubelet.

@@ -21,7 +21,7 @@ use super::enrollment::{self, ANSWER_TIMEOUT, Enrollment, Progress, Steps};
 use super::{Globals, Outcome, note, print};
 use crate::host::Host;
 use crate::node::identity::{aws_options, stored_identity};
-use crate::node::join::{SeenJoined, has_kubeconfig, kubelet_has_credentials};
+use crate::node::join::{SeenJoined, has_kubeconfig, kubelet_has_credentials, useless_kubeconfig};
 use crate::node::last_config;
 use crate::report::client::Client;
 use crate::runtime::{jitter, runtime};
@@ -302,15 +302,6 @@ impl Joiner<'_> {
         }
         Ok(())
     }
-}
-
-fn useless_kubeconfig(config: &Config) -> Problem {
-    let path = &config.kubelet.kubeconfig;
-    Problem::new(
-        Reason::KubeconfigInvalid,
-        format!("{path} leads to no usable credential, and is in kubeadm's way"),
-        "if this node is to join, remove it",
-    )
 }
 
 /// After a denial the daemon soon asks again by itself. After any other refusal it pauses for long.

@@ -9,6 +9,7 @@ use nodekeeper_core::status::condition::{Condition, StepName};
 
 use crate::host::unreadable_as_absent;
 use crate::node::credentials::{KubeletCredentials, filled, node_of};
+use crate::node::join;
 use crate::node::kubelet_bootstrap::{self, Bootstrap};
 use crate::runtime::{Context, Report};
 
@@ -45,6 +46,12 @@ pub fn reason_to_wait(
     let bootstrap = Bootstrap::observe(cx.host, &cx.config, credentials, identity, name)?;
     if bootstrap == Bootstrap::AboutToLink {
         return Ok(Some(waiting_for_kubelet));
+    }
+    if bootstrap == Bootstrap::NotUnderWay
+        && let Err(problem) =
+            join::check_may_recover(cx.host, &cx.config, &identity.instance_id, credentials)
+    {
+        return Ok(Some(Condition::failed(problem)));
     }
     if credentials.is_joined() || credentials.certified_name().is_some() {
         return Ok(None);
