@@ -198,6 +198,8 @@ reasons! {
     ControlPlaneCertificateExpiring = "control-plane-certificate-expiring", Operator;
     ControlPlaneCertificateExpired = "control-plane-certificate-expired", Operator;
     ControlPlaneCertificateUnusable = "control-plane-certificate-unusable", Operator;
+    ControlPlaneUntrusted = "control-plane-untrusted", Operator;
+    ControlPlaneUnchecked = "control-plane-unchecked", Operator;
     ControlPlaneNotRenewable = "control-plane-not-renewable", Operator;
     ControlPlaneRestartNeeded = "control-plane-restart-needed", Operator;
     ControlPlaneRestarting = "control-plane-restarting", Retry;

@@ -20,15 +20,12 @@ pub enum IssuerKind {
     /// `[certificate] ca_key` signs a temporary certificate, with which a CSR can then be sent.
     #[serde(rename = "ca-key")]
     Temporary,
-    /// One of kubeadm's CAs signs a certificate of the control plane, for its whole life.
-    #[serde(rename = "local-ca")]
-    ControlPlaneCa,
 }
 
 impl IssuerKind {
     /// Whether the issuer signs on this node, with no CSR and no network.
     pub fn is_local(self) -> bool {
-        matches!(self, Self::Temporary | Self::ControlPlaneCa)
+        self == Self::Temporary
     }
 }
 
@@ -40,7 +37,7 @@ impl std::fmt::Display for IssuerKind {
             Self::InstanceIdentity => "instance identity",
             Self::BootstrapKubeconfig => "the bootstrap kubeconfig",
             Self::BootstrapToken => "the bootstrap token",
-            Self::Temporary | Self::ControlPlaneCa => "the CA key",
+            Self::Temporary => "the CA key",
         })
     }
 }

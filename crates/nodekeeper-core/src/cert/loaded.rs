@@ -26,8 +26,6 @@ pub enum ReloadMode {
     Rereads,
     /// Its kubeconfig, read once, embeds a certificate or names files that we do not write.
     Never,
-    /// It reads its certificate once, and is restarted as soon as we have written another.
-    AtRestart,
 }
 
 /// The running process that reads a certificate.
@@ -41,8 +39,6 @@ pub struct Consumer {
     pub can_bootstrap: bool,
     /// It re-reads files of the operator's, which we never write.
     pub reads_own_files: bool,
-    /// It started before the certificate on the disk was made.
-    pub predates_disk: bool,
 }
 
 /// What a reader would load if it started now.
@@ -92,22 +88,12 @@ impl LoadedCert {
         loaded
     }
 
-    /// Whether the reader is restarted for every new certificate, and not only as a last resort.
-    pub fn is_cheap_to_restart(&self) -> bool {
-        self.reload_mode == ReloadMode::AtRestart
-    }
-
-    /// A process of which nothing is known has loaded what is on the disk, unless that is newer
-    /// than the process.
+    /// A process of which nothing is known has loaded what is on the disk.
     fn at_first_sight(consumer: &Consumer, disk: Option<OnDisk>) -> Self {
-        let certificate = match disk {
-            Some(disk) if !consumer.predates_disk => Some(disk.dates.clone()),
-            _ => None,
-        };
         Self {
             process: consumer.process.clone(),
             reload_mode: consumer.reload_mode,
-            certificate,
+            certificate: disk.map(|disk| disk.dates.clone()),
             replaced: None,
             restarted: false,
             issuer: None,
@@ -121,7 +107,7 @@ impl LoadedCert {
             return false;
         }
         let is_written_by_another = disk.is_some_and(|disk| !disk.is_ours);
-        if !is_written_by_another || self.is_cheap_to_restart() {
+        if !is_written_by_another {
             return true;
         }
         let has_bootstrapped = match &self.certificate {
@@ -139,7 +125,7 @@ impl LoadedCert {
             let is_taken_up = match self.reload_mode {
                 ReloadMode::Rotates => !disk.is_ours,
                 ReloadMode::Rereads => now >= replaced + REREAD,
-                ReloadMode::Never | ReloadMode::AtRestart => false,
+                ReloadMode::Never => false,
             };
             if !is_taken_up {
                 return;
@@ -175,7 +161,7 @@ impl LoadedCert {
         if rereads_in_time {
             return None;
         }
-        if disk.is_ours && (self.has_other_issuer_than(disk.issuer) || self.is_cheap_to_restart()) {
+        if disk.is_ours && self.has_other_issuer_than(disk.issuer) {
             return Some(soonest);
         }
         if disk.dates.not_after <= loaded.not_after {
@@ -197,13 +183,7 @@ mod tests {
     const YEAR: u64 = 365 * 86400;
 
     fn kubelet(reload_mode: ReloadMode) -> Consumer {
-        Consumer {
-            process: "p".into(),
-            reload_mode,
-            can_bootstrap: false,
-            reads_own_files: false,
-            predates_disk: false,
-        }
+        Consumer { process: "p".into(), reload_mode, can_bootstrap: false, reads_own_files: false }
     }
 
     static CA: LazyLock<KeyFingerprint> = LazyLock::new(|| "ca".into());

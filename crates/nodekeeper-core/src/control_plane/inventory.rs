@@ -1,182 +1,138 @@
-//! Which certificates a control-plane node has, and where its manifests put them.
+//! What a control-plane node has on its disk, as plain data. The agent fills it in.
 
 use std::net::SocketAddr;
 use std::path::{Path, PathBuf};
 
-use super::layout::{
-    API_SERVER_KEY, CAS, CaSpec, KUBEADM_DIR, LEAVES, LeafSpec, Listener, Storage,
-};
-use super::manifest::{Component, StaticPod};
-use crate::Result;
+use super::component::Component;
+use super::layout::{KUBEADM_DIR, KubeadmLeaf};
+use super::manifest::{Container, ContainerId, StaticPod};
+use super::origin::Origin;
+use super::usage::Role;
+use crate::cert::info::{CertInfo, Dates};
+use crate::status::condition::Condition;
+use crate::{Problem, Result, Time};
 
-/// Where a certificate and its key are.
-#[derive(Clone, Debug, PartialEq, Eq)]
-pub enum Location {
-    Files { certificate: PathBuf, key: PathBuf },
-    Kubeconfig(PathBuf),
+/// On a worker it is empty.
+#[derive(Clone, Debug, Default)]
+pub struct Inventory {
+    pub pods: Vec<StaticPod>,
+    /// kubeadm's come first, in the order in which a control plane needs them to start.
+    pub leaves: Vec<Leaf>,
+    pub cas: Vec<Ca>,
+    /// The peers that cannot verify one another. One that is `ok` is only worth a warning.
+    pub untrusted: Vec<Condition>,
+    /// The manifests, files and signatures that could not be read or checked, each with the cause.
+    pub unchecked: Vec<String>,
 }
 
-impl Location {
-    /// The certificate's file, or the kubeconfig.
-    pub fn path(&self) -> &Path {
-        match self {
-            Self::Files { certificate: path, .. } | Self::Kubeconfig(path) => path,
-        }
-    }
-}
-
-#[derive(Clone, Debug, PartialEq, Eq)]
-pub struct CaFile {
-    pub name: &'static str,
-    pub path: PathBuf,
-}
-
-impl CaFile {
-    /// The server whose clients this CA signs for. `None` for a CA that only a kubeconfig has.
-    pub fn server(&self) -> Option<Component> {
-        CAS.iter().find(|spec| spec.name == self.name).map(|spec| spec.reader)
-    }
-}
-
-/// One of the control plane's certificates, as this node has it.
-#[derive(Clone, Debug, PartialEq, Eq)]
+/// A certificate that is served or presented: a PEM file, or one user of a kubeconfig.
+#[derive(Clone, Debug)]
 pub struct Leaf {
-    /// Its name in `kubeadm certs`.
-    pub name: &'static str,
-    pub location: Location,
-    pub ca: CaFile,
-    /// The component that reads it; `None` if only the operator's tools do.
-    pub reader: Option<Component>,
-    /// Where its reader serves it, if it is a server's certificate.
+    /// Its name in `kubeadm certs`, or else see [`name_by_path`].
+    pub name: String,
+    /// The PEM file or the kubeconfig.
+    pub path: PathBuf,
+    pub is_in_kubeconfig: bool,
+    /// Which of kubeadm's certificates it is used as, if any.
+    pub kubeadm: Option<&'static KubeadmLeaf>,
+    pub origin: Origin,
+    pub readers: Vec<Reader>,
+    /// Where its first reader serves it, if it is a server's certificate.
     pub served_at: Option<SocketAddr>,
-    /// It is presented to the very server that trusts `ca`, so a CA in that file must have signed
-    /// it. The other certificates are presented to peers that may trust another CA.
-    pub must_be_trusted: bool,
-    /// For a kubeconfig: the name under which its CA is reported, if that is not the one in `ca`.
-    pub own_ca_name: Option<&'static str>,
+    pub certificate: Result<LeafCertificate>,
+    /// Why the server that it is presented to would refuse it, whatever its dates.
+    pub distrust: Option<Problem>,
 }
 
-/// The node's certificates; a worker has none. A file that a flag names is listed whether or not it
-/// exists. One that no flag names is listed only if it is where kubeadm puts it.
-pub fn leaves(pods: &[StaticPod], exists: impl Fn(&Path) -> Result<bool>) -> Result<Vec<Leaf>> {
-    let mut leaves = Vec::new();
-    if pods.is_empty() && !exists(&kubeadm_path(API_SERVER_KEY))? {
-        return Ok(leaves);
-    }
-    for spec in &LEAVES {
-        let ca = ca_file(&spec.ca, pods);
-        let pod = spec.reader.and_then(|reader| pod_of(reader, pods));
-        let path = match named_path(spec, pod) {
-            Some(path) => path,
-            None => {
-                let path = usual_path(spec, &ca);
-                // If it cannot be told, the file is listed, so that reading it reports the cause
-                // and the other certificates are still renewed.
-                if exists(&path) == Ok(false) {
-                    continue;
-                }
-                path
-            }
-        };
-        leaves.push(leaf(spec, pod, path, ca));
-    }
-    Ok(leaves)
+#[derive(Clone, Debug)]
+pub struct LeafCertificate {
+    /// It ends when the first certificate of its chain does.
+    pub info: CertInfo,
+    /// The dates of the leaf alone.
+    pub own_dates: Dates,
+    /// The file that holds it. For a kubeconfig, that may be a file which it names.
+    pub file: PathBuf,
+    /// When that file was last written.
+    pub written: Option<Time>,
+    /// The CA that signed it, if its key is on the node. The error says why it cannot sign again.
+    pub signer: Result<CertInfo>,
 }
 
-/// Describes the certificate at `path`. `pod` is its reader's, if the node has that pod.
-fn leaf(spec: &LeafSpec, pod: Option<&StaticPod>, path: PathBuf, ca: CaFile) -> Leaf {
-    let own_ca_name = match spec.storage {
-        Storage::Kubeconfig { own_ca_name, .. } => Some(own_ca_name),
-        Storage::Files { .. } | Storage::FilesBesideCa { .. } => None,
-    };
-    Leaf {
-        name: spec.name,
-        location: location(spec, pod, path),
-        ca,
-        reader: spec.reader,
-        served_at: pod.and_then(|pod| served_at(spec, pod)),
-        must_be_trusted: spec.must_be_trusted,
-        own_ca_name,
-    }
+#[derive(Clone, Debug)]
+pub struct Ca {
+    pub name: String,
+    pub path: PathBuf,
+    /// The dates of the certificate in the file whose end matters.
+    pub dates: Result<Dates>,
 }
 
-fn location(spec: &LeafSpec, pod: Option<&StaticPod>, path: PathBuf) -> Location {
-    let named_key = match spec.storage {
-        Storage::Kubeconfig { .. } => return Location::Kubeconfig(path),
-        Storage::Files { key_flag, .. } => pod.and_then(|pod| pod.file(key_flag)),
-        Storage::FilesBesideCa { .. } => None,
-    };
-    let key = named_key.unwrap_or_else(|| path.with_extension("key"));
-    Location::Files { certificate: path, key }
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Reader {
+    pub container: ContainerId,
+    pub reload: Reload,
 }
 
-/// The file that a flag of the reader's pod names.
-fn named_path(spec: &LeafSpec, pod: Option<&StaticPod>) -> Option<PathBuf> {
-    match spec.storage {
-        Storage::Files { certificate_flag, .. } => pod?.file(certificate_flag),
-        Storage::Kubeconfig { .. } => pod?.file("kubeconfig"),
-        Storage::FilesBesideCa { .. } => None,
-    }
+/// How a running program comes by a certificate that has been replaced.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Reload {
+    ByItself,
+    AtRestart,
+    /// We do not know the program, so it is taken to keep what it started with.
+    Unknown,
 }
 
-/// Where kubeadm puts the file.
-fn usual_path(spec: &LeafSpec, ca: &CaFile) -> PathBuf {
-    match spec.storage {
-        Storage::Files { usual_path, .. } | Storage::Kubeconfig { usual_path, .. } => {
-            kubeadm_path(usual_path)
+impl Reload {
+    /// For the certificate in `file`, which `container` uses in this `role`.
+    pub fn of(container: &Container, role: &Role, file: &Path, is_embedded: bool) -> Self {
+        if is_embedded || container.mounts_singly(file) {
+            return Self::AtRestart;
         }
-        Storage::FilesBesideCa { file_name } => ca.path.with_file_name(file_name),
+        match (role, container.component) {
+            (Role::Pair { .. } | Role::Sni { .. }, _) => Self::ByItself,
+            // client-go reads again, every five minutes, the files that a kubeconfig names. That
+            // spares only a server its restart: the others take a renewal up sooner with one.
+            (Role::Kubeconfig { .. }, Some(Component::ApiServer)) => Self::ByItself,
+            (Role::Kubeconfig { .. }, Some(_)) => Self::AtRestart,
+            (Role::Kubeconfig { .. } | Role::Unknown, _) => Self::Unknown,
+        }
     }
 }
 
-fn served_at(spec: &LeafSpec, pod: &StaticPod) -> Option<SocketAddr> {
-    match spec.listener? {
-        Listener::SecurePort => pod.secure_address(),
-        Listener::Urls { flag } => pod.listen_address(flag),
+impl Inventory {
+    pub fn is_empty(&self) -> bool {
+        self.leaves.is_empty() && self.cas.is_empty()
+    }
+
+    /// The containers that may go on with a certificate after it has been replaced.
+    pub fn containers_that_keep_certificates(&self) -> Vec<ContainerId> {
+        let mut containers = Vec::new();
+        for reader in self.leaves.iter().flat_map(Leaf::readers_that_keep_it) {
+            if !containers.contains(&reader.container) {
+                containers.push(reader.container);
+            }
+        }
+        containers
     }
 }
 
-fn ca_file(spec: &CaSpec, pods: &[StaticPod]) -> CaFile {
-    let named = pod_of(spec.reader, pods).and_then(|pod| pod.file(spec.flag));
-    CaFile { name: spec.name, path: named.unwrap_or_else(|| kubeadm_path(spec.usual_path)) }
-}
-
-fn pod_of(component: Component, pods: &[StaticPod]) -> Option<&StaticPod> {
-    pods.iter().find(|pod| pod.component == component)
-}
-
-fn kubeadm_path(relative: &str) -> PathBuf {
-    Path::new(KUBEADM_DIR).join(relative)
-}
-
-#[cfg(test)]
-mod tests {
-    use super::*;
-
-    #[test]
-    fn a_worker_has_none_even_with_a_copy_of_the_admin_kubeconfig() {
-        assert_eq!(leaves(&[], |path| Ok(!path.ends_with("apiserver.key"))).unwrap(), []);
-        assert_eq!(leaves(&[], |_| Ok(true)).unwrap().len(), 11);
+impl Leaf {
+    pub fn dates(&self) -> Option<&Dates> {
+        Some(&self.certificate.as_ref().ok()?.info.dates)
     }
 
-    #[test]
-    fn a_file_that_cannot_be_looked_up_is_never_taken_to_be_absent() {
-        let hang = || Err(crate::Problem::new(crate::Reason::DiskUnresponsive, "", ""));
-        assert!(leaves(&[], |_| hang()).is_err());
-        let found = leaves(&[], |path| if path.ends_with("peer.crt") { hang() } else { Ok(true) });
-        assert_eq!(found.unwrap().len(), 11);
+    /// Whether the control plane needs it. A guest in `admin.conf` may end without an alarm.
+    pub fn is_needed(&self) -> bool {
+        !self.readers.is_empty() || self.origin != Origin::Other
     }
 
-    #[test]
-    fn a_flag_outranks_the_usual_path_and_what_it_names_must_exist() {
-        let manifest = "spec: {containers: [{command: [etcd, --cert-file=/e/s.pem, --key-file=/e/k.pem, \
-            --trusted-ca-file=/e/ca.pem, '--listen-client-urls=http://[::1]:1,https://0.0.0.0:2379']}]}";
-        let pods = [StaticPod::parse("m".as_ref(), manifest.as_bytes()).unwrap()];
-        let found =
-            leaves(&pods, |path| Ok(path == Path::new("/e/healthcheck-client.crt"))).unwrap();
-        let [server, healthcheck] = &found[..] else { panic!("{found:?}") };
-        let files = Location::Files { certificate: "/e/s.pem".into(), key: "/e/k.pem".into() };
-        assert_eq!((&server.location, server.served_at), (&files, "127.0.0.1:2379".parse().ok()));
-        assert_eq!((&healthcheck.ca.path, healthcheck.reader), (&"/e/ca.pem".into(), None));
+    pub fn readers_that_keep_it(&self) -> impl Iterator<Item = &Reader> {
+        self.readers.iter().filter(|reader| reader.reload != Reload::ByItself)
     }
+}
+
+/// The name of a file that has none in kubeadm: its path, from kubeadm's directory if it is in
+/// there and the result is not taken.
+pub fn name_by_path(path: &Path, is_taken: impl Fn(&str) -> bool) -> String {
+    let short = path.strip_prefix(KUBEADM_DIR).unwrap_or(path).to_string_lossy();
+    if is_taken(&short) { path.to_string_lossy().into_owned() } else { short.into_owned() }
 }

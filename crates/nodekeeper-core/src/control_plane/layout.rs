@@ -1,35 +1,50 @@
 //! The certificates that kubeadm makes: who reads each, by which flag, and where it usually is.
 
-use super::manifest::Component;
+use std::path::{Path, PathBuf};
+
+use super::component::Component;
 
 /// The paths in this file are relative to this directory.
-pub(super) const KUBEADM_DIR: &str = "/etc/kubernetes";
+pub const KUBEADM_DIR: &str = "/etc/kubernetes";
 /// A node with this key is a control-plane node, even while it has no manifests.
 pub(super) const API_SERVER_KEY: &str = "pki/apiserver.key";
 
-/// How to find one certificate.
-pub(super) struct LeafSpec {
+pub(super) fn kubeadm_path(relative: &str) -> PathBuf {
+    Path::new(KUBEADM_DIR).join(relative)
+}
+
+/// One of kubeadm's certificates, and how to find it.
+#[derive(Debug, PartialEq, Eq)]
+pub struct KubeadmLeaf {
+    /// Its name in `kubeadm certs`.
     pub name: &'static str,
     pub reader: Option<Component>,
-    pub storage: Storage,
-    pub ca: CaSpec,
-    pub listener: Option<Listener>,
-    /// See [`Leaf::must_be_trusted`](super::inventory::Leaf::must_be_trusted).
+    pub(super) storage: Storage,
+    pub(super) ca: CaSpec,
+    pub(super) listener: Option<Listener>,
+    /// It is presented to the very server that trusts `ca`, so a CA in that file must have signed
+    /// it. The other certificates are presented to peers that may trust another CA.
     pub must_be_trusted: bool,
 }
 
-#[derive(Clone, Copy)]
+impl KubeadmLeaf {
+    pub fn is_kubeconfig(&self) -> bool {
+        matches!(self.storage, Storage::Kubeconfig { .. })
+    }
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(super) enum Storage {
     /// A certificate and a key, which two flags of the reader name.
     Files { certificate_flag: &'static str, key_flag: &'static str, usual_path: &'static str },
     /// A certificate and a key that no flag names, in the directory of their CA.
     FilesBesideCa { file_name: &'static str },
     /// A kubeconfig, which the reader's `--kubeconfig` names.
-    Kubeconfig { usual_path: &'static str, own_ca_name: &'static str },
+    Kubeconfig { usual_path: &'static str },
 }
 
 /// How to find the address at which a certificate is served.
-#[derive(Clone, Copy)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(super) enum Listener {
     /// From `--bind-address` and `--secure-port`.
     SecurePort,
@@ -38,6 +53,7 @@ pub(super) enum Listener {
 }
 
 /// How to find a CA's file.
+#[derive(Debug, PartialEq, Eq)]
 pub(super) struct CaSpec {
     pub name: &'static str,
     pub reader: Component,
@@ -45,7 +61,7 @@ pub(super) struct CaSpec {
     pub usual_path: &'static str,
 }
 
-const CA: CaSpec = CaSpec {
+pub(super) const CA: CaSpec = CaSpec {
     name: "ca",
     reader: Component::ApiServer,
     flag: "client-ca-file",
@@ -76,12 +92,15 @@ const ETCD_CLIENT_CA: CaSpec = CaSpec {
     usual_path: "pki/etcd/ca.crt",
 };
 
-/// Each of kubeadm's CAs once, as the server that trusts it for its clients has it.
-pub(super) const CAS: [CaSpec; 3] = [CA, FRONT_PROXY_CA, ETCD_CA];
+// The names of the certificates that a check of trust looks for.
+pub const API_SERVER: &str = "apiserver";
+pub const ETCD_SERVER: &str = "etcd-server";
+pub const ETCD_CLIENT: &str = "apiserver-etcd-client";
+pub const KUBELET_CLIENT: &str = "apiserver-kubelet-client";
 
 /// They are in the order in which a control plane needs them to start.
-pub(super) const LEAVES: [LeafSpec; 11] = [
-    LeafSpec {
+pub(super) static LEAVES: [KubeadmLeaf; 11] = [
+    KubeadmLeaf {
         name: "etcd-peer",
         reader: Some(Component::Etcd),
         storage: Storage::Files {
@@ -93,8 +112,8 @@ pub(super) const LEAVES: [LeafSpec; 11] = [
         listener: Some(Listener::Urls { flag: "listen-peer-urls" }),
         must_be_trusted: true,
     },
-    LeafSpec {
-        name: "etcd-server",
+    KubeadmLeaf {
+        name: ETCD_SERVER,
         reader: Some(Component::Etcd),
         storage: Storage::Files {
             certificate_flag: "cert-file",
@@ -105,8 +124,8 @@ pub(super) const LEAVES: [LeafSpec; 11] = [
         listener: Some(Listener::Urls { flag: "listen-client-urls" }),
         must_be_trusted: false,
     },
-    LeafSpec {
-        name: "apiserver-etcd-client",
+    KubeadmLeaf {
+        name: ETCD_CLIENT,
         reader: Some(Component::ApiServer),
         storage: Storage::Files {
             certificate_flag: "etcd-certfile",
@@ -117,8 +136,8 @@ pub(super) const LEAVES: [LeafSpec; 11] = [
         listener: None,
         must_be_trusted: false,
     },
-    LeafSpec {
-        name: "apiserver",
+    KubeadmLeaf {
+        name: API_SERVER,
         reader: Some(Component::ApiServer),
         storage: Storage::Files {
             certificate_flag: "tls-cert-file",
@@ -129,30 +148,24 @@ pub(super) const LEAVES: [LeafSpec; 11] = [
         listener: Some(Listener::SecurePort),
         must_be_trusted: false,
     },
-    LeafSpec {
+    KubeadmLeaf {
         name: "controller-manager.conf",
         reader: Some(Component::ControllerManager),
-        storage: Storage::Kubeconfig {
-            usual_path: "controller-manager.conf",
-            own_ca_name: "ca-in-controller-manager.conf",
-        },
+        storage: Storage::Kubeconfig { usual_path: "controller-manager.conf" },
         ca: CA,
         listener: None,
         must_be_trusted: true,
     },
-    LeafSpec {
+    KubeadmLeaf {
         name: "scheduler.conf",
         reader: Some(Component::Scheduler),
-        storage: Storage::Kubeconfig {
-            usual_path: "scheduler.conf",
-            own_ca_name: "ca-in-scheduler.conf",
-        },
+        storage: Storage::Kubeconfig { usual_path: "scheduler.conf" },
         ca: CA,
         listener: None,
         must_be_trusted: true,
     },
-    LeafSpec {
-        name: "apiserver-kubelet-client",
+    KubeadmLeaf {
+        name: KUBELET_CLIENT,
         reader: Some(Component::ApiServer),
         storage: Storage::Files {
             certificate_flag: "kubelet-client-certificate",
@@ -163,7 +176,7 @@ pub(super) const LEAVES: [LeafSpec; 11] = [
         listener: None,
         must_be_trusted: false,
     },
-    LeafSpec {
+    KubeadmLeaf {
         name: "front-proxy-client",
         reader: Some(Component::ApiServer),
         storage: Storage::Files {
@@ -175,7 +188,7 @@ pub(super) const LEAVES: [LeafSpec; 11] = [
         listener: None,
         must_be_trusted: true,
     },
-    LeafSpec {
+    KubeadmLeaf {
         name: "etcd-healthcheck-client",
         reader: None,
         storage: Storage::FilesBesideCa { file_name: "healthcheck-client.crt" },
@@ -183,21 +196,18 @@ pub(super) const LEAVES: [LeafSpec; 11] = [
         listener: None,
         must_be_trusted: true,
     },
-    LeafSpec {
+    KubeadmLeaf {
         name: "admin.conf",
         reader: None,
-        storage: Storage::Kubeconfig { usual_path: "admin.conf", own_ca_name: "ca-in-admin.conf" },
+        storage: Storage::Kubeconfig { usual_path: "admin.conf" },
         ca: CA,
         listener: None,
         must_be_trusted: true,
     },
-    LeafSpec {
+    KubeadmLeaf {
         name: "super-admin.conf",
         reader: None,
-        storage: Storage::Kubeconfig {
-            usual_path: "super-admin.conf",
-            own_ca_name: "ca-in-super-admin.conf",
-        },
+        storage: Storage::Kubeconfig { usual_path: "super-admin.conf" },
         ca: CA,
         listener: None,
         must_be_trusted: true,

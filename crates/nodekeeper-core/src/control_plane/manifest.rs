@@ -1,126 +1,170 @@
-//! Reads a static pod's manifest, and changes one so that kubelet replaces the pod.
+//! Reads a static pod's manifest: what each container runs, and which of the node's files it sees.
 
-use std::net::{IpAddr, Ipv4Addr, SocketAddr};
+mod command;
+
+use std::collections::BTreeMap;
 use std::path::{Path, PathBuf};
 
-use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
-use crate::node::kubelet::{Args, absolute};
-use crate::node::serving::dialable;
+use self::command::Command;
+use super::annotation::ANNOTATION;
+use super::component::Component;
+use crate::Fingerprint;
+use crate::node::kubelet::absolute;
 use crate::node::yaml;
-use crate::{Fingerprint, Secret, text};
 
-/// This annotation holds the fingerprint of the certificate that the pod was last restarted for.
-const ANNOTATION: &str = "nodekeeper/client-certificate";
-
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
-#[serde(rename_all = "kebab-case")]
-pub enum Component {
-    Etcd,
-    ApiServer,
-    ControllerManager,
-    Scheduler,
-}
-
-impl Component {
-    pub const ALL: [Self; 4] =
-        [Self::Etcd, Self::ApiServer, Self::ControllerManager, Self::Scheduler];
-
-    /// The name of its program, of its container and of its manifest.
-    pub fn name(self) -> &'static str {
-        match self {
-            Self::Etcd => "etcd",
-            Self::ApiServer => "kube-apiserver",
-            Self::ControllerManager => "kube-controller-manager",
-            Self::Scheduler => "kube-scheduler",
-        }
-    }
-
-    /// Whether it reads its certificate only at start. etcd and the API server re-read theirs.
-    pub fn needs_restart(self) -> bool {
-        matches!(self, Self::ControllerManager | Self::Scheduler)
-    }
-}
-
-impl std::fmt::Display for Component {
-    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
-        f.write_str(self.name())
-    }
-}
-
-/// A component of the control plane, as its manifest describes it.
 #[derive(Clone, Debug, PartialEq)]
 pub struct StaticPod {
-    pub component: Component,
+    pub name: String,
+    pub namespace: String,
     pub manifest: PathBuf,
-    pub args: Args,
-    mounts: Vec<Mount>,
+    pub containers: Vec<Container>,
+    pub has_host_network: bool,
+    /// The certificate that the agent last restarted it for, by its annotation.
+    pub restarted_for: Option<Fingerprint>,
 }
 
-/// A `hostPath` volume that the component's container mounts.
+/// A container's place in a list of pods.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub struct ContainerId {
+    pub pod: usize,
+    pub container: usize,
+}
+
 #[derive(Clone, Debug, PartialEq)]
-struct Mount {
-    in_container: PathBuf,
-    on_node: PathBuf,
+pub struct Container {
+    /// The name that its process has.
+    pub program: String,
+    pub component: Option<Component>,
+    /// The arguments of that process.
+    pub args: Vec<String>,
+    /// The words of a shell script that starts the program, which may name further files.
+    pub(super) script: Vec<String>,
+    pub(super) env: BTreeMap<String, String>,
+    pub(super) mounts: Vec<Mount>,
+    working_dir: PathBuf,
+}
+
+/// A `hostPath` volume that a container mounts.
+#[derive(Clone, Debug, PartialEq)]
+pub(super) struct Mount {
+    pub in_container: PathBuf,
+    pub on_node: PathBuf,
 }
 
 impl StaticPod {
-    /// Reads the manifest at `manifest`. `None` unless it is a pod of the control plane.
-    pub fn parse(manifest: &Path, bytes: &[u8]) -> Option<Self> {
-        let pod = yaml::read(bytes).ok()?.value;
+    /// Reads the content of the file at `manifest`. The error says why it is no pod.
+    pub fn parse(manifest: &Path, bytes: &[u8]) -> Result<Self, String> {
+        let pod = yaml::read(bytes)?.value;
+        let mut containers = Vec::new();
         for container in items(&pod["spec"]["containers"]) {
-            let command_line = command_line(container);
-            let Some(component) = component_of(container, &command_line) else { continue };
-            let mounts = items(&container["volumeMounts"]);
-            return Some(Self {
-                component,
-                manifest: manifest.to_owned(),
-                args: Args(command_line),
-                mounts: mounts.iter().filter_map(|mount| Mount::parse(mount, &pod)).collect(),
-            });
+            containers.push(Container::parse(container, &pod));
         }
-        None
+        if containers.is_empty() {
+            return Err("it has no spec.containers".into());
+        }
+        // Only an init container with this policy goes on running.
+        for container in items(&pod["spec"]["initContainers"]) {
+            if container["restartPolicy"] == "Always" {
+                containers.push(Container::parse(container, &pod));
+            }
+        }
+        let metadata = &pod["metadata"];
+        let file_stem = manifest.file_stem().unwrap_or_default().to_string_lossy();
+        Ok(Self {
+            name: metadata["name"].as_str().unwrap_or(&file_stem).to_owned(),
+            namespace: metadata["namespace"].as_str().unwrap_or("default").to_owned(),
+            manifest: manifest.to_owned(),
+            containers,
+            has_host_network: pod["spec"]["hostNetwork"] == true,
+            restarted_for: metadata["annotations"][ANNOTATION].as_str().map(Fingerprint::from),
+        })
     }
 
-    /// Where on the node the file is that `flag` names. Of the mounts that hold it, the deepest counts.
-    pub fn file(&self, flag: &str) -> Option<PathBuf> {
-        let path = absolute(self.args.value(flag)?.as_ref());
+    pub fn components(&self) -> impl Iterator<Item = Component> {
+        self.containers.iter().filter_map(|container| container.component)
+    }
+
+    /// Whether it runs a program that is safe to restart, and neither etcd nor the API server.
+    pub fn is_safe_to_restart(&self) -> bool {
+        self.components().next().is_some() && self.components().all(Component::is_safe_to_restart)
+    }
+
+    /// The place of the container that runs a component, or else of the first.
+    pub fn main_container(&self) -> usize {
+        self.containers.iter().position(|one| one.component.is_some()).unwrap_or(0)
+    }
+
+    /// Whether its file is named after it, as kubeadm's are and a copy is not.
+    pub fn is_in_own_file(&self) -> bool {
+        self.manifest.ends_with(format!("{}.yaml", self.name))
+    }
+}
+
+impl ContainerId {
+    /// Every container of `pods`.
+    pub fn all(pods: &[StaticPod]) -> Vec<Self> {
+        let mut all = Vec::new();
+        for (pod, static_pod) in pods.iter().enumerate() {
+            all.extend((0..static_pod.containers.len()).map(|container| Self { pod, container }));
+        }
+        all
+    }
+
+    /// The container that runs `component`. Of several, such as two schedulers, it is the one in
+    /// the file that kubeadm writes.
+    pub fn of(component: Component, pods: &[StaticPod]) -> Option<Self> {
+        let mut candidates = Self::all(pods);
+        candidates.retain(|id| id.among(pods).component == Some(component));
+        let file_name = format!("{component}.yaml");
+        let kubeadms = candidates.iter().find(|id| pods[id.pod].manifest.ends_with(&file_name));
+        kubeadms.or(candidates.first()).copied()
+    }
+
+    pub fn among(self, pods: &[StaticPod]) -> &Container {
+        &pods[self.pod].containers[self.container]
+    }
+}
+
+impl Container {
+    fn parse(container: &Value, pod: &Value) -> Self {
+        let env = environment(container);
+        let Command { program, component, args, script } = Command::of(container, &env);
+        let mounts = items(&container["volumeMounts"]);
+        Self {
+            program,
+            component,
+            args,
+            script,
+            env,
+            mounts: mounts.iter().filter_map(|mount| Mount::parse(mount, pod)).collect(),
+            working_dir: container["workingDir"].as_str().unwrap_or("/").into(),
+        }
+    }
+
+    /// The absolute form of a path that the container's program is given.
+    pub(super) fn resolve(&self, path: &str) -> PathBuf {
+        absolute(&self.working_dir.join(path))
+    }
+
+    /// Where on the node the file is that the container sees at `path`. Of the mounts that hold
+    /// it, the deepest counts. A path that none holds is tried as it stands.
+    pub fn on_node(&self, path: &Path) -> PathBuf {
+        let path = absolute(path);
         let holding = self.mounts.iter().filter(|mount| path.starts_with(&mount.in_container));
         let Some(mount) = holding.max_by_key(|mount| mount.in_container.components().count())
         else {
-            return Some(path);
+            return path;
         };
-        let within_mount = path.strip_prefix(&mount.in_container).ok()?;
-        Some(absolute(&mount.on_node.join(within_mount)))
+        let within_mount = path.strip_prefix(&mount.in_container).unwrap_or(&path);
+        absolute(&mount.on_node.join(within_mount))
     }
 
-    /// Where to reach the TLS port of one of Kubernetes' own components, if it has one.
-    pub fn secure_address(&self) -> Option<SocketAddr> {
-        let default_port = match self.component {
-            Component::Etcd => return None,
-            Component::ApiServer => 6443,
-            Component::ControllerManager => 10257,
-            Component::Scheduler => 10259,
-        };
-        let port = match self.args.value("secure-port") {
-            Some(port) => port.parse().ok()?,
-            None => default_port,
-        };
-        if port == 0 {
-            return None;
-        }
-        let ip = match self.args.value("bind-address") {
-            Some(ip) => ip.parse().ok()?,
-            None => IpAddr::from(Ipv4Addr::UNSPECIFIED),
-        };
-        Some(dialable(ip, port))
-    }
-
-    /// Where to reach the first of the TLS URLs that one of etcd's flags lists.
-    pub fn listen_address(&self, flag: &str) -> Option<SocketAddr> {
-        let address = self.args.value(flag)?.split(',').find_map(https_address)?;
-        Some(dialable(address.ip(), address.port()))
+    /// Whether the node's `file` is mounted by itself. The container then goes on seeing the file
+    /// that was there at its start, even after another has been renamed over it.
+    pub fn mounts_singly(&self, file: &Path) -> bool {
+        self.mounts.iter().any(|mount| mount.on_node == file)
     }
 }
 
@@ -132,9 +176,20 @@ impl Mount {
         let host_path = Path::new(volume["hostPath"]["path"].as_str()?);
         Some(Self {
             in_container: absolute(mount["mountPath"].as_str()?.as_ref()),
-            on_node: host_path.join(mount["subPath"].as_str().unwrap_or_default()),
+            on_node: absolute(&host_path.join(mount["subPath"].as_str().unwrap_or_default())),
         })
     }
+}
+
+/// The variables whose values the manifest gives. A value may refer to an earlier variable.
+fn environment(container: &Value) -> BTreeMap<String, String> {
+    let mut env = BTreeMap::new();
+    for variable in items(&container["env"]) {
+        if let (Some(name), Some(value)) = (variable["name"].as_str(), variable["value"].as_str()) {
+            env.insert(name.to_owned(), command::expand(value, &env));
+        }
+    }
+    env
 }
 
 /// The items of a list. Anything that is not a list has none.
@@ -145,117 +200,66 @@ fn items(list: &Value) -> &[Value] {
     }
 }
 
-/// A container's `command`, followed by its `args`.
-fn command_line(container: &Value) -> Vec<String> {
-    let words = items(&container["command"]).iter().chain(items(&container["args"]));
-    words.filter_map(Value::as_str).map(str::to_owned).collect()
-}
-
-/// The component that a container runs, by the name of its program or by its own name.
-fn component_of(container: &Value, command_line: &[String]) -> Option<Component> {
-    let program = command_line.first().and_then(|path| path.rsplit('/').next());
-    let names = [program, container["name"].as_str()];
-    Component::ALL.into_iter().find(|component| names.contains(&Some(component.name())))
-}
-
-fn https_address(url: &str) -> Option<SocketAddr> {
-    url.strip_prefix("https://")?.parse().ok()
-}
-
-/// The same manifest, annotated with `fingerprint`. Kubelet replaces a pod whose manifest has changed,
-/// and the manifest is never absent meanwhile. `None` if it cannot be written back.
-pub fn annotated(bytes: &[u8], fingerprint: &Fingerprint) -> Option<Secret> {
-    let mut pod = yaml::read(bytes).ok()?.value;
-    let metadata = pod.get_mut("metadata")?.as_object_mut()?;
-    let annotations = metadata.entry("annotations").or_insert(Value::Null);
-    if annotations.is_null() {
-        *annotations = Value::Object(Default::default());
-    }
-    annotations.as_object_mut()?.insert(ANNOTATION.into(), fingerprint.to_string().into());
-
-    // An edit of the text keeps the operator's comments, so it is used if it gives the same pod.
-    if let Some(edited) = with_annotation_line(bytes, fingerprint)
-        && yaml::read(edited.expose()).is_ok_and(|read| read.value == pod)
-    {
-        return Some(edited);
-    }
-    yaml::write(&pod)
-}
-
-/// Puts the annotation into the text of a manifest that is indented as kubeadm's are.
-fn with_annotation_line(bytes: &[u8], fingerprint: &Fingerprint) -> Option<Secret> {
-    let text = text::decode(bytes).ok()?;
-    let mut lines: Vec<&str> = text.split_inclusive('\n').collect();
-    lines.retain(|line| !line.trim_start().starts_with(ANNOTATION));
-    let annotation = format!("    {ANNOTATION}: \"{fingerprint}\"\n");
-    if let Some(index) = index_of_line(&lines, "  annotations:") {
-        lines.insert(index + 1, &annotation);
-    } else {
-        let index = index_of_line(&lines, "metadata:")?;
-        lines.insert(index + 1, "  annotations:\n");
-        lines.insert(index + 2, &annotation);
-    }
-    Some(Secret::new(lines.concat()))
-}
-
-fn index_of_line(lines: &[&str], wanted: &str) -> Option<usize> {
-    lines.iter().position(|line| line.trim_end() == wanted)
-}
-
 #[cfg(test)]
 mod tests {
     use super::*;
 
     const MANIFEST: &str = "\
-kind: Pod
-metadata:
-  name: kube-scheduler # ours
+metadata: {name: batch-scheduler}
 spec:
+  initContainers: [{name: once}, {name: proxy, restartPolicy: Always}]
   containers:
   - name: main
-    command: [/usr/bin/kube-scheduler, --kubeconfig=/conf/s.conf]
-    args: [--tls-cert-file, /conf/tls/s.crt, --config=/in/image, --bind-address=0.0.0.0]
+    command: [/usr/bin/kube-scheduler]
     volumeMounts:
     - {name: tls, mountPath: /conf/tls/, subPath: scheduler}
     - {name: conf, mountPath: /conf}
+    - {name: login, mountPath: /login}
   volumes:
   - {name: conf, hostPath: {path: /etc/conf}}
   - {name: tls, hostPath: {path: /srv/pki}}
+  - {name: login, hostPath: {path: /etc/s.conf}}
 ";
 
-    fn parse(text: &[u8]) -> Option<StaticPod> {
-        StaticPod::parse("m".as_ref(), text)
+    fn parse(file: &str, text: &str) -> Result<StaticPod, String> {
+        StaticPod::parse(file.as_ref(), text.as_bytes())
     }
 
     #[test]
-    fn a_flags_file_is_found_through_the_deepest_mount_that_holds_it() {
-        let pod = parse(MANIFEST.as_bytes()).unwrap();
-        assert_eq!(pod.component, Component::Scheduler);
-        assert_eq!(pod.file("kubeconfig"), Some("/etc/conf/s.conf".into()));
-        assert_eq!(pod.file("tls-cert-file"), Some("/srv/pki/scheduler/s.crt".into()));
-        assert_eq!(pod.file("config"), Some("/in/image".into()));
-        assert_eq!(pod.secure_address(), "127.0.0.1:10259".parse().ok());
-        assert_eq!(parse(MANIFEST.replace("/kube-scheduler", "/haproxy").as_bytes()), None);
+    fn a_file_is_found_through_the_deepest_mount_that_holds_it() {
+        let pod = parse("m", MANIFEST).unwrap();
+        let [main, proxy] = &pod.containers[..] else { panic!("{pod:?}") };
+        let on_node = |path: &str| main.on_node(path.as_ref());
+        assert_eq!(on_node("/conf/s.conf"), Path::new("/etc/conf/s.conf"));
+        assert_eq!(on_node("/conf/tls/s.crt"), Path::new("/srv/pki/scheduler/s.crt"));
+        assert_eq!(on_node("/in/image"), Path::new("/in/image"));
+        assert!(main.mounts_singly(&on_node("/login")));
+        assert!(!main.mounts_singly(&on_node("/conf/s.conf")));
+        assert_eq!((proxy.program.as_str(), proxy.component), ("proxy", None));
     }
 
     #[test]
-    fn an_annotation_changes_nothing_else_and_replaces_the_last_one() {
-        let first = annotated(MANIFEST.as_bytes(), &"1".into()).unwrap();
-        let second = annotated(first.expose(), &"2".into()).unwrap();
-        let added = format!("metadata:\n  annotations:\n    {ANNOTATION}: \"2\"\n");
-        assert_eq!(second.expose(), MANIFEST.replace("metadata:\n", &added).as_bytes());
-        assert_eq!(annotated(second.expose(), &"2".into()), Some(second));
+    fn of_two_schedulers_kubeadms_is_the_one_in_its_file() {
+        let pods = ["batch.yaml", "kube-scheduler.yaml"].map(|file| parse(file, MANIFEST).unwrap());
+        assert_eq!(ContainerId::of(Component::Scheduler, &pods).unwrap().pod, 1);
+        assert_eq!(ContainerId::of(Component::Scheduler, &pods[..1]).unwrap().pod, 0);
+        assert_eq!(ContainerId::of(Component::Etcd, &pods), None);
     }
 
     #[test]
-    fn a_manifest_in_another_layout_is_written_anew() {
-        let json = yaml::read(MANIFEST.as_bytes()).unwrap().value.to_string();
-        let new = annotated(json.as_bytes(), &"1".into()).unwrap();
-        assert_eq!(parse(new.expose()), parse(json.as_bytes()));
-        assert_eq!(
-            yaml::read(new.expose()).unwrap().value["metadata"]["annotations"][ANNOTATION],
-            "1"
-        );
-        assert_eq!(annotated(b"- not a pod", &"1".into()), None);
+    fn a_pod_is_safe_to_restart_only_if_we_know_it_and_it_holds_no_server() {
+        let is_safe = |containers: &str| {
+            let pod = parse("m", &format!("spec: {{containers: [{containers}]}}"));
+            pod.unwrap().is_safe_to_restart()
+        };
+        assert!(is_safe("{name: kube-vip}, {name: exporter}"));
+        assert!(!is_safe("{name: kube-vip}, {name: etcd}"));
+        assert!(!is_safe("{name: exporter}"));
+    }
+
+    #[test]
+    fn a_file_that_is_no_pod_says_why() {
+        assert_eq!(parse("m", "kind: Pod"), Err("it has no spec.containers".into()));
+        assert!(parse("m", "a: [").unwrap_err().contains("line"));
     }
 }

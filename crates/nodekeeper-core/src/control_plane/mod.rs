@@ -1,8 +1,24 @@
-//! The certificates that kubeadm gives a control-plane node, and the static pods that read them.
+//! A control-plane node's static pods, the certificates that they read, and what to do about them.
+//!
+//! [`usage`] finds the files from the manifests. The agent reads them into an [`inventory`], and
+//! matches [`processes`] to the pods. [`plan`] says what to change, and [`health`] how it all stands.
 
-pub mod dates;
+pub mod annotation;
+pub mod component;
+pub mod health;
 pub mod inventory;
-mod layout;
+pub mod layout;
+mod lifetime;
 pub mod manifest;
+pub mod origin;
+pub mod plan;
+pub mod processes;
+pub mod readers;
 pub mod restart;
+#[cfg(test)]
+mod samples;
+mod settings;
+pub mod state;
+pub mod trust;
+pub mod usage;
 pub mod verdict;

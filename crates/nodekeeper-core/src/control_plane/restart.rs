@@ -1,45 +1,40 @@
-//! Restarts the controller manager and the scheduler one at a time, and sees each come back.
+//! Follows the restart of a static pod until the pod has come back.
 
 use std::time::{Duration, Instant};
 
 use serde::{Deserialize, Serialize};
 
-use super::manifest::Component;
-use super::verdict::DEGRADED_WITHIN;
 use crate::node::liveness::GracePeriod;
 use crate::status::condition::Condition;
-use crate::{Problem, Reason, Time};
+use crate::{Problem, Reason};
 
 /// A component that cannot use its kubeconfig exits sooner than this.
 const SETTLED_AFTER: Duration = Duration::from_secs(3);
 
 /// A restart that is under way. It is saved before the manifest changes, so that a crash cannot let
-/// two components be down at once.
+/// two pods be down at once.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Restart {
-    pub component: Component,
-    /// The process that is to be replaced.
-    pub process: String,
+    pub pod: String,
+    /// The process that is to be replaced, if one was found.
+    pub process: Option<String>,
 }
 
 impl Restart {
-    /// Whether the restart of `next` must wait for this one. `loaded_end` is the end of the
-    /// certificate that `next` runs with. It does not wait if that is unknown or near.
-    pub fn delays(&self, next: Component, loaded_end: Option<Time>, now: Time) -> bool {
-        let has_time = loaded_end.is_some_and(|end| end > now + DEGRADED_WITHIN);
-        next != self.component && has_time
+    pub fn replaces(&self, process: &str) -> bool {
+        self.process.as_deref() == Some(process)
     }
 
     /// What is reported while this restart is waited for.
     pub fn under_way(&self) -> Problem {
-        let message = format!("{} is restarting, to take its new certificate", self.component);
+        let message = format!("{} is restarting, to take its new certificate", self.pod);
         Problem::new(Reason::ControlPlaneRestarting, message, "")
     }
 
     /// What is reported once it has taken too long.
     fn failure(&self, running: Option<RunningProcess>) -> Problem {
-        let restarted = format!("{} was restarted for its new certificate", self.component);
-        if running.is_some_and(|running| running.id == self.process) {
+        let restarted = format!("{} was restarted for its new certificate", self.pod);
+        if running.is_some_and(|running| self.replaces(running.id)) {
             return Problem::new(
                 Reason::ControlPlaneRestartFailed,
                 format!("{restarted}, and kubelet has not replaced the pod"),
@@ -54,7 +49,7 @@ impl Restart {
     }
 }
 
-/// The process that runs for a component.
+/// The process that runs for a pod.
 #[derive(Clone, Copy)]
 pub struct RunningProcess<'a> {
     pub id: &'a str,
@@ -81,7 +76,7 @@ struct NewProcess {
 }
 
 impl RestartCheck {
-    /// Says how `restart` stands, given the component's process as it is now.
+    /// Says how `restart` stands, given the pod's process as it is now.
     pub fn judge(
         &mut self,
         restart: &Restart,
@@ -108,7 +103,7 @@ impl RestartCheck {
         now: Instant,
     ) {
         match running {
-            Some(running) if running.is_serving && running.id != restart.process => {
+            Some(running) if running.is_serving && !restart.replaces(running.id) => {
                 let is_known = self.new_process.as_ref().is_some_and(|new| new.id == running.id);
                 if !is_known {
                     let id = running.id.to_owned();
@@ -123,11 +118,10 @@ impl RestartCheck {
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::cert::samples::T;
     use crate::status::condition::State;
 
     fn restart() -> Restart {
-        Restart { component: Component::Scheduler, process: "old".into() }
+        Restart { pod: "kube-scheduler".into(), process: Some("old".into()) }
     }
 
     #[test]
@@ -147,15 +141,5 @@ mod tests {
         assert_eq!(at(120, None), Some(State::Degraded));
         assert_eq!(at(130, Some(("b", true))), Some(State::Degraded));
         assert_eq!(at(133, Some(("b", true))), None);
-    }
-
-    #[test]
-    fn the_other_component_waits_unless_its_own_certificate_is_nearly_over() {
-        let may = |days: u64| {
-            let end = T + Duration::from_secs(days * 86400);
-            !restart().delays(Component::ControllerManager, Some(end), T)
-        };
-        assert_eq!([may(15), may(14)], [false, true]);
-        assert!(!restart().delays(Component::Scheduler, Some(T + 2 * DEGRADED_WITHIN), T));
     }
 }

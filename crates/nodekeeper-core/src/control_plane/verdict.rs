@@ -1,9 +1,11 @@
-//! The one verdict on a control plane's certificates, for the daemon and `doctor` alike.
+//! Turns the dates of a control plane's certificates into a condition and warnings.
+
+#[cfg(test)]
+mod tests;
 
 use std::path::PathBuf;
 use std::time::Duration;
 
-use super::manifest::Component;
 use crate::cert::info::Dates;
 use crate::cert::renewal::SET_CLOCK;
 use crate::status::condition::Condition;
@@ -14,6 +16,9 @@ pub const WARNING_WITHIN: Duration = Duration::from_secs(60 * 86400);
 /// A certificate that ends within this time makes the step degraded.
 pub const DEGRADED_WITHIN: Duration = Duration::from_secs(14 * 86400);
 
+/// The API server makes this certificate at its start, to call itself with, and never renews it.
+pub const LOOPBACK: &str = "apiserver-loopback-client";
+
 const TURN_ON_RENEWAL: &str = "set [control_plane] renew = true and [certificate] ca_key, then run \
     `systemctl reload-or-restart nodekeeper`. Or on each control-plane node run `kubeadm certs renew \
     all`, then restart kube-controller-manager and kube-scheduler. Either way, copy admin.conf anew \
@@ -21,6 +26,8 @@ const TURN_ON_RENEWAL: &str = "set [control_plane] renew = true and [certificate
 const RUN_THE_AGENT: &str = "a running nodekeeper renews them: run `systemctl reload-or-restart nodekeeper`, \
     and if that is not enough, see `nodekeeper status`";
 
+const NOT_KUBEADMS: &str =
+    "nodekeeper signs only kubeadm's own certificates: renew it where it came from, or remove it";
 const ROTATE_CA: &str =
     "rotate that CA, or if a kubeconfig has an old issue of it, embed the present one";
 const RESTORE: &str = "restore it from /var/lib/nodekeeper/backup or a copy of your own, or make it anew \
@@ -28,8 +35,12 @@ const RESTORE: &str = "restore it from /var/lib/nodekeeper/backup or a copy of y
 
 /// kubeadm writes a key before its certificate, and a manifest before or after the files that it
 /// names. So these problems come and go while it runs.
-const NORMAL_WHILE_KUBEADM_RUNS: [Reason; 2] =
-    [Reason::ControlPlaneCertificateUnusable, Reason::ControlPlaneNotRenewable];
+const NORMAL_WHILE_KUBEADM_RUNS: [Reason; 4] = [
+    Reason::ControlPlaneCertificateUnusable,
+    Reason::ControlPlaneNotRenewable,
+    Reason::ControlPlaneUntrusted,
+    Reason::ControlPlaneUnchecked,
+];
 
 /// Who replaces a certificate before it ends.
 #[derive(Clone, Debug, PartialEq)]
@@ -40,6 +51,8 @@ pub enum Renewer {
     Operator,
     /// The agent cannot, for this reason.
     Other(Problem),
+    /// It is not one of kubeadm's, so it is left to whoever issued it.
+    Owner,
     /// It is a CA, which only a rotation replaces.
     Rotation,
 }
@@ -55,6 +68,7 @@ impl Renewer {
             Self::Agent { .. } => RUN_THE_AGENT.into(),
             Self::Operator => TURN_ON_RENEWAL.into(),
             Self::Other(why) => format!("{}, so {}", why.message, why.remedy),
+            Self::Owner => NOT_KUBEADMS.into(),
             Self::Rotation => ROTATE_CA.into(),
         }
     }
@@ -63,19 +77,37 @@ impl Renewer {
 /// One certificate or CA, as it is on the disk.
 #[derive(Clone, Debug, PartialEq)]
 pub struct Entry {
-    pub name: &'static str,
+    pub name: String,
     pub path: PathBuf,
     /// Its dates, or why it could not be read.
     pub dates: Result<Dates>,
     /// Why the server that it is presented to would refuse it, whatever its dates.
     pub distrust: Option<Problem>,
     pub renewer: Renewer,
+    /// What keeps the agent from renewing it for now.
+    pub obstacle: Option<Problem>,
+    /// The control plane needs it. Any other is worth a warning at most.
+    pub is_needed: bool,
 }
 
 impl Entry {
     /// When it ends, if it could be read.
     pub fn end(&self) -> Option<Time> {
         self.dates.as_ref().ok().map(|dates| dates.not_after)
+    }
+
+    /// When it stops working: its end, or that of the one which a pod still holds in its place.
+    pub fn expiry(&self, outdated: &[Outdated]) -> Option<Time> {
+        let held =
+            outdated.iter().filter(|one| one.name == self.name && one.uptake != Uptake::Unknown);
+        Some(held.filter_map(|one| one.end).fold(self.end()?, Time::min))
+    }
+
+    fn remedy(&self) -> String {
+        match &self.obstacle {
+            Some(why) => format!("{}: {}", why.message, why.remedy),
+            None => self.renewer.remedy(),
+        }
     }
 
     fn is_ca(&self) -> bool {
@@ -115,25 +147,42 @@ impl Entry {
     }
 }
 
-/// A certificate that a running component has loaded and only a restart replaces.
+/// A certificate that a running pod has loaded, and that is no longer the one on the disk.
 #[derive(Clone, Debug, PartialEq)]
 pub struct Outdated {
-    pub name: &'static str,
-    pub reader: Component,
+    pub name: String,
+    pub pod: String,
     /// `None` if it was gone from the disk before we looked.
     pub end: Option<Time>,
+    pub uptake: Uptake,
+}
+
+/// How a pod will come by the certificate on the disk.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Uptake {
+    ByOurRestart,
+    ByOperatorsRestart,
+    /// We do not know its program, which may have read the file again by itself.
+    Unknown,
 }
 
 impl Outdated {
-    fn describe(&self) -> String {
-        let Self { name, reader, end } = self;
-        match end {
-            Some(end) => {
-                let end = text::timestamp(*end);
-                format!("{reader} runs with a certificate ({name}) that ends at {end}")
-            }
-            None => format!("{reader} started before its certificate ({name}) was made"),
+    /// The API server's loopback certificate, if its `end` is near enough to report.
+    pub fn loopback(pod: &str, end: Time, now: Time) -> Option<Self> {
+        if end > now + WARNING_WITHIN {
+            return None;
         }
+        let uptake = Uptake::ByOperatorsRestart;
+        Some(Self { name: LOOPBACK.to_owned(), pod: pod.to_owned(), end: Some(end), uptake })
+    }
+
+    pub fn describe(&self) -> String {
+        let Self { name, pod, end, uptake } = self;
+        let Some(end) = end else {
+            return format!("{pod} started before its certificate ({name}) was made");
+        };
+        let runs = if *uptake == Uptake::Unknown { "may still run" } else { "runs" };
+        format!("{pod} {runs} with a certificate ({name}) that ends at {}", text::timestamp(*end))
     }
 }
 
@@ -164,14 +213,9 @@ impl ControlPlaneHealth {
         }
     }
 
-    /// Turns what a running kubeadm explains into a wait. `check_kubeadm_is_idle` fails while it
-    /// runs. That takes a search of all processes, so it is called only if its answer matters.
-    pub fn allow_for_kubeadm(&mut self, check_kubeadm_is_idle: impl FnOnce() -> Result<()>) {
+    /// Turns what a running kubeadm explains into a wait for it.
+    pub(super) fn allow_for_kubeadm(&mut self, kubeadm_running: Problem) {
         let is_explained = |problem: &Problem| NORMAL_WHILE_KUBEADM_RUNS.contains(&problem.reason);
-        if !is_explained(&self.condition.detail) && !self.warnings.iter().any(is_explained) {
-            return;
-        }
-        let Err(kubeadm_running) = check_kubeadm_is_idle() else { return };
         self.warnings.retain(|warning| !is_explained(warning));
         self.outranked.retain(|alarm| !is_explained(&alarm.detail));
         if !is_explained(&self.condition.detail) {
@@ -249,14 +293,15 @@ impl ControlPlaneHealth {
         if outdated.is_empty() {
             return;
         }
-        let readers: Vec<Component> = outdated.iter().map(|loaded| loaded.reader).collect();
+        let pods: Vec<&str> = outdated.iter().map(|loaded| loaded.pod.as_str()).collect();
         let descriptions: Vec<String> = outdated.iter().map(Outdated::describe).collect();
         let problem = Problem::new(
             Reason::ControlPlaneRestartNeeded,
             format!("{}, and gets another only at a restart", descriptions.join("; ")),
-            restart_remedy(&readers),
+            restart_remedy(&pods),
         );
-        match outdated.iter().filter_map(|loaded| loaded.end).min() {
+        let certain = outdated.iter().filter(|loaded| loaded.uptake != Uptake::Unknown);
+        match certain.filter_map(|loaded| loaded.end).min() {
             Some(first_end) => self.add_by_end(problem, first_end, now),
             None => self.warnings.push(problem),
         }
@@ -264,11 +309,25 @@ impl ControlPlaneHealth {
 }
 
 /// Judges the certificates on the disk, and those that running components still hold.
-pub fn judge(entries: &[Entry], outdated: &[Outdated], now: Time) -> ControlPlaneHealth {
+pub(super) fn judge(entries: &[Entry], outdated: &[Outdated], now: Time) -> ControlPlaneHealth {
     if entries.is_empty() {
         let condition = Condition::ok(Reason::NoControlPlane, "this node runs no control plane");
         return ControlPlaneHealth::new(condition);
     }
+    let (needed, others): (Vec<Entry>, Vec<Entry>) =
+        entries.iter().cloned().partition(|entry| entry.is_needed);
+    let mut health = judge_files(&needed, now);
+    health.add_outdated(outdated, now);
+
+    let of_others = judge_files(&others, now);
+    if of_others.condition.state.is_alarm() {
+        health.warnings.push(of_others.condition.detail);
+    }
+    health.warnings.extend(of_others.warnings);
+    health
+}
+
+fn judge_files(entries: &[Entry], now: Time) -> ControlPlaneHealth {
     // If no entry could be read, this message gives way to the one that says so.
     let first_end = entries.iter().filter_map(Entry::end).min().unwrap_or(now);
     let message = format!(
@@ -276,17 +335,15 @@ pub fn judge(entries: &[Entry], outdated: &[Outdated], now: Time) -> ControlPlan
         entries.len(),
         text::timestamp(first_end)
     );
-    let condition = Condition::ok(Reason::CertificateValid, message);
-    let mut health = ControlPlaneHealth::new(condition);
+    let mut health = ControlPlaneHealth::new(Condition::ok(Reason::CertificateValid, message));
     health.add_ending(entries, now);
     health.add_unusable(entries);
     health.add_not_yet_valid(entries, now);
-    health.add_outdated(outdated, now);
     health
 }
 
 /// For an operator who has asked for renewal: the certificates that will not get it, and why.
-pub fn not_renewable(entries: &[Entry]) -> Option<Problem> {
+pub(super) fn not_renewable(entries: &[Entry]) -> Option<Problem> {
     let message = describe_by_cause(entries, "will not be renewed", Entry::why_not_renewable)?;
     let causes = entries.iter().filter_map(Entry::why_not_renewable);
     let remedy = join_remedies(causes.map(|why| why.remedy.clone()));
@@ -316,12 +373,12 @@ fn describe_by_cause(
 }
 
 fn names(entries: &[&Entry]) -> String {
-    entries.iter().map(|entry| entry.name).collect::<Vec<_>>().join(", ")
+    entries.iter().map(|entry| entry.name.as_str()).collect::<Vec<_>>().join(", ")
 }
 
 /// The remedies of all `entries`, since a control plane comes back only once all are renewed.
 fn renewal_remedy(entries: &[&Entry]) -> String {
-    join_remedies(entries.iter().map(|entry| entry.renewer.remedy()))
+    join_remedies(entries.iter().map(|entry| entry.remedy()))
 }
 
 fn join_remedies(remedies: impl Iterator<Item = String>) -> String {
@@ -339,136 +396,8 @@ fn distinct(texts: impl Iterator<Item = String>) -> Vec<String> {
     distinct
 }
 
-/// How an operator restarts `components`.
-pub fn restart_remedy(components: &[Component]) -> String {
-    let commands = components
-        .iter()
-        .map(|component| format!("`crictl stop $(crictl ps -q --name {component})`"));
+/// How an operator restarts the static pods with these names. Kubelet adds the node's name to each.
+pub fn restart_remedy(pods: &[&str]) -> String {
+    let commands = pods.iter().map(|pod| format!("`crictl stopp $(crictl pods -q --name {pod}-)`"));
     format!("restart each, on one node at a time: {}", distinct(commands).join(", then "))
-}
-
-#[cfg(test)]
-mod tests {
-    use super::*;
-    use crate::cert::samples::{T, issued};
-    use crate::status::condition::State;
-
-    const DAY: Duration = Duration::from_secs(86400);
-
-    fn entry(name: &'static str, days: u64, renewer: Renewer) -> Entry {
-        Entry {
-            name,
-            path: name.into(),
-            dates: Ok(issued(T, days * 86400).dates),
-            distrust: None,
-            renewer,
-        }
-    }
-
-    fn brief(verdict: ControlPlaneHealth) -> (State, Vec<&'static str>) {
-        let alarm = Some(verdict.condition.detail).filter(|_| verdict.condition.state != State::Ok);
-        (
-            verdict.condition.state,
-            alarm.iter().chain(&verdict.warnings).map(|p| p.reason.as_str()).collect(),
-        )
-    }
-
-    #[test]
-    fn it_warns_at_sixty_days_degrades_at_fourteen_and_fails_at_the_end() {
-        let left = |days: u32| {
-            brief(judge(&[entry("a", 365, Renewer::Operator)], &[], T + (365 - days) * DAY))
-        };
-        let expiring = vec!["control-plane-certificate-expiring"];
-        assert_eq!(left(61), (State::Ok, vec![]));
-        assert_eq!(left(60), (State::Ok, expiring.clone()));
-        assert_eq!(left(15), (State::Ok, expiring.clone()));
-        assert_eq!(left(14), (State::Degraded, expiring));
-        assert_eq!(left(0), (State::Failed, vec!["control-plane-certificate-expired"]));
-    }
-
-    #[test]
-    fn a_short_certificate_is_no_news_until_its_renewal_is_late() {
-        let short = [entry("a", 7, Renewer::Agent { due: T + 4 * DAY })];
-        assert_eq!(brief(judge(&short, &[], T + 3 * DAY)), (State::Ok, vec![]));
-        assert_eq!(judge(&short, &[], T + 4 * DAY).condition.state, State::Degraded);
-    }
-
-    #[test]
-    fn an_expired_ca_comes_first_and_every_leaf_is_named_with_each_cure() {
-        let external = Renewer::Other(Problem::new(Reason::SourceMissing, "no key", "ask the CA"));
-        let entries = [
-            entry("a", 1, Renewer::Operator),
-            entry("b", 2, external),
-            entry("ca", 3, Renewer::Rotation),
-        ];
-        let verdict = judge(&entries, &[], T + 9 * DAY);
-        assert_eq!(verdict.condition.detail.reason, Reason::CaExpired);
-        let leaves = &verdict.warnings[0];
-        assert!(leaves.message.ends_with("a, b"), "{leaves}");
-        assert!(
-            leaves.remedy.contains("renew all") && leaves.remedy.contains("ask the CA"),
-            "{leaves}"
-        );
-        assert!(not_renewable(&entries).unwrap().message.contains("plane's b will"));
-    }
-
-    #[test]
-    fn a_running_kubeadm_explains_an_unusable_file_and_no_expiry() {
-        let unusable = Entry {
-            dates: Err(Problem::new(Reason::PemInvalid, "half written", "")),
-            ..entry("a", 365, Renewer::Operator)
-        };
-        let running = Err(Problem::new(Reason::KubeadmRunning, "", ""));
-        let after = |days: u32, kubeadm: &Result<()>| {
-            let entries = [unusable.clone(), entry("b", 365, Renewer::Operator)];
-            let mut health = judge(&entries, &[], T + days * DAY);
-            health.allow_for_kubeadm(|| kubeadm.clone());
-            brief(health)
-        };
-        assert_eq!(
-            after(0, &Ok(())),
-            (State::Degraded, vec!["control-plane-certificate-unusable"])
-        );
-        assert_eq!(after(0, &running), (State::Waiting, vec!["kubeadm-running"]));
-        assert_eq!(
-            after(365, &running),
-            (State::Failed, vec!["control-plane-certificate-expired"])
-        );
-    }
-
-    #[test]
-    fn kubeadm_hides_no_alarm_that_it_does_not_explain() {
-        let gone = Problem::new(Reason::SourceMissing, "it is gone", "");
-        let unusable = Entry { dates: Err(gone), ..entry("a", 365, Renewer::Operator) };
-        let old = Outdated { name: "b", reader: Component::Scheduler, end: Some(T + DAY) };
-        let mut health = judge(&[unusable], &[old], T);
-        health.allow_for_kubeadm(|| Err(Problem::new(Reason::KubeadmRunning, "", "")));
-        assert_eq!(brief(health), (State::Degraded, vec!["control-plane-restart-needed"]));
-    }
-
-    #[test]
-    fn the_remedy_restarts_every_component_that_needs_it() {
-        let outdated = [Component::Scheduler, Component::ControllerManager]
-            .map(|reader| Outdated { name: "a", reader, end: Some(T) });
-        let health = judge(&[entry("a", 365, Renewer::Operator)], &outdated, T);
-        let remedy = health.condition.detail.remedy;
-        assert!(remedy.contains("--name kube-scheduler"), "{remedy}");
-        assert!(remedy.contains("--name kube-controller-manager"), "{remedy}");
-    }
-
-    #[test]
-    fn a_good_file_does_not_excuse_what_a_component_still_holds() {
-        let holds = |days: Option<u32>| {
-            let old = Outdated {
-                name: "a",
-                reader: Component::Scheduler,
-                end: days.map(|days| T + days * DAY),
-            };
-            brief(judge(&[entry("a", 365, Renewer::Operator)], &[old], T))
-        };
-        let needed = vec!["control-plane-restart-needed"];
-        assert_eq!(holds(None), (State::Ok, needed.clone()));
-        assert_eq!(holds(Some(10)), (State::Degraded, needed.clone()));
-        assert_eq!(holds(Some(0)), (State::Failed, needed));
-    }
 }

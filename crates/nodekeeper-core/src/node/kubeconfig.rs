@@ -1,6 +1,7 @@
 //! Reads a kubeconfig as client-go does: what it refuses, kubelet cannot start with.
 
 mod mapping;
+mod users;
 mod write;
 
 use std::path::{Path, PathBuf};
@@ -9,6 +10,7 @@ use serde_json::Value;
 use url::Url;
 
 use self::mapping::{Entry, EntryKind, Mapping};
+pub use self::users::{NamedUser, is_kubeconfig, users};
 pub use self::write::{fresh, repoint, with_ca, with_certificate};
 use super::yaml;
 use crate::{Problem, Reason, Result, Secret};
@@ -252,9 +254,10 @@ users:
     #[test]
     fn a_new_ca_or_certificate_is_embedded_and_all_else_stays() {
         let (path, inline) = (Path::new(PATH), |text| Blob::Inline(Secret::new(text)));
+        let user_of = |text: &str| parse(text).unwrap().user_index.unwrap();
         let long = "a CA, and a long one".repeat(60);
         let text = with_ca(path, TWO_CONTEXTS.as_bytes(), long.as_bytes()).unwrap();
-        let text = with_certificate(path, text.expose(), b"next").unwrap();
+        let text = with_certificate(path, text.expose(), user_of(TWO_CONTEXTS), b"next").unwrap();
         let expected = Kubeconfig {
             ca: Some(inline(&*long)),
             user: User::Certificate { certificate: inline("next"), key: inline("key") },
@@ -268,7 +271,8 @@ users:
         );
 
         let token_user = TWO_CONTEXTS.replace("context: node", "context: admin");
-        let problem = with_certificate(path, token_user.as_bytes(), b"next").unwrap_err();
+        let problem = with_certificate(path, token_user.as_bytes(), user_of(&token_user), b"next")
+            .unwrap_err();
         assert!(problem.message.contains("no client-key"), "{problem}");
     }
 

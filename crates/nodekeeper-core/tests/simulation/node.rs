@@ -223,7 +223,6 @@ impl<'a> Node<'a> {
         let recovery: &[IssuerKind] =
             if self.history.has_token { &[IssuerKind::BootstrapToken] } else { &[] };
         let consumer = Some(Consumer {
-            predates_disk: false,
             process: self.kubelet.starts.to_string(),
             reload_mode: self.kubelet.reload_mode,
             can_bootstrap: false,

@@ -1,27 +1,23 @@
-//! Checks kubeadm's certificates on the disk. What a running component has loaded, only the daemon
-//! knows.
+//! Checks the control plane's certificates, and which of them its pods have loaded.
 
 use nodekeeper_core::control_plane::verdict::ControlPlaneHealth;
 use nodekeeper_core::identity::Identity;
 use nodekeeper_core::status::condition::State;
 
 use super::{Check, CheckContext, CheckState, Finding};
-use crate::node::client_cert;
-use crate::node::control_plane::ControlPlaneFiles;
-use crate::pki::control_plane::{entries, health};
+use crate::pki::control_plane::Observed;
 
 /// A worker has no findings.
 pub fn certificates(cx: &CheckContext, identity: Option<&Identity>) -> Vec<Finding> {
-    let policy = client_cert::policy(cx.config, identity);
-    let files = match ControlPlaneFiles::read(cx.host) {
-        Ok(files) => files,
+    let observed = match Observed::read(cx.host, cx.config, identity) {
+        Ok(observed) => observed,
         Err(hang) => return vec![Check::ControlPlane.finds(CheckState::Degraded, hang)],
     };
-    let entries = entries(cx.host, cx.config, &files, &policy, cx.now);
-    if entries.is_empty() {
+    let inventory = &observed.files.inventory;
+    if inventory.is_empty() && inventory.unchecked.is_empty() {
         return Vec::new();
     }
-    let health = health(cx.host, cx.config, &entries, &[], cx.now);
+    let health = observed.findings(cx.host).health;
     findings(health).into_iter().map(|finding| finding.needs([Check::Clock])).collect()
 }
 

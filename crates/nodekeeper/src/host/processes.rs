@@ -16,6 +16,7 @@ const NAME_BYTES: usize = 15;
 const TICK: Duration = Duration::from_millis(10);
 /// The place of `starttime` among the fields that follow the name in `/proc/PID/stat`.
 const START_TIME_FIELD: usize = 19;
+const SERVICE_ACCOUNT: &str = "/secrets/kubernetes.io/serviceaccount ";
 
 #[derive(Clone, Debug)]
 pub struct Process {
@@ -57,11 +58,25 @@ impl Process {
         })
     }
 
+    pub fn age(&self) -> Option<Duration> {
+        let uptime = Duration::from(nix::time::ClockId::CLOCK_BOOTTIME.now().ok()?);
+        uptime.checked_sub(self.started_after_boot)
+    }
+
     /// When it started, by the clock as it is now.
     pub fn start_time(&self, now: Time) -> Option<Time> {
-        let uptime = Duration::from(nix::time::ClockId::CLOCK_BOOTTIME.now().ok()?);
-        let age = uptime.checked_sub(self.started_after_boot)?;
-        Some(now - age)
+        Some(now - self.age()?)
+    }
+
+    /// A control plane that is hosted in ordinary pods has processes of the same names as ours.
+    /// Such a pod usually has a service account, which a static pod cannot.
+    fn may_be_a_static_pods(&self) -> bool {
+        match self.namespace_depth {
+            0 => true,
+            1 => !read_proc_file(self.pid, "mountinfo")
+                .is_some_and(|mounts| mounts.contains(SERVICE_ACCOUNT)),
+            _ => false,
+        }
     }
 
     /// Any pod can give a process any name. The node's own share our PID namespace and our user.
@@ -113,12 +128,23 @@ impl Processes {
         })
     }
 
-    /// The process of a static pod. A control plane that is hosted in ordinary pods has processes
-    /// of the same names, with other kubeconfigs.
-    pub fn static_pod(&self, program: &'static str, kubeconfig: Option<&str>) -> Option<Process> {
-        self.find(program, |process| {
-            process.namespace_depth <= 1 && process.args.value("kubeconfig") == kubeconfig
-        })
+    /// The processes that may be those of static pods, each with the one of `programs` that it runs.
+    pub fn of_static_pods<'a>(&self, programs: &[&'a str]) -> Vec<(&'a str, Process)> {
+        let mut found = Vec::new();
+        if !self.is_live {
+            return found;
+        }
+        for pid in all_pids() {
+            let name = read_proc_file(pid, "comm").unwrap_or_default();
+            let is_its_name = |program: &&&str| format!("{program:.NAME_BYTES$}\n") == name;
+            if let Some(program) = programs.iter().find(is_its_name)
+                && let Some(process) = Process::read(pid, program)
+                && process.may_be_a_static_pods()
+            {
+                found.push((*program, process));
+            }
+        }
+        found
     }
 
     fn find(&self, program: &'static str, fits: impl Fn(&Process) -> bool) -> Option<Process> {

@@ -1,17 +1,13 @@
-//! The static pods that kubelet runs.
-//!
-//! A manifest that is damaged or forbidden counts as absent. These functions fail only on a mount
-//! that hangs.
+//! The static pods that kubelet runs. These functions fail only on a mount that hangs.
 
 use std::path::{Path, PathBuf};
 
-use nodekeeper_core::Result;
-use nodekeeper_core::control_plane::manifest::{Component, StaticPod};
-use nodekeeper_core::node::kubelet::Args;
+use nodekeeper_core::control_plane::manifest::StaticPod;
+use nodekeeper_core::node::kubelet::{Args, Settings};
+use nodekeeper_core::{Reason, Result};
 
 use super::kubelet::KUBEADM_CONFIG;
 use super::kubelet_settings;
-use crate::host::processes::Process;
 use crate::host::{Host, unreadable_as_absent};
 
 /// kubeadm's directory for manifests.
@@ -27,46 +23,82 @@ pub fn has_api_server(host: &Host) -> Result<bool> {
     unreadable_as_absent(host.files.is_file(&Path::new(MANIFESTS).join("kube-apiserver.yaml")))
 }
 
-/// The pods of the control plane that kubelet is told to run, at most one for each component.
-pub fn control_plane(host: &Host) -> Result<Vec<StaticPod>> {
-    let mut all = Vec::new();
-    for file in manifests_in(host, &static_pod_path(host)?)? {
-        if let Some(content) = unreadable_as_absent(host.files.read(&file, MAX_MANIFEST_BYTES))?
-            && let Some(pod) = StaticPod::parse(&file, content.expose())
-        {
-            all.push(pod);
+/// Every pod that kubelet is told to run.
+pub struct StaticPods {
+    /// Kubelet's `staticPodPath`.
+    pub dir: PathBuf,
+    pub pods: Vec<StaticPod>,
+    /// Each file there that is not among the pods, with the cause.
+    pub unreadable: Vec<String>,
+    pub kubelet: KubeletSetup,
+}
+
+/// That of the running kubelet, or else the one that kubeadm writes.
+pub struct KubeletSetup {
+    pub args: Args,
+    pub settings: Settings,
+}
+
+impl StaticPods {
+    pub fn read(host: &Host) -> Result<Self> {
+        let kubelet = KubeletSetup::read(host)?;
+        let dir = kubelet.settings.static_pod_path.clone().unwrap_or(MANIFESTS.into());
+        let files = manifests_in(host, &dir)?;
+        let mut found = Self { dir, pods: Vec::new(), unreadable: Vec::new(), kubelet };
+        for file in files {
+            if !unreadable_as_absent(host.files.is_file(&file))? {
+                continue;
+            }
+            let pod = match host.files.read_required(&file, MAX_MANIFEST_BYTES) {
+                Ok(content) => StaticPod::parse(&file, content.expose()),
+                Err(why) if why.reason == Reason::DiskUnresponsive => return Err(why),
+                Err(why) => Err(why.message),
+            };
+            match pod {
+                Ok(pod) => found.add(pod),
+                Err(why) => {
+                    found.unreadable.push(format!("the manifest {}: {why}", file.display()))
+                }
+            }
         }
+        Ok(found)
     }
-    Ok(Component::ALL.into_iter().filter_map(|component| pod_of(component, &all)).collect())
-}
 
-/// The process that runs for `pod`.
-pub fn process(host: &Host, pod: &StaticPod) -> Option<Process> {
-    host.processes.static_pod(pod.component.name(), pod.args.value("kubeconfig"))
-}
-
-/// The pod in kubeadm's own file for `component`, rather than one in a copy beside it.
-fn pod_of(component: Component, pods: &[StaticPod]) -> Option<StaticPod> {
-    let candidates: Vec<_> = pods.iter().filter(|pod| pod.component == component).collect();
-    let file_name = format!("{component}.yaml");
-    let kubeadms_own = candidates.iter().find(|pod| pod.manifest.ends_with(&file_name));
-    kubeadms_own.or(candidates.first()).copied().cloned()
-}
-
-/// The directory that kubelet takes its manifests from.
-fn static_pod_path(host: &Host) -> Result<PathBuf> {
-    let args = match host.processes.kubelet() {
-        Some(kubelet) => kubelet.args,
-        None => Args::split(KUBEADM_CONFIG),
-    };
-    let settings = kubelet_settings::for_args(host, &args);
-    if settings.unreadable.is_some() {
-        // A configuration on a mount that hangs may name another directory than kubeadm's.
-        for path in kubelet_settings::paths_to_watch(host, &args) {
-            unreadable_as_absent(host.files.target(&path))?;
+    /// Kubelet runs only one pod of each name, and either file may be the one that it takes.
+    fn add(&mut self, mut pod: StaticPod) {
+        let is_same =
+            |known: &&mut StaticPod| known.name == pod.name && known.namespace == pod.namespace;
+        let Some(known) = self.pods.iter_mut().find(is_same) else {
+            self.pods.push(pod);
+            return;
+        };
+        if pod.is_in_own_file() {
+            std::mem::swap(known, &mut pod);
         }
+        self.unreadable.push(format!(
+            "which manifest kubelet runs {} from: {} is a copy of {}",
+            pod.name,
+            pod.manifest.display(),
+            known.manifest.display()
+        ));
     }
-    Ok(settings.static_pod_path.unwrap_or(MANIFESTS.into()))
+}
+
+impl KubeletSetup {
+    fn read(host: &Host) -> Result<Self> {
+        let args = match host.processes.kubelet() {
+            Some(kubelet) => kubelet.args,
+            None => Args::split(KUBEADM_CONFIG),
+        };
+        let settings = kubelet_settings::for_args(host, &args);
+        if settings.unreadable.is_some() {
+            // A configuration on a mount that hangs may name another directory than kubeadm's.
+            for path in kubelet_settings::paths_to_watch(host, &args) {
+                unreadable_as_absent(host.files.target(&path))?;
+            }
+        }
+        Ok(Self { args, settings })
+    }
 }
 
 /// Kubelet loads every file in `dir` whose name does not start with a dot.

@@ -6,7 +6,6 @@ use std::time::{Duration, Instant};
 
 use nodekeeper_core::cert::info::CertInfo;
 use nodekeeper_core::cert::issuer::IssuerKind;
-use nodekeeper_core::cert::loaded::LoadedCert;
 use nodekeeper_core::cert::renewal::{Action, Answer, Event, NewKey, Now, Renewal, RenewalStatus};
 use nodekeeper_core::status::cluster::EventKind;
 use nodekeeper_core::status::condition::Condition;
@@ -185,7 +184,7 @@ impl Driver<'_, '_> {
         let end = text::timestamp(pair.not_after());
         let message = format!("obtained a {name} with {kind}; it is valid until {end}");
         let event = match kind {
-            IssuerKind::Certificate | IssuerKind::ControlPlaneCa => EventKind::Renewed,
+            IssuerKind::Certificate => EventKind::Renewed,
             _ if self.store.is_joining(renewal) => EventKind::Issued,
             _ => EventKind::Recovered,
         };
@@ -235,11 +234,7 @@ impl Driver<'_, '_> {
         let (Some(why), Some((snapshot, _))) = (why, renewal.last_seen()) else { return Ok(()) };
         let reason = why.reason.as_str();
         let message = format!("restarting {}: {}", snapshot.restart.reader, why.message);
-        if renewal.state().loaded.as_ref().is_some_and(LoadedCert::is_cheap_to_restart) {
-            tracing::info!(reason, "{message}");
-        } else {
-            tracing::warn!(reason, "{message}");
-        }
+        tracing::warn!(reason, "{message}");
         self.cx.add_event(EventKind::Restarted, message);
         Ok(())
     }

@@ -67,8 +67,8 @@ pub struct Gauges {
     /// Asset name, installed file, and the earliest expiry of the certificates in it.
     /// Shared, since an idle run repeats thousands of them.
     pub asset_expiry: Arc<[(String, PathBuf, Time)]>,
-    /// kubeadm's name, the file, and the end of what is there or of what its reader still holds.
-    pub control_plane_expiry: Vec<(&'static str, PathBuf, Time)>,
+    /// The certificate's name, its file, and the end of what is there or of what its reader still holds.
+    pub control_plane_expiry: Vec<(String, PathBuf, Time)>,
 }
 
 impl Report {

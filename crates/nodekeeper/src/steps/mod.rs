@@ -37,7 +37,7 @@ pub fn recover(host: &Host, config: &Config) {
         config.cloud_config.path.to_path_buf(),
         config.kubelet.kubeconfig.to_path_buf(),
     ];
-    targets.extend(control_plane::targets(host).unwrap_or_default());
+    targets.extend(control_plane::targets(host, config).unwrap_or_default());
     for target in targets {
         if let Ok(file) = host.files.follow(&target) {
             let _ = host.files.remove(&staged_path(&file));

@@ -153,11 +153,6 @@ impl Renewal {
         now.saturating_duration_since(requested_at) >= RESTART_TIMEOUT
     }
 
-    /// Why the last restart that was due could not be asked for.
-    pub fn restart_failure(&self) -> Option<&Problem> {
-        self.restart.failure.as_ref()
-    }
-
     fn why_restart_is_needed(&self, cx: &TransitionContext) -> Problem {
         let restart = &cx.snapshot.restart;
         let message = format!(
@@ -174,7 +169,6 @@ impl Renewal {
         let Some(loaded) = &self.state.loaded else { return NO_CERTIFICATE.into() };
         let disk_issuer = self.on_disk(cx).and_then(|disk| disk.issuer);
         match &loaded.certificate {
-            None if loaded.is_cheap_to_restart() => "an earlier client certificate".into(),
             None => NO_CERTIFICATE.into(),
             Some(_) if loaded.has_other_issuer_than(disk_issuer) => {
                 "a client certificate from the previous CA".into()

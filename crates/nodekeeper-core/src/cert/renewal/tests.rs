@@ -1,6 +1,6 @@
 //! Each transition, by the actions that follow an event.
 
-use IssuerKind::{BootstrapToken, Certificate, ControlPlaneCa, Temporary};
+use IssuerKind::{BootstrapToken, Certificate, Temporary};
 
 use super::*;
 use crate::cert::assess::{Observed, Place, Stored};
@@ -63,13 +63,8 @@ impl Rig {
 
     fn with_kubelet(mut self) -> Self {
         let (process, reload_mode) = ("1".into(), ReloadMode::Rotates);
-        self.snapshot.consumer = Some(Consumer {
-            process,
-            reload_mode,
-            can_bootstrap: false,
-            reads_own_files: false,
-            predates_disk: false,
-        });
+        self.snapshot.consumer =
+            Some(Consumer { process, reload_mode, can_bootstrap: false, reads_own_files: false });
         self
     }
 
@@ -354,16 +349,6 @@ fn the_ca_key_signs_without_the_server_and_a_csr_follows() {
     assert_eq!(rig.tell(Event::ConsumerReloaded(Ok(()))), [Action::Observe]);
     rig.submit(Certificate);
     assert_eq!(rig.machine.renewals(), 0);
-}
-
-#[test]
-fn a_local_ca_renews_a_certificate_that_is_only_due() {
-    let mut rig = Rig::at(DUE, &[]);
-    rig.snapshot.issuers = vec![ControlPlaneCa];
-    rig.snapshot.can_verify = false;
-    assert_eq!(rig.observe(), [Action::Submit(ControlPlaneCa)]);
-    assert_eq!(rig.hand_out(&rig.fresh()), [Action::Observe]);
-    assert_eq!(rig.observe(), [Action::SaveState, Action::Install(ControlPlaneCa)]);
 }
 
 #[test]

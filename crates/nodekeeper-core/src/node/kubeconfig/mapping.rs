@@ -141,6 +141,16 @@ impl<'a> Mapping<'a> {
         }
     }
 
+    /// Each cluster, context or user, with its name.
+    pub fn entries(self, kind: EntryKind) -> Result<Vec<(&'a str, Entry<'a>)>> {
+        let mut entries = Vec::new();
+        for (index, item) in self.list(kind.list_key())?.iter().enumerate() {
+            let name = Self::new(self.path, item).text("name")?.unwrap_or_default();
+            entries.push((name, Entry { index, fields: Self::new(self.path, &item[kind.key()]) }));
+        }
+        Ok(entries)
+    }
+
     /// The cluster, context or user called `name`, which must exist. With no `name`, it returns
     /// the entry that has no name, if there is one.
     pub fn entry(self, kind: EntryKind, name: Option<&str>) -> Result<Option<Entry<'a>>> {

@@ -33,10 +33,16 @@ pub fn with_ca(path: &Path, bytes: &[u8], ca_pem: &[u8]) -> Result<Secret> {
     to_yaml(path, &document)
 }
 
-/// The same kubeconfig, with `certificate_pem` embedded for its current user. The key stays.
-pub fn with_certificate(path: &Path, bytes: &[u8], certificate_pem: &[u8]) -> Result<Secret> {
+/// The same kubeconfig, with `certificate_pem` embedded for the user at `user_index`. The key stays.
+pub fn with_certificate(
+    path: &Path,
+    bytes: &[u8],
+    user_index: usize,
+    certificate_pem: &[u8],
+) -> Result<Secret> {
     let mut document = read_document(path, bytes)?;
-    let user = current_user(path, &mut document)?;
+    let user = entry_fields(&mut document, EntryKind::User, user_index)
+        .ok_or_else(|| invalid(path, "it has no such user"))?;
     let old_data = user.get("client-certificate-data").and_then(Value::as_str).map(str::to_owned);
     embed(user, "client-certificate", certificate_pem);
     let rewritten = to_yaml(path, &document)?;

@@ -1,14 +1,13 @@
-//! `certs`: every certificate on the node, from its files alone. A file that cannot be read has a
-//! row that says why.
+//! `certs`: every certificate on the node, with no request to another machine. A file that cannot be
+//! read has a row that says why.
 
+mod control_plane;
 mod row;
 
 use std::path::Path;
 
 use nodekeeper_core::assets::ledger::Ledger;
 use nodekeeper_core::config::Config;
-use nodekeeper_core::control_plane::inventory::{Leaf, Location};
-use nodekeeper_core::control_plane::verdict::Renewer;
 use nodekeeper_core::node::kubeconfig::{Blob, User};
 use nodekeeper_core::{Result, Time};
 
@@ -16,14 +15,10 @@ use self::row::{RenewedBy, Row};
 use super::{Globals, Outcome, PROGRAM, print, print_json};
 use crate::host::{Host, unreadable_as_absent};
 use crate::node::client_cert::{self, ClientCert};
-use crate::node::control_plane::ControlPlaneFiles;
 use crate::node::credentials::KubeletCredentials;
-use crate::node::identity::stored_identity;
 use crate::node::kubeconfig::{read_certificates, read_kubeconfig};
 use crate::node::kubelet::EffectiveKubelet;
 use crate::node::serving::ServingCert;
-use crate::node::static_pods::MANIFESTS;
-use crate::pki::control_plane::entries;
 
 const KUBELET: &str = "kubelet";
 const KUBELET_CLIENT: &str = "kubelet-client";
@@ -35,7 +30,7 @@ pub fn certs(globals: &Globals, json: bool) -> Result<Outcome> {
     host.state.check_responds()?;
     let now = Time::now_utc();
 
-    let mut rows = control_plane_rows(&host, &config, now);
+    let mut rows = control_plane::rows(&host, &config);
     for row in kubelet_rows(&host, &config, now) {
         add_once(&mut rows, row);
     }
@@ -62,46 +57,6 @@ fn add_once(rows: &mut Vec<Row>, row: Row) {
     }
 }
 
-fn control_plane_rows(host: &Host, config: &Config, now: Time) -> Vec<Row> {
-    let plane = match ControlPlaneFiles::read(host) {
-        Ok(plane) => plane,
-        Err(problem) => {
-            let row = Row::new("control-plane", MANIFESTS.as_ref(), KUBELET, RenewedBy::Operator);
-            return vec![row.with_note(&problem)];
-        }
-    };
-    let policy = client_cert::policy(config, stored_identity(host).as_ref());
-    let mut rows = Vec::new();
-    for (file, entry) in plane.leaves.iter().zip(entries(host, config, &plane, &policy, now)) {
-        let row = Row::new(entry.name, &entry.path, reader_of(&file.leaf), RenewedBy::Operator);
-        let mut row = match &file.content {
-            Ok(content) => row.with_certificate(content.pair.leaf()),
-            Err(problem) => row.with_note(problem),
-        };
-        match &entry.renewer {
-            Renewer::Agent { .. } => row.renewed_by = RenewedBy::Agent,
-            Renewer::Other(why) => row = row.with_note(why),
-            Renewer::Operator | Renewer::Rotation => {}
-        }
-        rows.push(row);
-    }
-    for ca in &plane.cas {
-        let reader = ca.file.server().map_or("that kubeconfig's", |server| server.name());
-        let row = Row::new(ca.file.name, &ca.file.path, reader, RenewedBy::Operator);
-        rows.extend(row.for_each_in(&ca.certificates));
-    }
-    rows
-}
-
-/// The component that reads the certificate, or else the operator's tool that does.
-fn reader_of(leaf: &Leaf) -> &'static str {
-    match (leaf.reader, &leaf.location) {
-        (Some(component), _) => component.name(),
-        (None, Location::Kubeconfig(_)) => "kubectl",
-        (None, Location::Files { .. }) => "etcdctl",
-    }
-}
-
 fn kubelet_rows(host: &Host, config: &Config, now: Time) -> Vec<Row> {
     let kubelet = EffectiveKubelet::read(host, &config.kubelet);
     let credentials = KubeletCredentials::read(host, &config.kubelet)
@@ -116,7 +71,7 @@ fn kubelet_rows(host: &Host, config: &Config, now: Time) -> Vec<Row> {
         Err(problem) => {
             let path = &config.kubelet.kubeconfig;
             let row = Row::new(KUBELET_CLIENT, path, KUBELET, RenewedBy::Operator);
-            rows.push(row.with_note(problem));
+            rows.push(row.with_note(&problem.message));
         }
     }
     rows.extend(serving_row(host, config, &kubelet));
@@ -149,7 +104,7 @@ fn client_row(certificate: &ClientCert, kubelet: &EffectiveKubelet) -> Option<Ro
     if !credentials.is_joined() {
         return None;
     }
-    Some(row.with_note(&assessment.fault(client_cert::TITLE)?))
+    Some(row.with_note(&assessment.fault(client_cert::TITLE)?.message))
 }
 
 /// `None` if kubelet has no serving certificate yet.
@@ -159,7 +114,7 @@ fn serving_row(host: &Host, config: &Config, kubelet: &EffectiveKubelet) -> Opti
         Err(problem) => {
             let dir = &config.kubelet.cert_dir;
             let row = Row::new(KUBELET_SERVING, dir, KUBELET, RenewedBy::Operator);
-            return Some(row.with_note(&problem));
+            return Some(row.with_note(&problem.message));
         }
     };
     let renewed_by = RenewedBy::from(crate::pki::self_signed::renewer(host, config, &serving));
@@ -206,7 +161,7 @@ fn rows_for_kubeconfig(host: &Host, row: Row, path: &Path) -> Vec<Row> {
     let kubeconfig = match unreadable_as_absent(read_kubeconfig(host, path)) {
         Ok(Some(kubeconfig)) => kubeconfig,
         Ok(None) => return Vec::new(),
-        Err(problem) => return vec![row.with_note(&problem)],
+        Err(problem) => return vec![row.with_note(&problem.message)],
     };
     let User::Certificate { certificate, .. } = &kubeconfig.user else { return Vec::new() };
     row.for_each_in(&read_certificates(host, certificate))

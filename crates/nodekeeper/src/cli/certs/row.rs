@@ -3,13 +3,14 @@
 use std::path::{Path, PathBuf};
 
 use nodekeeper_core::node::serving_expiry;
-use nodekeeper_core::{Fingerprint, Problem, Result, Time, text};
+use nodekeeper_core::{Fingerprint, Result, Time, text};
 use nodekeeper_crypto::pki::Certificate;
 use serde::{Serialize, Serializer};
 
 const COLUMNS: usize = 6;
 const HEADINGS: [&str; COLUMNS] = ["NAME", "EXPIRES", "RENEWED BY", "READER", "ISSUER", "PATH"];
 const MAX_CELL_CHARS: usize = 200;
+const MAX_NOTE_CHARS: usize = 2000;
 
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub enum RenewedBy {
@@ -54,25 +55,25 @@ pub struct Row {
     name: String,
     path: PathBuf,
     /// The program that reads the file.
-    reader: &'static str,
+    reader: String,
     subject: Option<String>,
     issuer: Option<String>,
     fingerprint: Option<Fingerprint>,
     #[serde(with = "time::serde::rfc3339::option")]
-    not_after: Option<Time>,
+    pub not_after: Option<Time>,
     pub renewed_by: RenewedBy,
-    /// Why it cannot be read, or why the agent cannot renew it.
+    /// Why it cannot be read or renewed, or which pod holds an older one.
     note: Option<String>,
 }
 
 impl Row {
     /// A row for a file whose content is not known yet.
-    pub fn new(name: &str, path: &Path, reader: &'static str, renewed_by: RenewedBy) -> Self {
+    pub fn new(name: &str, path: &Path, reader: &str, renewed_by: RenewedBy) -> Self {
         Self {
             name: name.to_owned(),
             // JSON has no way to write a path that is not UTF-8.
             path: PathBuf::from(path.to_string_lossy().into_owned()),
-            reader,
+            reader: reader.to_owned(),
             subject: None,
             issuer: None,
             fingerprint: None,
@@ -92,8 +93,13 @@ impl Row {
         }
     }
 
-    pub fn with_note(self, problem: &Problem) -> Self {
-        Self { note: Some(problem.message.clone()), ..self }
+    /// Adds to any note that the row has.
+    pub fn with_note(self, note: &str) -> Self {
+        let note = match &self.note {
+            Some(earlier) => format!("{earlier}; {note}"),
+            None => note.to_owned(),
+        };
+        Self { note: Some(text::one_line(&note, MAX_NOTE_CHARS)), ..self }
     }
 
     /// A row like this for each certificate in the file, or one that says why it cannot be read.
@@ -103,7 +109,7 @@ impl Row {
                 .iter()
                 .map(|certificate| self.clone().with_certificate(certificate))
                 .collect(),
-            Err(problem) => vec![self.with_note(problem)],
+            Err(problem) => vec![self.with_note(&problem.message)],
         }
     }
 
@@ -119,7 +125,7 @@ impl Row {
         };
         let issuer = self.issuer.as_deref().unwrap_or("-");
         let path = self.path.to_string_lossy();
-        let cells = [&self.name, &expiry, self.renewed_by.as_str(), self.reader, issuer, &path];
+        let cells = [&self.name, &expiry, self.renewed_by.as_str(), &self.reader, issuer, &path];
         cells.map(|cell| text::one_line(cell, MAX_CELL_CHARS))
     }
 }
@@ -137,7 +143,7 @@ pub fn table(rows: &[Row], now: Time) -> String {
     }
     for row in rows {
         if let Some(note) = &row.note {
-            out += &format!("{}: {note}\n", row.name);
+            out += &format!("{}: {note}\n", text::one_line(&row.name, MAX_CELL_CHARS));
         }
     }
     out

@@ -98,7 +98,6 @@ impl<'a> KubeletStore<'a> {
             reload_mode,
             can_bootstrap: can_bootstrap(self.cx.host, &process.args),
             reads_own_files: is_outside_store && names_files,
-            predates_disk: false,
         }
     }
 

@@ -1,40 +1,61 @@
-//! Watches kubeadm's certificates, and runs the renewal machine on each. Kubelet never waits for it.
+//! Watches the control plane's certificates, and makes the changes that core plans for them.
+//! Kubelet never waits for it.
 
-mod renewals;
+mod changes;
+mod record;
+mod restarts;
 mod served;
+mod sign;
 
+use std::collections::BTreeMap;
 use std::path::PathBuf;
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
-use nodekeeper_core::control_plane::verdict::{ControlPlaneHealth, Entry, Outdated};
+use nodekeeper_core::cert::clocks::Clocks;
+use nodekeeper_core::config::Config;
+use nodekeeper_core::control_plane::plan::plan;
+use nodekeeper_core::control_plane::state::ControlPlaneState;
+use nodekeeper_core::control_plane::verdict::{Entry, LOOPBACK, Outdated, Renewer, Uptake};
+use nodekeeper_core::control_plane::{health, readers};
 use nodekeeper_core::status::condition::{Condition, State};
 use nodekeeper_core::{Result, Time};
 
-use self::renewals::{Progress, Renewals};
-use self::served::{LOOPBACK, ServedCertificates};
+use self::changes::{Changes, Progress};
+use self::record::StateRecord;
+use self::served::ServedCertificates;
 use crate::host::{Host, Record};
-use crate::node::client_cert;
 use crate::node::control_plane::ControlPlaneFiles;
-use crate::node::static_pods::MANIFESTS;
-use crate::pki::control_plane::{entries, health};
-use crate::pki::stores::ControlPlaneState;
+use crate::pki::clocks::ClockReader;
+use crate::pki::control_plane::Observed;
 use crate::runtime::{Context, Gauges, Report, Step};
 
 /// How soon the step runs again while it waits for a pod or for kubeadm.
 const POLL_WHILE_WAITING: Duration = Duration::from_secs(1);
+/// A pod is without a process for about this long whenever kubelet replaces it.
+const UNMATCHED_FOR: Duration = Duration::from_secs(10);
 
 #[derive(Default)]
 pub struct ControlPlane {
-    renewals: Renewals,
+    record: StateRecord,
+    changes: Changes,
     served: ServedCertificates,
+    /// Since when each pod without a process of its own has been so.
+    unmatched_since: BTreeMap<String, Instant>,
     /// Those of the last complete run. They stand while a mount hangs, so that no alert is lost.
     gauges: Gauges,
+}
+
+/// One look at the node, and what was done about it.
+struct Round {
+    observed: Observed,
+    clocks: Clocks,
+    progress: Progress,
 }
 
 impl Step for ControlPlane {
     fn reconcile(&mut self, cx: &Context) -> Report {
         cx.announce_ready();
-        match self.renew_and_judge(cx) {
+        match self.run(cx) {
             Ok(report) => {
                 self.gauges = report.gauges.clone();
                 report
@@ -50,81 +71,127 @@ impl Step for ControlPlane {
 
 impl ControlPlane {
     /// Fails only if a mount hangs.
-    fn renew_and_judge(&mut self, cx: &Context) -> Result<Report> {
-        let policy = client_cert::policy(&cx.config, cx.facts.identity.as_ref());
-        let mut files = ControlPlaneFiles::read(cx.host)?;
-        let mut on_disk = entries(cx.host, &cx.config, &files, &policy, cx.now);
-        let mut progress = self.renewals.run(cx, &files, &on_disk, policy);
-        if progress.has_installed {
-            files = ControlPlaneFiles::read(cx.host)?;
-            on_disk = entries(cx.host, &cx.config, &files, &policy, cx.now);
+    fn run(&mut self, cx: &Context) -> Result<Report> {
+        if cx.reloaded {
+            self.changes.forget_failures();
         }
-        // A dry run does not raise an alarm about what it would have renewed.
-        on_disk.retain(|entry| !progress.planned.contains(&entry.name));
-
-        let served = self.served.check(cx, &files);
-        let mut outdated = served.outdated;
-        outdated.append(&mut progress.outdated);
-        let health = health(cx.host, &cx.config, &on_disk, &outdated, Time::now_utc());
-
-        let mut report = report(health, progress);
-        report.watch = files.watched();
-        report.watch.push(MANIFESTS.into());
-        let expiry = &mut report.gauges.control_plane_expiry;
-        for entry in &on_disk {
-            if let Some(end) = earliest_end(entry, &outdated) {
-                expiry.push((entry.name, entry.path.clone(), end));
-            }
+        let clocks = ClockReader::new(cx);
+        let mut round = self.round(cx, &clocks)?;
+        // The new certificates are judged as they are on the disk, and may call for a restart.
+        if !round.progress.signed.is_empty() && !cx.host.is_dry_run() {
+            round = self.round(cx, &clocks)?;
         }
-        if let Some(end) = served.loopback_end {
-            expiry.push((LOOPBACK, PathBuf::new(), end));
+        let mut report = self.report(cx, round);
+        if let Err(why) = self.record.save(cx.host) {
+            report.warnings.push(why);
         }
+        report.warnings.extend(self.record.unreadable.clone());
         Ok(report)
     }
-}
 
-/// Adds what the renewals have run into to the health of the certificates.
-fn report(mut health: ControlPlaneHealth, progress: Progress) -> Report {
-    health.warnings.extend(progress.warnings);
-    let mut is_waiting = false;
-    for condition in progress.conditions {
-        is_waiting |= condition.state == State::Waiting;
-        health.add(condition);
-    }
-    is_waiting |= health.condition.state == State::Waiting;
-
-    let mut report = Report::new(health.condition, true);
-    report.warnings = health.warnings;
-    report.working = is_waiting;
-    report.again = if is_waiting { POLL_WHILE_WAITING.min(progress.again) } else { progress.again };
-    report
-}
-
-/// The end of the certificate on the disk, or of the one that its reader holds if that is sooner.
-fn earliest_end(entry: &Entry, outdated: &[Outdated]) -> Option<Time> {
-    let mut earliest = entry.end()?;
-    for loaded in outdated {
-        if loaded.name == entry.name
-            && let Some(end) = loaded.end
+    fn round(&mut self, cx: &Context, clock_reader: &ClockReader) -> Result<Round> {
+        let mut observed = Observed::read(cx.host, &cx.config, cx.facts.identity.as_ref())?;
+        let mut clocks = Clocks { own: Time::now_utc(), imds: None };
+        if observed.files.inventory.is_empty() {
+            return Ok(Round { observed, clocks, progress: Progress::default() });
+        }
+        self.record.open(cx);
+        let state = &mut self.record.state;
+        readers::track(state, &observed.files.inventory, &observed.running, clocks.own);
+        let restarts = self.changes.restarts.follow(cx.host, &observed, state);
+        observed.running.failed_restarts = restarts.failed;
+        // While kubeadm runs the step looks every second, and signs nothing.
+        if observed.running.kubeadm.is_none()
+            && observed.situation(state, clocks).depends_on_the_clock()
         {
-            earliest = earliest.min(end);
+            clocks = clock_reader.read();
+        }
+
+        let mut progress = Progress::default();
+        if self.record.is_open() {
+            let plan = plan(&observed.situation(&self.record.state, clocks));
+            progress = self.changes.make(cx, &observed, plan, &mut self.record);
+        }
+        progress.conditions.extend(restarts.conditions);
+        Ok(Round { observed, clocks, progress })
+    }
+
+    fn report(&mut self, cx: &Context, round: Round) -> Report {
+        let Round { observed, clocks, progress } = round;
+        let situation = observed.situation(&self.record.state, clocks);
+        let mut entries = health::entries(&situation);
+        // What was signed in this round is not in the inventory. A dry run raises no alarm about it.
+        entries.retain(|entry| !progress.signed.contains(&entry.name));
+        let served = self.served.check(cx, &observed);
+        let outdated = [served.outdated, readers::outdated(&situation)].concat();
+        let gauges = gauges(&entries, &outdated, served.loopback_end);
+
+        // A pod that waits for its turn is named only if a restart ahead of it has failed.
+        let failed = &observed.running.failed_restarts;
+        let is_news = |one: &Outdated| {
+            one.uptake != Uptake::ByOurRestart || failed.iter().any(|pod| *pod != one.pod)
+        };
+        let named: Vec<Outdated> = outdated.into_iter().filter(is_news).collect();
+        let unmatched = lasting(readers::unmatched(&situation), &mut self.unmatched_since);
+        let mut health = health::health(&situation, &entries, &named, &unmatched);
+
+        let mut is_waiting = health.condition.state == State::Waiting;
+        for condition in progress.conditions {
+            is_waiting |= condition.state == State::Waiting;
+            health.add(condition);
+        }
+        let mut again = progress.again.min(until_next_renewal(&entries, clocks.own));
+        if is_waiting {
+            again = again.min(POLL_WHILE_WAITING);
+        }
+        Report {
+            warnings: health.warnings,
+            working: is_waiting,
+            again,
+            watch: observed.files.watched(),
+            gauges,
+            ..Report::new(health.condition, true)
         }
     }
-    Some(earliest)
+}
+
+/// Those of the `unmatched` that have been so for a while. `since` is brought up to date.
+fn lasting(mut unmatched: Vec<String>, since: &mut BTreeMap<String, Instant>) -> Vec<String> {
+    let now = Instant::now();
+    since.retain(|pod, _| unmatched.contains(pod));
+    unmatched.retain(|pod| now >= *since.entry(pod.clone()).or_insert(now) + UNMATCHED_FOR);
+    unmatched
+}
+
+fn until_next_renewal(entries: &[Entry], now: Time) -> Duration {
+    let mut soonest = Duration::MAX;
+    for entry in entries {
+        if let Renewer::Agent { due } = entry.renewer
+            && due > now
+        {
+            soonest = soonest.min((due - now).unsigned_abs());
+        }
+    }
+    soonest
+}
+
+fn gauges(entries: &[Entry], outdated: &[Outdated], loopback_end: Option<Time>) -> Gauges {
+    let mut control_plane_expiry = Vec::new();
+    for entry in entries {
+        if let Some(end) = entry.expiry(outdated) {
+            control_plane_expiry.push((entry.name.clone(), entry.path.clone(), end));
+        }
+    }
+    if let Some(end) = loopback_end {
+        control_plane_expiry.push((LOOPBACK.to_owned(), PathBuf::new(), end));
+    }
+    Gauges { control_plane_expiry, ..Gauges::default() }
 }
 
 /// The files that the step may have written. It saves its record first, so a node without one has none.
-pub fn targets(host: &Host) -> Result<Vec<PathBuf>> {
-    let mut targets = Vec::new();
+pub fn targets(host: &Host, config: &Config) -> Result<Vec<PathBuf>> {
     if !host.files.exists(&ControlPlaneState::path())? {
-        return Ok(targets);
+        return Ok(Vec::new());
     }
-    let files = ControlPlaneFiles::read(host)?;
-    for file in files.leaves {
-        if let Ok(content) = file.content {
-            targets.push(content.path);
-        }
-    }
-    targets.extend(files.pods.into_iter().map(|pod| pod.manifest));
-    Ok(targets)
+    Ok(ControlPlaneFiles::read(host, config)?.written_by_the_step())
 }

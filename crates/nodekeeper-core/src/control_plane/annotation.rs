@@ -1,0 +1,83 @@
+//! Changes a static pod's manifest so that kubelet replaces the pod.
+
+use serde_json::Value;
+
+use crate::node::yaml;
+use crate::{Fingerprint, Secret, text};
+
+/// This annotation holds the fingerprint of the certificate that the pod was last restarted for.
+pub(super) const ANNOTATION: &str = "nodekeeper/client-certificate";
+
+/// The same manifest, annotated with `fingerprint`. Kubelet replaces a pod whose manifest has changed,
+/// and the manifest is never absent meanwhile. `None` if it cannot be written back.
+pub fn annotated(bytes: &[u8], fingerprint: &Fingerprint) -> Option<Secret> {
+    let mut pod = yaml::read(bytes).ok()?.value;
+    let metadata = pod.get_mut("metadata")?.as_object_mut()?;
+    let annotations = metadata.entry("annotations").or_insert(Value::Null);
+    if annotations.is_null() {
+        *annotations = Value::Object(Default::default());
+    }
+    annotations.as_object_mut()?.insert(ANNOTATION.into(), fingerprint.to_string().into());
+
+    // An edit of the text keeps the operator's comments, so it is used if it gives the same pod.
+    if let Some(edited) = with_annotation_line(bytes, fingerprint)
+        && yaml::read(edited.expose()).is_ok_and(|read| read.value == pod)
+    {
+        return Some(edited);
+    }
+    yaml::write(&pod)
+}
+
+/// Puts the annotation into the text of a manifest that is indented as kubeadm's are.
+fn with_annotation_line(bytes: &[u8], fingerprint: &Fingerprint) -> Option<Secret> {
+    let text = text::decode(bytes).ok()?;
+    let mut lines: Vec<&str> = text.split_inclusive('\n').collect();
+    lines.retain(|line| !line.trim_start().starts_with(ANNOTATION));
+    let annotation = format!("    {ANNOTATION}: \"{fingerprint}\"\n");
+    if let Some(index) = index_of_line(&lines, "  annotations:") {
+        lines.insert(index + 1, &annotation);
+    } else {
+        let index = index_of_line(&lines, "metadata:")?;
+        lines.insert(index + 1, "  annotations:\n");
+        lines.insert(index + 2, &annotation);
+    }
+    Some(Secret::new(lines.concat()))
+}
+
+fn index_of_line(lines: &[&str], wanted: &str) -> Option<usize> {
+    lines.iter().position(|line| line.trim_end() == wanted)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::control_plane::manifest::StaticPod;
+
+    const MANIFEST: &str = "\
+kind: Pod
+metadata:
+  name: kube-scheduler # ours
+spec:
+  containers:
+  - command: [kube-scheduler, --kubeconfig=/conf/s.conf]
+";
+
+    #[test]
+    fn an_annotation_changes_nothing_else_and_replaces_the_last_one() {
+        let first = annotated(MANIFEST.as_bytes(), &"1".into()).unwrap();
+        let second = annotated(first.expose(), &"2".into()).unwrap();
+        let added = format!("metadata:\n  annotations:\n    {ANNOTATION}: \"2\"\n");
+        assert_eq!(second.expose(), MANIFEST.replace("metadata:\n", &added).as_bytes());
+        assert_eq!(annotated(second.expose(), &"2".into()), Some(second));
+    }
+
+    #[test]
+    fn a_manifest_in_another_layout_is_written_anew() {
+        let json = yaml::read(MANIFEST.as_bytes()).unwrap().value.to_string();
+        let new = annotated(json.as_bytes(), &"1".into()).unwrap();
+        let parse = |bytes| StaticPod::parse("m".as_ref(), bytes).unwrap();
+        let expected = StaticPod { restarted_for: Some("1".into()), ..parse(json.as_bytes()) };
+        assert_eq!(parse(new.expose()), expected);
+        assert_eq!(annotated(b"- not a pod", &"1".into()), None);
+    }
+}

@@ -1,0 +1,103 @@
+//! How the control plane stands. The daemon, `doctor`, `certs` and the metrics all ask here.
+
+use super::plan::{Kubeadm, Situation};
+use super::verdict::{self, ControlPlaneHealth, Entry, Outdated, Renewer};
+use crate::cert::renewal::SET_CLOCK;
+use crate::status::condition::Condition;
+use crate::{Problem, Reason, text};
+
+/// One entry for each of the leaves, in their order, and then one for each CA.
+pub fn entries(situation: &Situation) -> Vec<Entry> {
+    let mut entries = Vec::new();
+    for leaf in &situation.inventory.leaves {
+        let renewer = situation.renewer(leaf);
+        let obstacle = match &situation.running.kubeadm {
+            Some(kubeadm) if renewer.is_agent() => Some(kubeadm.problem()),
+            _ => None,
+        };
+        entries.push(Entry {
+            name: leaf.name.clone(),
+            path: leaf.path.clone(),
+            dates: leaf
+                .certificate
+                .as_ref()
+                .map(|one| one.info.dates.clone())
+                .map_err(Problem::clone),
+            distrust: leaf.distrust.clone(),
+            renewer,
+            obstacle,
+            is_needed: leaf.is_needed(),
+        });
+    }
+    for ca in &situation.inventory.cas {
+        entries.push(Entry {
+            name: ca.name.clone(),
+            path: ca.path.clone(),
+            dates: ca.dates.clone(),
+            distrust: None,
+            renewer: Renewer::Rotation,
+            obstacle: None,
+            is_needed: true,
+        });
+    }
+    entries
+}
+
+/// Judges the certificates on the disk, and those in `outdated` that running pods still hold.
+/// `unmatched` names the pods of which that is unknown.
+pub fn health(
+    situation: &Situation,
+    entries: &[Entry],
+    outdated: &[Outdated],
+    unmatched: &[String],
+) -> ControlPlaneHealth {
+    let wrong_clock = wrong_clock(situation, entries);
+    let now = if wrong_clock.is_some() { situation.true_time() } else { situation.clocks.own };
+    let mut health = verdict::judge(entries, outdated, now);
+    if let Some(why) = wrong_clock {
+        health.add(Condition::failed(why));
+    }
+    for untrusted in &situation.inventory.untrusted {
+        if untrusted.state.is_alarm() {
+            health.add(untrusted.clone());
+        } else {
+            health.warnings.push(untrusted.detail.clone());
+        }
+    }
+    health.warnings.extend(unchecked(&[&situation.inventory.unchecked, unmatched].concat()));
+    if situation.wanted.renew {
+        health.warnings.extend(verdict::not_renewable(entries));
+    }
+    let at_work = situation.running.kubeadm.as_ref().filter(|kubeadm| !kubeadm.is_forgotten());
+    if let Some(kubeadm_running) = at_work.map(Kubeadm::problem) {
+        health.allow_for_kubeadm(kubeadm_running);
+    }
+    health
+}
+
+/// The fault, if a certificate is out of date only by this node's clock. The pods go by that clock.
+fn wrong_clock(situation: &Situation, entries: &[Entry]) -> Option<Problem> {
+    let (own, imds) = (situation.clocks.own, situation.clocks.imds_if_skewed()?);
+    let mut all_dates =
+        entries.iter().filter(|entry| entry.is_needed).flat_map(|entry| &entry.dates);
+    if !all_dates.any(|dates| dates.is_in_date(imds) && !dates.is_in_date(own)) {
+        return None;
+    }
+    let message = format!(
+        "this node's clock is {} that of IMDS, so the control plane takes good certificates to be {}",
+        if own > imds { "ahead of" } else { "behind" },
+        if own > imds { "expired" } else { "not yet valid" },
+    );
+    Some(Problem::new(Reason::ClockSkew, message, SET_CLOCK))
+}
+
+fn unchecked(causes: &[String]) -> Option<Problem> {
+    if causes.is_empty() {
+        return None;
+    }
+    Some(Problem::new(
+        Reason::ControlPlaneUnchecked,
+        format!("cannot check {}", text::one_line(&causes.join("; nor "), 900)),
+        "correct what is named, or watch those certificates in another way",
+    ))
+}

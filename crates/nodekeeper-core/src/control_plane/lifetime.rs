@@ -1,0 +1,166 @@
+//! How long a control-plane certificate is meant to last, which its dates do not always tell.
+//!
+//! kubeadm starts a kubeconfig's certificate when its CA starts, and before 1.31 it did so with
+//! every certificate. One that it renews thus seems to last as long as the CA has, and a year.
+
+use std::time::Duration;
+
+use super::inventory::{Inventory, Leaf, LeafCertificate};
+use super::state::ControlPlaneState;
+use crate::Time;
+use crate::cert::info::Dates;
+
+const HOUR: Duration = Duration::from_secs(3600);
+const DAY: Duration = Duration::from_secs(86400);
+pub const YEAR: Duration = Duration::from_secs(365 * 86400);
+/// A certificate that is shorter than this would be due again as soon as it is signed.
+const SHORTEST: Duration = Duration::from_secs(5);
+
+/// The lifetime of the certificate of `leaf`, and so of its successor.
+pub fn of(
+    leaf: &Leaf,
+    certificate: &LeafCertificate,
+    inventory: &Inventory,
+    state: &ControlPlaneState,
+) -> Duration {
+    let dates = &certificate.own_dates;
+    if let Some(recorded) = recorded(leaf, dates, state) {
+        return recorded;
+    }
+    if dates.life() < SHORTEST {
+        return YEAR;
+    }
+    let by_sibling = by_sibling(certificate, inventory, state);
+    match by_own_dates(certificate) {
+        Some(own) if leaf.is_in_kubeconfig => own.min(by_sibling.unwrap_or(own)),
+        Some(own) => own,
+        None => by_sibling.unwrap_or(YEAR).min(dates.life()),
+    }
+}
+
+/// Whether another of kubeadm's certificates has the dates of `leaf`, as those do that an
+/// installer makes in one go.
+pub fn was_made_with_the_others(leaf: &Leaf, inventory: &Inventory) -> bool {
+    let Ok(certificate) = &leaf.certificate else { return false };
+    let dates = &certificate.own_dates;
+    siblings(certificate, inventory).any(|(_, sibling)| {
+        is_about(sibling.own_dates.not_before, dates.not_before)
+            && is_about(sibling.own_dates.not_after, dates.not_after)
+    })
+}
+
+/// What we meant it to be, if we signed the certificate or set out to replace it. Its own dates
+/// may differ, because of its CA's end or a wrong clock.
+pub fn recorded(leaf: &Leaf, dates: &Dates, state: &ControlPlaneState) -> Option<Duration> {
+    let lifetime = state.signing_of(&leaf.name, &dates.fingerprint)?.lifetime();
+    // Version 0.2.0 could record a CA's age as a lifetime.
+    let is_sound = lifetime >= SHORTEST && (lifetime <= YEAR || is_multiple(lifetime, HOUR));
+    if is_sound { Some(lifetime) } else { None }
+}
+
+/// `None` if its start may be its CA's and not its own. That CA may have been issued again since,
+/// so a lifetime of more than a year is believed only if it looks chosen.
+fn by_own_dates(certificate: &LeafCertificate) -> Option<Duration> {
+    let dates = &certificate.own_dates;
+    let life = dates.life();
+    if life < SHORTEST {
+        return None;
+    }
+    let starts_with_ca =
+        certificate.signer.as_ref().is_ok_and(|ca| ca.dates.not_before == dates.not_before);
+    let looks_chosen = is_multiple(life, HOUR) || (is_whole_years(dates) && !starts_with_ca);
+    if life <= YEAR || looks_chosen { Some(life) } else { None }
+}
+
+/// The lifetime of a PEM file from the same CA that ends when `certificate` does, and so was
+/// made with it.
+fn by_sibling(
+    certificate: &LeafCertificate,
+    inventory: &Inventory,
+    state: &ControlPlaneState,
+) -> Option<Duration> {
+    let mut lifetimes = Vec::new();
+    for (leaf, sibling) in siblings(certificate, inventory) {
+        if is_about(sibling.own_dates.not_after, certificate.own_dates.not_after) {
+            lifetimes.extend(recorded(leaf, &sibling.own_dates, state).or(by_own_dates(sibling)));
+        }
+    }
+    lifetimes.into_iter().max()
+}
+
+/// kubeadm's PEM files that the CA of `certificate` has signed.
+fn siblings<'a>(
+    certificate: &'a LeafCertificate,
+    inventory: &'a Inventory,
+) -> impl Iterator<Item = (&'a Leaf, &'a LeafCertificate)> {
+    let ca_key = |one: &'a LeafCertificate| one.signer.as_ref().ok().map(|ca| &ca.key_fingerprint);
+    let files =
+        inventory.leaves.iter().filter(|leaf| leaf.kubeadm.is_some() && !leaf.is_in_kubeconfig);
+    let readable = files.filter_map(|leaf| Some((leaf, leaf.certificate.as_ref().ok()?)));
+    readable.filter(move |(_, sibling)| ca_key(sibling) == ca_key(certificate))
+}
+
+fn is_about(one: Time, other: Time) -> bool {
+    (one - other).unsigned_abs() <= HOUR
+}
+
+/// Whether `duration` is within five seconds of a multiple of `unit`.
+fn is_multiple(duration: Duration, unit: Duration) -> bool {
+    let rest = duration.as_secs() % unit.as_secs();
+    rest <= 5 || rest >= unit.as_secs() - 5
+}
+
+/// OpenSSL and cfssl give such dates: years of 365 days, or with their leap days.
+fn is_whole_years(dates: &Dates) -> bool {
+    let span = (dates.not_after - dates.not_before).unsigned_abs();
+    let days = (span + HOUR).as_secs() / DAY.as_secs();
+    is_multiple(span, DAY) && days % 365 <= (days / 365).div_ceil(4)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::cert::info::BACKDATE;
+    use crate::control_plane::samples::{CA_START, day, leaf};
+
+    /// In days, of the last of these leaves. Each is its name, its start and its end.
+    fn days(leaves: &[(&'static str, Time, Time)]) -> u64 {
+        let leaves = leaves.iter().map(|(name, start, end)| leaf(name, *start, *end)).collect();
+        let inventory = Inventory { leaves, ..Inventory::default() };
+        let last = inventory.leaves.last().unwrap();
+        let certificate = last.certificate.as_ref().unwrap();
+        (of(last, certificate, &inventory, &ControlPlaneState::default()) + HOUR).as_secs() / 86400
+    }
+
+    const ODD: Duration = Duration::from_secs(1234);
+
+    #[test]
+    fn a_lifetime_that_was_chosen_stays() {
+        assert_eq!(days(&[("apiserver", day(9) - BACKDATE, day(39))]), 30);
+        assert_eq!(days(&[("apiserver", CA_START, day(1095))]), 1095);
+        assert_eq!(days(&[("apiserver", day(9), day(9 + 3650))]), 3650);
+        assert_eq!(days(&[("admin.conf", day(9), day(9 + 3652))]), 3652);
+    }
+
+    #[test]
+    fn a_start_that_may_be_a_cas_gives_a_year_whether_or_not_that_ca_is_still_there() {
+        assert_eq!(days(&[("apiserver", CA_START, day(1095) + ODD)]), 365);
+        assert_eq!(days(&[("admin.conf", day(1), day(3365))]), 365);
+        assert_eq!(days(&[("admin.conf", day(1), day(3365) + ODD)]), 365);
+    }
+
+    #[test]
+    fn a_kubeconfig_takes_the_lifetime_of_the_file_that_was_made_with_it() {
+        let month = ("apiserver", day(100) - BACKDATE, day(130));
+        assert_eq!(days(&[month, ("admin.conf", CA_START, day(130))]), 30);
+        assert_eq!(days(&[month, ("admin.conf", day(100) - BACKDATE, day(465))]), 365);
+        let two_years = ("apiserver", day(100) - BACKDATE, day(830));
+        assert_eq!(days(&[two_years, ("admin.conf", CA_START, day(830) + ODD)]), 730);
+    }
+
+    #[test]
+    fn one_that_ends_before_it_starts_gets_a_year() {
+        assert_eq!(days(&[("apiserver", day(9), day(8))]), 365);
+        assert_eq!(days(&[("apiserver", day(9), day(9))]), 365);
+    }
+}

@@ -1,0 +1,141 @@
+//! A made-up control-plane node on which a plan can be carried out.
+
+use std::collections::BTreeMap;
+use std::time::Duration;
+
+use super::{Change, Running, Situation, Wanted, plan};
+use crate::Time;
+use crate::cert::clocks::Clocks;
+use crate::cert::info::BACKDATE;
+use crate::cert::samples::policy;
+use crate::control_plane::inventory::{Inventory, Leaf, LeafCertificate, Reader, Reload};
+use crate::control_plane::manifest::ContainerId;
+use crate::control_plane::processes::{PodProcess, ProcessMatch};
+use crate::control_plane::readers::{self, process_of};
+use crate::control_plane::restart::Restart;
+use crate::control_plane::samples::{day, leaf, pod};
+use crate::control_plane::state::{ControlPlaneState, Signing};
+
+pub const DAY: Duration = Duration::from_secs(86400);
+/// Each pod's program, and the leaf that it keeps until it restarts.
+pub const PODS: [(&str, &str); 5] = [
+    ("kube-apiserver", "apiserver"),
+    ("kube-controller-manager", "controller-manager.conf"),
+    ("kube-scheduler", "scheduler.conf"),
+    ("kube-vip", "admin.conf"),
+    ("exporter", "admin.conf"),
+];
+
+pub struct Node {
+    pub inventory: Inventory,
+    pub wanted: Wanted,
+    pub running: Running,
+    pub state: ControlPlaneState,
+    pub clocks: Clocks,
+    processes_started: u32,
+}
+
+impl Node {
+    /// On day 1000, with certificates of a year that have `days_left`. Each pod has loaded its own.
+    pub fn new(days_left: i64) -> Self {
+        let now = day(1000);
+        let end = now + time::Duration::days(days_left);
+        let mut inventory = Inventory::default();
+        for (index, (program, name)) in PODS.into_iter().enumerate() {
+            inventory.pods.push(pod(program, &format!("command: [{program}]")));
+            if !inventory.leaves.iter().any(|leaf| leaf.name == name) {
+                inventory.leaves.push(leaf(name, end - 365 * DAY - BACKDATE, end));
+            }
+            let reader = Reader { container: container(index), reload: Reload::AtRestart };
+            inventory.leaves.last_mut().unwrap().readers.push(reader);
+        }
+        let mut node = Self {
+            inventory,
+            wanted: Wanted { renew: true, policy: policy(0.0), off_limits: BTreeMap::new() },
+            running: Running::default(),
+            state: ControlPlaneState::default(),
+            clocks: Clocks { own: now, imds: Some(now) },
+            processes_started: 0,
+        };
+        for pod in 0..PODS.len() {
+            node.start_pod(pod);
+        }
+        node
+    }
+
+    pub fn leaf(&mut self, name: &str) -> &mut Leaf {
+        self.inventory.leaves.iter_mut().find(|leaf| leaf.name == name).unwrap()
+    }
+
+    pub fn certificate(&mut self, name: &str) -> &mut LeafCertificate {
+        self.leaf(name).certificate.as_mut().unwrap()
+    }
+
+    /// Puts another certificate on the disk, from the same CA.
+    pub fn write(&mut self, name: &str, not_before: Time, not_after: Time) {
+        let new = leaf(name, not_before, not_after).certificate.unwrap();
+        let written = Some(self.clocks.own);
+        let certificate = self.certificate(name);
+        *certificate = LeafCertificate { signer: certificate.signer.clone(), written, ..new };
+    }
+
+    pub fn pass(&mut self, time: Duration) {
+        self.clocks.own += time;
+        self.clocks.imds = self.clocks.imds.map(|imds| imds + time);
+    }
+
+    /// Does what kubelet would, and ends any restart of that pod.
+    pub fn start_pod(&mut self, pod: usize) {
+        self.processes_started += 1;
+        let process = PodProcess {
+            id: self.processes_started.to_string(),
+            program: PODS[pod].0.into(),
+            args: Vec::new(),
+            started: self.clocks.own,
+        };
+        self.running.processes.insert(container(pod), ProcessMatch::Found(process));
+        self.state.end_restart(PODS[pod].0);
+        self.running.failed_restarts.remove(PODS[pod].0);
+        self.pass(Duration::from_secs(1));
+        self.track();
+    }
+
+    pub fn situation(&self) -> Situation<'_> {
+        let Self { inventory, wanted, running, state, clocks, .. } = self;
+        Situation { inventory, wanted, running, state, clocks: *clocks }
+    }
+
+    pub fn plan(&mut self) -> Vec<Change> {
+        self.track();
+        plan(&self.situation())
+    }
+
+    pub fn carry_out(&mut self, change: &Change) {
+        match change {
+            Change::Sign(signing) => {
+                let name = self.inventory.leaves[signing.leaf].name.clone();
+                let replaces = Some(self.certificate(&name).own_dates.clone());
+                self.write(&name, signing.validity.not_before, signing.validity.not_after);
+                let certificate = self.certificate(&name).info.fingerprint().clone();
+                let lifetime_seconds = signing.lifetime.as_secs();
+                self.state.signed.insert(name, Signing { certificate, replaces, lifetime_seconds });
+            }
+            Change::Restart(restart) => {
+                let process =
+                    process_of(container(restart.pod), &self.running).map(|one| one.id.clone());
+                let pod = &mut self.inventory.pods[restart.pod];
+                pod.restarted_for = Some(restart.certificate.clone());
+                self.state.begin_restart(Restart { pod: pod.name.clone(), process });
+            }
+            Change::Report(_) => {}
+        }
+    }
+
+    fn track(&mut self) {
+        readers::track(&mut self.state, &self.inventory, &self.running, self.clocks.own);
+    }
+}
+
+pub fn container(pod: usize) -> ContainerId {
+    ContainerId { pod, container: 0 }
+}

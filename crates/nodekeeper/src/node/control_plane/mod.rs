@@ -1,0 +1,136 @@
+//! Reads the certificates that a control-plane node's static pods use into an inventory.
+
+mod cas;
+mod leaves;
+pub mod running;
+mod signer;
+mod trust;
+
+use std::path::{Path, PathBuf};
+
+use nodekeeper_core::config::Config;
+use nodekeeper_core::control_plane::inventory::{Inventory, Leaf, LeafCertificate};
+use nodekeeper_core::control_plane::origin::Origin;
+use nodekeeper_core::control_plane::usage::{Files, Usages};
+use nodekeeper_core::{Result, Secret};
+use nodekeeper_crypto::pki::{self, Pair};
+
+pub use self::cas::CaFileContent;
+use self::cas::CaFiles;
+pub use self::leaves::LeafFile;
+use self::leaves::Leaves;
+use self::signer::Signers;
+use self::trust::TrustChecks;
+use super::kubeconfig::MAX_PEM_BYTES;
+use super::static_pods::StaticPods;
+use crate::host::{Host, unreadable_as_absent};
+
+/// The inventory, and the certificates and keys that it describes.
+pub struct ControlPlaneFiles {
+    pub inventory: Inventory,
+    pub usages: Usages,
+    /// One for each of the inventory's leaves.
+    pub leaves: Vec<LeafFile>,
+    /// One for each of the inventory's leaves: the CA that can sign it again.
+    pub signers: Vec<Result<Pair>>,
+    /// One for each of the inventory's CAs.
+    pub cas: Vec<CaFileContent>,
+    manifest_dir: PathBuf,
+}
+
+impl ControlPlaneFiles {
+    /// Fails if a mount hangs, so that it is unknown which certificates the node has. Trouble with
+    /// one file is recorded in the inventory.
+    pub fn read(host: &Host, config: &Config) -> Result<Self> {
+        let StaticPods { dir, pods, unreadable, kubelet } = StaticPods::read(host)?;
+        let usages = Usages::find(pods, &NodeFiles(host))?;
+        let found = Leaves::read(host, &usages);
+        let ca_files = CaFiles::new(host);
+
+        let mut checks = TrustChecks::new(&ca_files, &usages, &found);
+        checks.check_clients();
+        checks.check_servers();
+        checks.check_kubelet(host, &config.kubelet, &kubelet);
+
+        let mut inventory = Inventory { pods: usages.pods.clone(), ..Inventory::default() };
+        let mut key_search = Signers::new(host, config, &usages, &ca_files);
+        let mut signers = Vec::new();
+        for file in &found.leaves {
+            let distrust = checks.distrust_of(&file.name);
+            let signer = key_search.of(file, distrust.as_ref());
+            inventory.leaves.push(Leaf { distrust, ..describe(file, &signer) });
+            signers.push(signer);
+        }
+        let cas = cas::list(&ca_files, &usages, &found);
+        inventory.cas = cas.iter().map(CaFileContent::describe).collect();
+        inventory.untrusted = checks.refusals();
+        if !usages.pods.is_empty() || !inventory.is_empty() {
+            inventory.unchecked = [unreadable, usages.unchecked.clone(), checks.unknown()].concat();
+        }
+        let leaves = found.leaves;
+        Ok(Self { inventory, usages, leaves, signers, cas, manifest_dir: dir })
+    }
+
+    /// What to watch for a change to any of this.
+    pub fn watched(&self) -> Vec<PathBuf> {
+        let mut paths = vec![self.manifest_dir.clone()];
+        paths.extend(self.usages.files.iter().map(|usage| usage.path.clone()));
+        paths.extend(self.usages.configs.iter().cloned());
+        paths.extend(self.cas.iter().map(|ca| ca.path.clone()));
+        paths.extend(self.written_by_the_step());
+        paths.sort();
+        paths.dedup();
+        paths
+    }
+
+    /// The files that a renewal or a restart may replace.
+    pub fn written_by_the_step(&self) -> Vec<PathBuf> {
+        let mut paths = Vec::new();
+        for file in &self.leaves {
+            if let Ok(content) = &file.content
+                && file.origin != Origin::Other
+            {
+                paths.push(content.file.clone());
+            }
+        }
+        paths.extend(self.inventory.pods.iter().map(|pod| pod.manifest.clone()));
+        paths
+    }
+}
+
+fn describe(file: &LeafFile, signer: &Result<Pair>) -> Leaf {
+    let certificate = match &file.content {
+        Ok(content) => Ok(LeafCertificate {
+            info: pki::describe(&content.leaf, &content.intermediates, &[]),
+            own_dates: content.leaf.info().dates.clone(),
+            file: content.file.clone(),
+            written: content.written,
+            signer: signer.as_ref().map(|ca| ca.leaf().info().clone()).map_err(Clone::clone),
+        }),
+        Err(why) => Err(why.clone()),
+    };
+    let kubeadm = file.kubeadm_uses.first();
+    Leaf {
+        name: file.name.clone(),
+        path: file.path.clone(),
+        is_in_kubeconfig: file.is_in_kubeconfig,
+        kubeadm: kubeadm.map(|used_as| used_as.leaf),
+        origin: file.origin,
+        readers: file.readers.clone(),
+        served_at: kubeadm.and_then(|used_as| used_as.served_at),
+        certificate,
+        distrust: None,
+    }
+}
+
+struct NodeFiles<'a>(&'a Host);
+
+impl Files for NodeFiles<'_> {
+    fn is_file(&self, path: &Path) -> Result<bool> {
+        unreadable_as_absent(self.0.files.is_file(path))
+    }
+
+    fn read(&self, path: &Path) -> Result<Secret> {
+        self.0.files.read_required(path, MAX_PEM_BYTES)
+    }
+}

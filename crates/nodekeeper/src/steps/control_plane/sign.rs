@@ -1,0 +1,68 @@
+//! Signs one certificate again, and puts it in place of the old one.
+
+use std::time::Instant;
+
+use nodekeeper_core::control_plane::plan::LeafSigning;
+use nodekeeper_core::control_plane::state::Signing;
+use nodekeeper_core::status::cluster::EventKind;
+use nodekeeper_core::{Problem, Result, text};
+use nodekeeper_crypto::pki::{self, Pair};
+
+use super::record::StateRecord;
+use crate::host::files::writers::Writers;
+use crate::node::control_plane::{ControlPlaneFiles, running};
+use crate::runtime::Context;
+
+pub fn sign(
+    cx: &Context,
+    files: &ControlPlaneFiles,
+    signing: &LeafSigning,
+    record: &mut StateRecord,
+) -> Result<()> {
+    let host = cx.host;
+    let name = &files.leaves[signing.leaf].name;
+    let content = files.leaves[signing.leaf].content.as_ref().map_err(Problem::clone)?;
+    let ca = files.signers[signing.leaf].as_ref().map_err(Problem::clone)?;
+    if let Some(plan) = host.plan() {
+        let holder = text::one_line(content.leaf.common_name().unwrap_or_default(), 200);
+        plan.note(format!(
+            "get a new control-plane certificate ({name}) for {holder}: sign it with the CA key"
+        ));
+        return Ok(());
+    }
+
+    let old = content.with_key(host)?;
+    let leaf = pki::sign_again(ca, &old, signing.validity.not_before, signing.validity.not_after)?;
+    let known_cas = [old.chain(), ca.chain()].concat();
+    let new = Pair::new(pki::complete(vec![leaf], &known_cas, cx.now), old.key().clone())?;
+    let old_dates = &old.leaf().info().dates;
+    let noted = Signing {
+        certificate: new.leaf().fingerprint().clone(),
+        replaces: Some(old_dates.clone()),
+        lifetime_seconds: signing.lifetime.as_secs(),
+    };
+    record.state.signed.insert(name.clone(), noted);
+    record.save_if_possible(host);
+
+    let path = host.files.follow(&content.file)?;
+    // The backup of a certificate that has expired is not worth a longer outage.
+    if let Err(why) = host.backups.keep_latest(&path)
+        && !old_dates.is_expired(cx.now)
+    {
+        return Err(why);
+    }
+    // The writes so far took time, and kubeadm may have started since.
+    if let Some(kubeadm) = running::kubeadm(host) {
+        return Err(kubeadm.problem());
+    }
+    Writers::new(&host.files).check_target(&path, Instant::now())?;
+    content.replace(host, &new)?;
+
+    let end = text::timestamp(new.not_after());
+    let message = format!(
+        "obtained a control-plane certificate ({name}) with the CA key; it is valid until {end}"
+    );
+    tracing::info!("{message}");
+    cx.add_event(EventKind::Renewed, message);
+    Ok(())
+}
