@@ -186,6 +186,8 @@ impl Default for Certificate {
 pub struct ControlPlane {
     /// Sign kubeadm's certificates again. They are watched either way.
     pub renew: bool,
+    /// Issue kubeadm's CAs again, each with its own key.
+    pub renew_ca: bool,
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
