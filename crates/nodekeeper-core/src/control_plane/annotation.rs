@@ -19,6 +19,10 @@ pub fn annotated(bytes: &[u8], fingerprint: &Fingerprint) -> Option<Secret> {
     }
     annotations.as_object_mut()?.insert(ANNOTATION.into(), fingerprint.to_string().into());
 
+    // Kubelet would take YAML in its place, but the operator's tools may not.
+    if serde_json::from_slice::<Value>(bytes).is_ok() {
+        return Some(Secret::new(format!("{pod:#}\n")));
+    }
     // An edit of the text keeps the operator's comments, so it is used if it gives the same pod.
     if let Some(edited) = with_annotation_line(bytes, fingerprint)
         && yaml::read(edited.expose()).is_ok_and(|read| read.value == pod)
@@ -33,12 +37,14 @@ fn with_annotation_line(bytes: &[u8], fingerprint: &Fingerprint) -> Option<Secre
     let text = text::decode(bytes).ok()?;
     let mut lines: Vec<&str> = text.split_inclusive('\n').collect();
     lines.retain(|line| !line.trim_start().starts_with(ANNOTATION));
-    let annotation = format!("    {ANNOTATION}: \"{fingerprint}\"\n");
+    let end = if text.contains("\r\n") { "\r\n" } else { "\n" };
+    let heading = format!("  annotations:{end}");
+    let annotation = format!("    {ANNOTATION}: \"{fingerprint}\"{end}");
     if let Some(index) = index_of_line(&lines, "  annotations:") {
         lines.insert(index + 1, &annotation);
     } else {
         let index = index_of_line(&lines, "metadata:")?;
-        lines.insert(index + 1, "  annotations:\n");
+        lines.insert(index + 1, &heading);
         lines.insert(index + 2, &annotation);
     }
     Some(Secret::new(lines.concat()))
@@ -72,11 +78,26 @@ spec:
     }
 
     #[test]
-    fn a_manifest_in_another_layout_is_written_anew() {
+    fn json_stays_json_and_crlf_stays_crlf() {
+        let plain = annotated(MANIFEST.as_bytes(), &"1".into()).unwrap();
+        let crlf = annotated(MANIFEST.replace('\n', "\r\n").as_bytes(), &"1".into()).unwrap();
+        assert_eq!(
+            crlf.expose(),
+            text::decode_lossy(plain.expose()).replace('\n', "\r\n").as_bytes()
+        );
+
         let json = yaml::read(MANIFEST.as_bytes()).unwrap().value.to_string();
-        let new = annotated(json.as_bytes(), &"1".into()).unwrap();
+        let json = annotated(json.as_bytes(), &"1".into()).unwrap();
+        let pod: Value = serde_json::from_slice(json.expose()).unwrap();
+        assert_eq!(pod, yaml::read(plain.expose()).unwrap().value);
+    }
+
+    #[test]
+    fn a_manifest_in_another_layout_is_written_anew() {
+        let flow = "metadata: {name: s}\nspec: {containers: [{command: [kube-scheduler]}]}\n";
+        let new = annotated(flow.as_bytes(), &"1".into()).unwrap();
         let parse = |bytes| StaticPod::parse("m".as_ref(), bytes).unwrap();
-        let expected = StaticPod { restarted_for: Some("1".into()), ..parse(json.as_bytes()) };
+        let expected = StaticPod { restarted_for: Some("1".into()), ..parse(flow.as_bytes()) };
         assert_eq!(parse(new.expose()), expected);
         assert_eq!(annotated(b"- not a pod", &"1".into()), None);
     }
