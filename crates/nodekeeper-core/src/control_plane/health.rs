@@ -66,7 +66,7 @@ pub fn health(
     }
     health.warnings.extend(unchecked(&[&situation.inventory.unchecked, unmatched].concat()));
     if situation.wanted.renew {
-        health.warnings.extend(verdict::not_renewable(entries));
+        health.warnings.extend(verdict::not_renewable(entries, now));
     }
     let at_work = situation.running.kubeadm.as_ref().filter(|kubeadm| !kubeadm.is_forgotten());
     if let Some(kubeadm_running) = at_work.map(Kubeadm::problem) {

@@ -17,6 +17,7 @@ use super::layout::{
 };
 use super::manifest::{ContainerId, StaticPod};
 pub use super::settings::Settings;
+use crate::node::yaml;
 use crate::{Result, Secret};
 
 /// The flags that name a certificate and its key, in any of the components.
@@ -164,7 +165,12 @@ impl Usages {
         {
             let path = self.on_node(id, value);
             match files.read(&path) {
-                Ok(bytes) => settings.apply_config(component, Settings::of_file(bytes.expose())),
+                Ok(bytes) => {
+                    if yaml::read(bytes.expose()).is_err() {
+                        self.note_unchecked(id, &format!("{} is not valid YAML", path.display()));
+                    }
+                    settings.apply_config(component, Settings::of_file(bytes.expose()));
+                }
                 Err(why) => self.note_unchecked(id, &why.message),
             }
             self.configs.push(path);

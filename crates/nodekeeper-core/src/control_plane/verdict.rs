@@ -15,6 +15,9 @@ use crate::{Problem, Reason, Result, Time, text};
 pub const WARNING_WITHIN: Duration = Duration::from_secs(60 * 86400);
 /// A certificate that ends within this time makes the step degraded.
 pub const DEGRADED_WITHIN: Duration = Duration::from_secs(14 * 86400);
+/// That a certificate cannot be renewed is no news until it ends within this time. kubespray gives
+/// etcd's certificates and their CA the same hundred years.
+const NOT_RENEWABLE_WITHIN: Duration = Duration::from_secs(2 * 365 * 86400);
 
 /// The API server makes this certificate at its start, to call itself with, and never renews it.
 pub const LOOPBACK: &str = "apiserver-loopback-client";
@@ -343,8 +346,10 @@ fn judge_files(entries: &[Entry], now: Time) -> ControlPlaneHealth {
 }
 
 /// For an operator who has asked for renewal: the certificates that will not get it, and why.
-pub(super) fn not_renewable(entries: &[Entry]) -> Option<Problem> {
-    let message = describe_by_cause(entries, "will not be renewed", Entry::why_not_renewable)?;
+pub(super) fn not_renewable(entries: &[Entry], now: Time) -> Option<Problem> {
+    let mut entries = entries.to_vec();
+    entries.retain(|entry| entry.end().is_some_and(|end| end <= now + NOT_RENEWABLE_WITHIN));
+    let message = describe_by_cause(&entries, "will not be renewed", Entry::why_not_renewable)?;
     let causes = entries.iter().filter_map(Entry::why_not_renewable);
     let remedy = join_remedies(causes.map(|why| why.remedy.clone()));
     Some(Problem::new(Reason::ControlPlaneNotRenewable, message, remedy))

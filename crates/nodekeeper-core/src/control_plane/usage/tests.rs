@@ -135,3 +135,10 @@ fn a_certificate_or_a_configuration_that_cannot_be_read_is_named() {
         ["what s reads: no /gone.yaml", "what x reads: no /in-image.crt", "what x reads: it hangs"]
     );
 }
+
+#[test]
+fn a_components_own_configuration_that_cannot_be_parsed_is_named() {
+    let scheduler = pod("s", "command: [kube-scheduler, --config=/c.yaml]");
+    let usages = Usages::find(vec![scheduler], &Disk(&[("/c.yaml", "clientConnection: {")]));
+    assert_eq!(usages.unwrap().unchecked, ["what s reads: /c.yaml is not valid YAML"]);
+}

@@ -68,7 +68,7 @@ fn an_expired_ca_comes_first_and_every_leaf_is_named_with_each_cure() {
         leaves.remedy.contains("renew all") && leaves.remedy.contains("ask the CA"),
         "{leaves}"
     );
-    assert!(not_renewable(&entries).unwrap().message.contains("plane's b will"));
+    assert!(not_renewable(&entries, T).unwrap().message.contains("plane's b will"));
 }
 
 #[test]
@@ -138,4 +138,13 @@ fn the_end_of_a_guest_that_nothing_needs_is_only_a_warning() {
     let guest = Entry { is_needed: false, ..entry("guest", 7, Renewer::Owner) };
     let health = judge(&[entry("a", 365, Renewer::Operator), guest], &[], T + 9 * DAY);
     assert_eq!(brief(health), (State::Ok, vec!["control-plane-certificate-expired"]));
+}
+
+#[test]
+fn one_that_cannot_be_renewed_is_no_news_until_its_last_two_years() {
+    let why = Problem::new(Reason::ControlPlaneNotRenewable, "it ends with its CA", "");
+    let century = [entry("a", 36500, Renewer::Other(why))];
+    assert_eq!(not_renewable(&century, T + (36500 - 731) * DAY), None);
+    let warning = not_renewable(&century, T + (36500 - 730) * DAY).unwrap();
+    assert!(warning.message.ends_with("a will not be renewed: it ends with its CA"));
 }
