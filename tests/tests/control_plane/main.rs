@@ -1,7 +1,13 @@
 //! kubeadm's certificates on a control-plane node. The `kubeadm` suite has the real static pods.
 
+mod discovery;
+mod installers;
+mod manifests;
 mod refusals;
 mod renewal;
+mod shape;
+mod signing;
+mod trust;
 mod watching;
 
 #[cfg(feature = "all")]

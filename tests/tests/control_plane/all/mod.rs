@@ -1,9 +1,14 @@
 //! The tests that need root, other software or a long wait: `tests/run --all`.
 
 mod clocks;
+mod kubelet;
 mod mounts;
+mod obstacles;
+mod openssl;
+mod readers;
 mod renewal;
 mod restarts;
+mod saved_state;
 
 use nodekeeper_tests::quick::Output;
 
