@@ -1,6 +1,7 @@
 //! Kubelet's client certificate, kept by the shipped binary against the stand-in API server.
 
 mod acceptance;
+mod ca_issues;
 mod joining;
 mod kubeconfigs;
 mod recovery;

@@ -2,6 +2,7 @@
 
 use base64::prelude::{BASE64_STANDARD, Engine};
 use nodekeeper_sim::{Ca, Instance, Validity};
+use nodekeeper_tests::Reporter;
 use nodekeeper_tests::quick::{CONFIG, KUBECONFIG, Node};
 use rcgen::{
     BasicConstraints, CertificateParams, DistinguishedName, DnType, ExtendedKeyUsagePurpose, IsCa,
@@ -11,7 +12,7 @@ use rcgen::{
 use crate::joined;
 
 pub const BUNDLE: &str = "/etc/cluster-ca.crt";
-const CLIENT_CA: &str = "/etc/kubernetes/pki/ca.crt";
+pub const CLIENT_CA: &str = "/etc/kubernetes/pki/ca.crt";
 pub const SYNC: &str = "cluster = { ca = '/etc/cluster-ca.crt', sync_ca = true }";
 
 /// The cluster has begun to trust a second CA. Returns the bundle too.
@@ -19,12 +20,17 @@ pub fn rotating() -> (Node, String) {
     let (node, _) = joined(Validity::fresh());
     let bundle = [node.ca.cert_pem(), Ca::new("next").cert_pem()].concat();
     node.write(BUNDLE, &bundle);
+    give_client_ca(&node);
+    (node, bundle)
+}
+
+/// Has kubelet verify its callers with the cluster's CA, as kubeadm does.
+pub fn give_client_ca(node: &Node) {
     node.write(CLIENT_CA, node.ca.cert_pem());
     node.write(
         "/var/lib/kubelet/config.yaml",
         format!("apiVersion: kubelet.config.k8s.io/v1beta1\nkind: KubeletConfiguration\nauthentication: {{x509: {{clientCAFile: {CLIENT_CA}}}}}\n"),
     );
-    (node, bundle)
 }
 
 pub fn embeds(node: &Node, bundle: &str) -> bool {
@@ -47,7 +53,7 @@ fn a_difference_is_only_reported_until_sync_ca_is_set() {
     assert!(embeds(&node, &bundle) && node.read(CLIENT_CA) == bundle);
 
     node.configure("cluster.sync_ca = true");
-    node.run("config check").exits(2).says("[cluster] ca");
+    node.run("config check").exits(0);
 }
 
 #[test]
@@ -125,7 +131,7 @@ fn a_bundle_is_judged_as_kubelet_would_judge_it_at_the_address_that_kubelet_dial
 }
 
 /// The node's CA, issued again with its own name and key.
-fn issued_again(node: &Node, change: fn(&mut CertificateParams)) -> String {
+pub fn issued_again(node: &Node, change: fn(&mut CertificateParams)) -> String {
     let mut params = CertificateParams::default();
     params.distinguished_name = DistinguishedName::new();
     params.distinguished_name.push(DnType::CommonName, node.ca.info().common_name);
@@ -156,4 +162,20 @@ fn a_ca_that_was_issued_again_in_a_form_that_go_refuses_is_never_synced() {
     node.write(BUNDLE, &sound);
     node.apply();
     assert!(embeds(&node, &sound) && node.read(CLIENT_CA) == sound);
+}
+
+#[test]
+fn a_bundle_that_keeps_changing_is_followed_slowly_and_reported() {
+    let (node, both) = rotating();
+    node.configure(SYNC);
+    let agent = node.daemon();
+    for bundle in [&both, node.ca.cert_pem(), &both, node.ca.cert_pem(), &both] {
+        node.write(BUNDLE, bundle);
+        agent.wait_until("the bundle", |_| node.read(CLIENT_CA) == bundle && embeds(&node, bundle));
+    }
+    node.write(BUNDLE, node.ca.cert_pem());
+    agent.wait_for_warning("keeps-changing").says("[cluster] ca");
+    assert_eq!(node.read(CLIENT_CA), both);
+    agent.reload();
+    agent.wait_until("the last bundle", |_| node.read(CLIENT_CA) == node.ca.cert_pem());
 }

@@ -1,5 +1,6 @@
 //! `nodekeeper join`, against the stand-in API server and a script in kubeadm's place.
 
+mod ca_issues;
 mod configuration;
 mod faults;
 mod once;
@@ -22,7 +23,10 @@ const WORKS: &str = "files kubeconfig done";
 
 /// A node that is meant to join. `plan` has the stand-in's steps for each run.
 fn worker(plan: &[&str]) -> Node {
-    let node = Node::new();
+    prepare(Node::new(), plan)
+}
+
+fn prepare(node: Node, plan: &[&str]) -> Node {
     node.write("/kubeadm/bin/kubeadm", include_str!("kubeadm.sh"));
     node.set_mode("/kubeadm/bin/kubeadm", 0o755);
     node.write("/kubeadm/plan", plan.join("\n") + "\n");

@@ -1,6 +1,7 @@
 //! The life of a certificate: what it must be, how it stands, and what to do about it.
 
 pub mod assess;
+pub mod ca_issue;
 pub mod clocks;
 mod hostname;
 pub mod info;

@@ -57,10 +57,6 @@ fn check_cluster(cluster: &Cluster) -> Result<(), KeyError> {
     if let Some(url) = &cluster.server {
         check_api_server_url(url, &["cluster", "server"])?;
     }
-    if cluster.sync_ca {
-        let why = "it needs [cluster] ca, the bundle to follow";
-        ensure(cluster.ca.is_some(), &["cluster", "sync_ca"], why)?;
-    }
     Ok(())
 }
 

@@ -123,7 +123,7 @@ pub struct Cluster {
     pub join: bool,
     pub server: Option<Endpoint>,
     pub ca: Option<AbsPath>,
-    /// Keep kubelet's trust equal to `ca`.
+    /// Keep kubelet's trust equal to `ca`, and take newer issues of the CAs that are trusted.
     pub sync_ca: bool,
     /// Write the Node condition and Events.
     pub report: bool,

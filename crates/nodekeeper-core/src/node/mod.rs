@@ -1,7 +1,9 @@
 //! The node as kubelet sees it: its name, flags and kubeconfig, and whether it may start.
 
+pub mod bundle_pace;
 pub mod cloud_config;
 pub mod cloud_provider;
+pub mod cluster_info;
 pub mod gate;
 pub mod hosts;
 pub mod kubeconfig;

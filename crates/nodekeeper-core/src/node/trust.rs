@@ -50,18 +50,60 @@ impl KubeletTrust {
 pub struct LoadedTrust {
     pub process: String,
     pub trust: KubeletTrust,
+    /// The same with each CA named by [`CaIssue::id`](crate::cert::ca_issue::CaIssue::id). Records of
+    /// earlier releases lack it.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub by_key: Option<KubeletTrust>,
     /// A restart of this process has been asked for.
     pub restarted: bool,
+}
+
+/// The CAs in kubelet's files.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct TrustOnDisk {
+    pub by_certificate: KubeletTrust,
+    /// Each CA is named by [`CaIssue::id`](crate::cert::ca_issue::CaIssue::id).
+    pub by_key: KubeletTrust,
+}
+
+/// What a running kubelet would gain by a restart.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum RestartGain {
+    Nothing,
+    OtherIssues,
+    OtherCas,
 }
 
 impl LoadedTrust {
     /// Returns what `process` has loaded. A process that is seen for the first time is taken to
     /// have read what is on the `disk`, so call this ahead of every change to the files.
-    pub fn track(before: Option<Self>, process: &str, disk: &KubeletTrust) -> Self {
-        match before {
+    pub fn track(before: Option<Self>, process: &str, disk: &TrustOnDisk) -> Self {
+        let mut loaded = match before {
             Some(before) if before.process == process => before,
-            _ => Self { process: process.into(), trust: disk.clone(), restarted: false },
+            _ => {
+                let trust = disk.by_certificate.clone();
+                Self { process: process.into(), trust, by_key: None, restarted: false }
+            }
+        };
+        if loaded.trust == disk.by_certificate {
+            loaded.by_key = Some(disk.by_key.clone());
         }
+        loaded
+    }
+
+    /// Kubelet reads its client CAs anew by itself, but goes on asking callers for the old ones by
+    /// name. Another issue has the same name, so there it needs no restart.
+    pub fn restart_gain(&self, disk: &TrustOnDisk) -> RestartGain {
+        if self.trust == disk.by_certificate {
+            return RestartGain::Nothing;
+        }
+        if self.by_key.as_ref() != Some(&disk.by_key) {
+            return RestartGain::OtherCas;
+        }
+        if self.trust.server == disk.by_certificate.server {
+            return RestartGain::Nothing;
+        }
+        RestartGain::OtherIssues
     }
 }
 
@@ -87,10 +129,28 @@ mod tests {
         assert_eq!(trust("old new", "").outdated(&set("new old")), []);
     }
 
+    /// Digits tell the issues of one CA apart.
+    fn disk(server: &str, clients: &str) -> TrustOnDisk {
+        let keys = |cas: &str| cas.replace(char::is_numeric, "");
+        TrustOnDisk {
+            by_certificate: trust(server, clients),
+            by_key: trust(&keys(server), &keys(clients)),
+        }
+    }
+
     #[test]
     fn a_process_keeps_what_it_started_with() {
-        let first = LoadedTrust::track(None, "1", &trust("old", ""));
-        assert_eq!(LoadedTrust::track(Some(first.clone()), "1", &trust("new", "")), first);
-        assert_eq!(LoadedTrust::track(Some(first), "2", &trust("new", "")).trust, trust("new", ""));
+        let first = LoadedTrust::track(None, "1", &disk("old", ""));
+        assert_eq!(LoadedTrust::track(Some(first.clone()), "1", &disk("new", "")), first);
+        assert_eq!(LoadedTrust::track(Some(first), "2", &disk("new", "")).trust, trust("new", ""));
+    }
+
+    #[test]
+    fn another_issue_needs_a_restart_only_in_the_kubeconfig() {
+        let loaded = LoadedTrust::track(None, "1", &disk("a1", "a1"));
+        assert_eq!(loaded.restart_gain(&disk("a1", "a1")), RestartGain::Nothing);
+        assert_eq!(loaded.restart_gain(&disk("a1", "a2")), RestartGain::Nothing);
+        assert_eq!(loaded.restart_gain(&disk("a2", "a1")), RestartGain::OtherIssues);
+        assert_eq!(loaded.restart_gain(&disk("a1", "a1 b1")), RestartGain::OtherCas);
     }
 }

@@ -1,5 +1,6 @@
 //! X.509 certificates and their keys, as kubelet and kubeadm keep them.
 
+mod ca_issue;
 mod certificate;
 mod chain;
 mod contents;
@@ -12,6 +13,7 @@ mod request;
 mod signature;
 mod verify;
 
+pub use ca_issue::{ca_issue, newer_issue, with_newer_issues};
 pub use certificate::{Certificate, certificates};
 pub use chain::{bundle, complete, describe, issuer_in};
 pub use contents::Contents;

@@ -3,6 +3,7 @@
 mod approval;
 mod approver_events;
 mod auth;
+mod cluster_info;
 mod event;
 mod node;
 mod objects;

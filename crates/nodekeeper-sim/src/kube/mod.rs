@@ -7,6 +7,7 @@ mod signer;
 
 use std::collections::BTreeMap;
 
+use base64::prelude::{BASE64_STANDARD, Engine};
 use serde_json::{Value, json};
 use time::Duration;
 
@@ -24,6 +25,7 @@ pub const BOOTSTRAP_TOKEN: &str = "abcdef.0123456789abcdef";
 
 const CSRS: &str = "/apis/certificates.k8s.io/v1/certificatesigningrequests";
 const REVIEWS: &str = "/apis/authorization.k8s.io/v1/selfsubjectaccessreviews";
+const CLUSTER_INFO: &str = "/api/v1/namespaces/kube-public/configmaps/cluster-info";
 const NODES: &str = "/api/v1/nodes";
 const LEASES: &str = "/apis/coordination.k8s.io/v1/namespaces/kube-node-lease/leases";
 
@@ -42,6 +44,8 @@ struct State {
     /// Node names and their provider IDs.
     nodes: BTreeMap<String, Option<String>>,
     lease_age: Duration,
+    /// The PEM in `kube-public/cluster-info`.
+    published_cas: String,
 }
 
 impl KubeApi {
@@ -58,6 +62,7 @@ impl KubeApi {
                 serving_csrs: vec![],
                 nodes: BTreeMap::new(),
                 lease_age: Duration::ZERO,
+                published_cas: ca.cert_pem().into(),
             },
         )
     }
@@ -82,6 +87,11 @@ impl KubeApi {
     /// Accepts no certificate of `ca` from now on, even if it still signs.
     pub fn retire_ca(&self, ca: &Ca) {
         self.state().access.cas.retain(|known| known.info() != ca.info());
+    }
+
+    /// Puts `pem` in `kube-public/cluster-info`, which at first holds the CA.
+    pub fn publish_cas(&self, pem: &str) {
+        self.state().published_cas = pem.into();
     }
 
     pub fn grant(&self, binding: Binding) {
@@ -181,6 +191,7 @@ impl State {
         let path = request.path.as_str();
         match (request.method.as_str(), path, path.rsplit_once('/')) {
             ("GET", "/version", _) => Ok((200, json!({ "gitVersion": "v1.34.3" }))),
+            ("GET", CLUSTER_INFO, _) => Ok((200, self.cluster_info(&user)?)),
             ("POST", CSRS, _) => Ok((201, self.create_csr(user, &body()?, request.service_time)?)),
             ("GET", CSRS, _) => {
                 self.access.admit_to_csrs(&user, "list")?;
@@ -203,6 +214,19 @@ impl State {
             }
             _ => Err(Refusal::not_found("path", path)),
         }
+    }
+
+    /// kubeadm binds the right to read it to the anonymous user alone.
+    fn cluster_info(&self, user: &User) -> Result<Value, Refusal> {
+        if user.name != "system:anonymous" {
+            return Err(Refusal::forbidden(user, "get", "configmaps"));
+        }
+        let data = BASE64_STANDARD.encode(&self.published_cas);
+        let kubeconfig = format!(
+            "apiVersion: v1\nclusters:\n- cluster:\n    certificate-authority-data: {data}\n    \
+             server: https://kubernetes:6443\n  name: \"\"\ncontexts: null\nkind: Config\n"
+        );
+        Ok(json!({ "kind": "ConfigMap", "apiVersion": "v1", "data": { "kubeconfig": kubeconfig } }))
     }
 
     fn csr(&self, name: &str) -> Option<&Csr> {

@@ -106,9 +106,10 @@ fn ca(cx: &CheckContext, cluster: &Result<Cluster>, assessment: &Assessment) -> 
         }
     };
     let end = pki::bundle(&cluster.roots).end(assessment.certificate(), cx.now)?;
-    let Some(problem) = ca_trouble(end, cx.now) else {
+    let Some(mut problem) = ca_trouble(end, cx.now) else {
         return Some(Check::Ca.ok(format!("expires {}", text::relative(end, cx.now))));
     };
+    cluster.advise(&mut problem, cx.now);
     let state = if end <= cx.now { CheckState::Failed } else { CheckState::Warning };
     Some(Check::Ca.finds(state, problem).needs([Check::Clock]))
 }

@@ -1,18 +1,39 @@
 //! The checks of the API server that present no credential: whether it answers, and whether the CAs
 //! in kubelet's files verify it.
 
+use std::time::Duration;
+
+use nodekeeper_core::cert::trust::ca_trouble;
 use nodekeeper_core::{Reason, Result};
 use nodekeeper_net::kube::Auth;
 use nodekeeper_net::{Counters, Probe};
 
 use super::aws::probe_finding;
 use super::{Check, CheckContext, CheckState, Finding};
-use crate::node::kubelet_trust::{SYNC_REMEDY, TrustFiles, fingerprints};
+use crate::node::kubelet_trust::{SYNC_REMEDY, TrustFiles, UpdateKind, is_compared};
 use crate::node::trust::Cluster;
-use crate::node::{enrollment, static_pods};
+use crate::node::{ca_issues, enrollment, static_pods};
 
-/// `None` for a node that has not joined a cluster, and is not joining one.
-pub fn find(cx: &CheckContext) -> Option<Result<Cluster>> {
+/// Every other check waits for the cluster's CAs, so the request for a newer issue gets little time.
+const NEWER_ISSUE_TIMEOUT: Duration = Duration::from_secs(1);
+
+/// `None` for a node that has not joined a cluster, and is not joining one. Near a CA's end it asks
+/// for a newer issue, as the daemon does.
+pub async fn find(cx: &CheckContext<'_>) -> Option<Result<Cluster>> {
+    let mut found = find_on_disk(cx);
+    if let Some(Ok(cluster)) = &mut found
+        && cluster.roots.iter().any(|ca| ca_trouble(ca.not_after(), cx.now).is_some())
+    {
+        let counters = Counters::default();
+        let request = ca_issues::fetch(cluster, &counters);
+        if let Ok(Ok(Some(issues))) = tokio::time::timeout(NEWER_ISSUE_TIMEOUT, request).await {
+            cluster.learn_of(issues, cx.now);
+        }
+    }
+    found
+}
+
+fn find_on_disk(cx: &CheckContext) -> Option<Result<Cluster>> {
     match &cx.credentials.kubeconfig {
         Err(problem) => Some(Err(problem.clone())),
         Ok(None) if !cx.config.cluster.join && !enrollment::is_under_way(cx.host) => None,
@@ -61,18 +82,24 @@ pub async fn kubelet_trust(
     cx: &CheckContext<'_>,
     cluster: Option<&Result<Cluster>>,
 ) -> Option<Finding> {
-    let (Some(Ok(cluster)), Some(_)) = (cluster, &cx.config.cluster.ca) else { return None };
+    let Some(Ok(cluster)) = cluster else { return None };
+    if !is_compared(cx.config, cluster) {
+        return None;
+    }
     let files = match TrustFiles::read(cx.host, &cx.credentials, &cx.settings) {
         Ok(files) => files?,
         Err(problem) => return Some(Check::Ca.finds(CheckState::Warning, problem)),
     };
+    let mut updates = files.updates(cx.config, cluster, cx.now);
+    updates.retain(|update| update.kind != UpdateKind::SimilarIssue);
     // If both of kubelet's files differ, the last is the kubeconfig, which matters more.
-    let outdated = *files.trust.outdated(&fingerprints(&cluster.roots)).last()?;
+    let file = updates.last()?.file;
+    let kind = updates.iter().find(|update| update.file == file)?.kind;
     let counters = Counters::default();
     match cx.ask(&peer(cluster), files.check_verifies_server(cluster, &counters)).await {
         Err(problem) if problem.reason == Reason::KubeletTrustDiffers => {
             Some(Check::Ca.finds(CheckState::Failed, problem))
         }
-        _ => Some(Check::Ca.finds(CheckState::Warning, files.differs(outdated, SYNC_REMEDY))),
+        _ => Some(Check::Ca.finds(CheckState::Warning, files.differs(file, kind, SYNC_REMEDY))),
     }
 }

@@ -134,7 +134,7 @@ async fn examine(host: &Host, config: &Config, files: &[String], deadline: Insta
         return stop_at(Check::Files, problem);
     }
     let cx = &CheckContext::observe(host, config, deadline);
-    let cluster = cluster::find(cx);
+    let cluster = cluster::find(cx).await;
     let cluster = cluster.as_ref();
     let (mut examination, api_server, around_kubelet, kubelet_trust) = tokio::join!(
         examine_with_identity(cx, cluster),

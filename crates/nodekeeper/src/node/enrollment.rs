@@ -30,7 +30,6 @@ pub fn is_outdated(host: &Host, config: &Config) -> bool {
 pub fn as_join(config: &Config) -> Option<Config> {
     let mut config = config.clone();
     config.cluster.join = true;
-    config.cluster.sync_ca = false;
     config.kubelet.kubeconfig = DISCOVERY_FILE.parse().ok()?;
     config.kubelet.restart = Restart::Never;
     Some(config)

@@ -1,10 +1,13 @@
-//! The CAs in kubelet's own files, and how they compare with those of `[cluster] ca`.
+//! The CAs in kubelet's own files, and how they compare with those of `[cluster] ca` and with
+//! newer issues.
 
 use std::path::{Path, PathBuf};
 
+use nodekeeper_core::cert::ca_issue::NewerIssues;
 use nodekeeper_core::cert::verification::{Purpose, Refusal, Verification};
+use nodekeeper_core::config::Config;
 use nodekeeper_core::node::kubelet::Settings;
-use nodekeeper_core::node::trust::{CaSet, KubeletTrust, LoadedTrust, TrustFile};
+use nodekeeper_core::node::trust::{CaSet, KubeletTrust, LoadedTrust, TrustFile, TrustOnDisk};
 use nodekeeper_core::{Problem, Reason, Result, Time};
 use nodekeeper_crypto::pki::{self, Certificate};
 use nodekeeper_net::kube::Client;
@@ -25,9 +28,10 @@ impl Record for LoadedTrust {
 
 /// Kubelet's kubeconfig, by which it verifies the API server, and its `clientCAFile`.
 pub struct TrustFiles {
-    pub trust: KubeletTrust,
+    pub trust: TrustOnDisk,
     /// The CAs of the kubeconfig.
     pub roots: Vec<Certificate>,
+    client_cas: Vec<Certificate>,
     /// Kubelet's own chain, which stands for the clients that the cluster's CA has signed.
     sample_client: Vec<Certificate>,
     server: Url,
@@ -37,6 +41,33 @@ pub struct TrustFiles {
 
 pub fn fingerprints(cas: &[Certificate]) -> CaSet {
     cas.iter().map(|ca| ca.fingerprint().to_owned()).collect()
+}
+
+/// Names `cas` so that the issues of one CA count as one.
+pub fn by_key(cas: &[Certificate]) -> CaSet {
+    cas.iter().map(|ca| pki::ca_issue(ca).id().clone()).collect()
+}
+
+/// Whether there is anything to compare kubelet's files with.
+pub fn is_compared(config: &Config, cluster: &Cluster) -> bool {
+    config.cluster.ca.is_some() || cluster.newer_issues == NewerIssues::Taken
+}
+
+/// What one of kubelet's files should hold instead.
+pub struct Update {
+    pub file: TrustFile,
+    pub cas: Vec<Certificate>,
+    pub kind: UpdateKind,
+}
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum UpdateKind {
+    /// The CAs of `[cluster] ca`, which are others than the file's.
+    Bundle,
+    /// The file's own CAs, one of them in an issue that lasts much longer.
+    NewerIssue,
+    /// The same, with too little gain to warn of.
+    SimilarIssue,
 }
 
 impl TrustFiles {
@@ -59,12 +90,18 @@ impl TrustFiles {
             client_ca = file.clone();
             client_cas = certificates_in(host, file)?;
         }
-        let trust =
-            KubeletTrust { server: fingerprints(&roots), clients: fingerprints(&client_cas) };
+        let trust = TrustOnDisk {
+            by_certificate: KubeletTrust {
+                server: fingerprints(&roots),
+                clients: fingerprints(&client_cas),
+            },
+            by_key: KubeletTrust { server: by_key(&roots), clients: by_key(&client_cas) },
+        };
         let sample_client = filled(credentials.named()).map(|pair| pair.chain().to_vec());
         Ok(Some(Self {
             trust,
             roots,
+            client_cas,
             sample_client: sample_client.unwrap_or_default(),
             server: kubeconfig.server.clone(),
             kubeconfig: credentials.path.clone(),
@@ -77,6 +114,29 @@ impl TrustFiles {
             TrustFile::ClientCa => &self.client_ca,
             TrustFile::Kubeconfig => &self.kubeconfig,
         }
+    }
+
+    /// What would bring the files up to date, in the order to write them. A file can have two
+    /// updates; the second is for when the first may not be made.
+    pub fn updates(&self, config: &Config, cluster: &Cluster, now: Time) -> Vec<Update> {
+        let mut outdated = Vec::new();
+        if config.cluster.ca.is_some() {
+            outdated = self.trust.by_key.outdated(&by_key(&cluster.roots));
+        }
+        let candidates =
+            [&self.roots[..], &self.client_cas, &cluster.roots, &cluster.candidates].concat();
+        let mut updates = Vec::new();
+        for (file, held) in
+            [(TrustFile::ClientCa, &self.client_cas), (TrustFile::Kubeconfig, &self.roots)]
+        {
+            if outdated.contains(&file) {
+                updates.push(Update { file, cas: cluster.roots.clone(), kind: UpdateKind::Bundle });
+            }
+            if let Some(cas) = pki::with_newer_issues(held, &candidates, now) {
+                updates.push(Update { file, kind: gain(held, &cas, now), cas });
+            }
+        }
+        updates
     }
 
     /// Whether kubelet, trusting `roots`, would verify the server that its kubeconfig names.
@@ -111,10 +171,15 @@ impl TrustFiles {
         }
     }
 
-    /// The problem of a `file` that holds other CAs than `[cluster] ca`.
-    pub fn differs(&self, file: TrustFile, remedy: &str) -> Problem {
-        let message =
-            format!("kubelet trusts other CAs than [cluster] ca, in {}", self.path(file).display());
+    /// The problem of a `file` that lacks an update of this `kind`.
+    pub fn differs(&self, file: TrustFile, kind: UpdateKind, remedy: &str) -> Problem {
+        let what = match kind {
+            UpdateKind::Bundle => "other CAs than [cluster] ca",
+            UpdateKind::NewerIssue | UpdateKind::SimilarIssue => {
+                "an older issue of the cluster's CA"
+            }
+        };
+        let message = format!("kubelet trusts {what}, in {}", self.path(file).display());
         Problem::new(Reason::KubeletTrustDiffers, message, remedy)
     }
 
@@ -125,7 +190,9 @@ impl TrustFiles {
         cluster: &Cluster,
         counters: &Counters,
     ) -> Result<()> {
-        if self.roots.is_empty() || self.trust.server.is_superset(&fingerprints(&cluster.roots)) {
+        if self.roots.is_empty()
+            || self.trust.by_certificate.server.is_superset(&fingerprints(&cluster.roots))
+        {
             return Ok(());
         }
         let with_kubelets = self.probe(cluster, &self.roots, counters).await;
@@ -135,7 +202,21 @@ impl TrustFiles {
         if self.probe(cluster, &cluster.roots, counters).await.is_err() {
             return Ok(());
         }
-        let problem = self.differs(TrustFile::Kubeconfig, SYNC_REMEDY);
+        let has_same_cas = self.trust.by_key.server == by_key(&cluster.roots);
+        let kind = if has_same_cas { UpdateKind::NewerIssue } else { UpdateKind::Bundle };
+        let problem = self.differs(TrustFile::Kubeconfig, kind, SYNC_REMEDY);
         Err(problem.about("kubelet cannot verify the API server"))
     }
+}
+
+/// What the `newer` issues gain on those that are `held`.
+fn gain(held: &[Certificate], newer: &[Certificate], now: Time) -> UpdateKind {
+    for old in held {
+        if let Some(new) = pki::newer_issue(old, newer, now)
+            && pki::ca_issue(new).gains_much_on(&pki::ca_issue(old), now)
+        {
+            return UpdateKind::NewerIssue;
+        }
+    }
+    UpdateKind::SimilarIssue
 }

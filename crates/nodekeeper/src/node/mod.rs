@@ -3,6 +3,7 @@
 //! Nothing here writes, so the steps, `doctor` and `prestart` all see the node the same way.
 
 pub mod access;
+pub mod ca_issues;
 pub mod client_cert;
 pub mod cloud_config;
 pub mod control_plane;

@@ -3,15 +3,17 @@
 use std::net::IpAddr;
 use std::path::Path;
 
+use nodekeeper_core::cert::ca_issue::{NewerIssues, advise_newer_issue};
+use nodekeeper_core::cert::trust::ca_trouble;
 use nodekeeper_core::config::Config;
 use nodekeeper_core::node::kubeconfig::{Blob, Kubeconfig};
-use nodekeeper_core::{Problem, Reason, Result, text};
-use nodekeeper_crypto::pki::{Certificate, Pair, PrivateKey};
+use nodekeeper_core::{Problem, Reason, Result, Time, text};
+use nodekeeper_crypto::pki::{self, Certificate, Pair, PrivateKey};
 use nodekeeper_net::kube::{Auth, Client, Server};
 use nodekeeper_net::{Counters, Url};
 
 use super::kubeconfig::{MAX_PEM_BYTES, certificates_in, read_certificates, read_kubeconfig};
-use super::static_pods;
+use super::{ca_issues, static_pods};
 use crate::host::Host;
 
 pub const KUBEADM_CA: &str = "/etc/kubernetes/pki/ca.crt";
@@ -19,13 +21,31 @@ pub const KUBEADM_CA: &str = "/etc/kubernetes/pki/ca.crt";
 #[derive(Clone, PartialEq)]
 pub struct Cluster {
     pub server: Server,
+    /// If newer issues are taken, each is the newest that is known.
     pub roots: Vec<Certificate>,
+    pub newer_issues: NewerIssues,
+    /// Certificates that may be newer issues of a CA. They are not trusted.
+    pub candidates: Vec<Certificate>,
 }
 
 impl Cluster {
     /// From `[cluster]`, else from kubelet's `kubeconfig`. A node that has none yet falls back on
     /// the bootstrap kubeconfig, and for the CA on kubeadm's `ca.crt`.
     pub fn find(host: &Host, config: &Config, kubeconfig: Option<&Kubeconfig>) -> Result<Self> {
+        let mut cluster = Self::as_configured(host, config, kubeconfig)?;
+        let now = Time::now_utc();
+        let is_ending = cluster.roots.iter().any(|ca| ca_trouble(ca.not_after(), now).is_some());
+        if is_ending || cluster.newer_issues == NewerIssues::Taken {
+            cluster.learn_of(ca_issues::on_disk(host, config, kubeconfig), now);
+        }
+        Ok(cluster)
+    }
+
+    fn as_configured(
+        host: &Host,
+        config: &Config,
+        kubeconfig: Option<&Kubeconfig>,
+    ) -> Result<Self> {
         if let Some(kubeconfig) = kubeconfig {
             let origin = "kubelet's kubeconfig".to_owned();
             return Self::from_sources(host, config, Some(kubeconfig), origin, None);
@@ -68,12 +88,56 @@ impl Cluster {
             tls_server_name: kubeconfig.and_then(|kubeconfig| kubeconfig.tls_server_name.clone()),
             proxy_url: kubeconfig.and_then(|kubeconfig| kubeconfig.proxy_url.clone()),
         };
-        Ok(Self { server, roots })
+        let newer_issues = ca_issues::policy(host, config);
+        Ok(Self { server, roots, newer_issues, candidates: Vec::new() })
+    }
+
+    /// Notes `certificates`. If newer issues are taken, each that is one stands in for its CA.
+    pub fn learn_of(&mut self, certificates: Vec<Certificate>, now: Time) {
+        self.candidates.extend(certificates);
+        if self.newer_issues == NewerIssues::Taken {
+            *self = self.trusting(self.newest_roots(now));
+        }
+    }
+
+    /// The roots in the newest issues that are known, taken or not.
+    pub fn newest_roots(&self, now: Time) -> Vec<Certificate> {
+        let newer = pki::with_newer_issues(&self.roots, &self.candidates, now);
+        newer.unwrap_or_else(|| self.roots.clone())
+    }
+
+    /// Fails while the node waits for a newer issue because every CA that it trusts has expired.
+    pub fn check_needs_no_newer_issue(&self, now: Time) -> Result<()> {
+        if self.newer_issues == NewerIssues::Taken
+            && let Some(end) = self.last_end()
+            && end <= now
+            && let Some(expired) = ca_trouble(end, now)
+        {
+            return Err(expired);
+        }
+        Ok(())
+    }
+
+    /// The end of the longest-lived CA. `None` if the node names no CA.
+    pub fn last_end(&self) -> Option<Time> {
+        self.roots.iter().map(Certificate::not_after).max()
+    }
+
+    /// Corrects the remedy of a `problem` with the CA's end, if an issue that is not taken cures it.
+    pub fn advise(&self, problem: &mut Problem, now: Time) {
+        for root in &self.roots {
+            if let Some(newer) = pki::newer_issue(root, &self.candidates, now)
+                && pki::ca_issue(newer).gains_much_on(&pki::ca_issue(root), now)
+            {
+                return advise_newer_issue(problem, newer.not_after());
+            }
+        }
     }
 
     /// The same server, for a client that trusts `roots`.
     pub fn trusting(&self, roots: Vec<Certificate>) -> Self {
-        Self { server: Server { ca_pem: bundle_pem(&roots), ..self.server.clone() }, roots }
+        let server = Server { ca_pem: bundle_pem(&roots), ..self.server.clone() };
+        Self { server, roots, newer_issues: self.newer_issues, candidates: self.candidates.clone() }
     }
 
     pub fn client(&self, auth: Auth, counters: &Counters) -> Result<Client> {
@@ -102,12 +166,14 @@ impl Cluster {
         }
     }
 
-    /// The key's certificate is one of the roots, or lies beside it. The longest-lived is taken.
+    /// The key's certificate is one of the roots, or lies beside it. Of several issues, the
+    /// longest-lived that has begun is taken.
     fn read_signer(&self, host: &Host, path: &Path) -> Result<Pair> {
         let key = PrivateKey::from_pem(host.files.read_required(path, MAX_PEM_BYTES)?.expose())?;
         let beside = certificates_in(host, &path.with_extension("crt"))?;
         let matching = self.roots.iter().chain(&beside).filter(|ca| key.matches(ca));
-        let Some(certificate) = matching.max_by_key(|ca| ca.not_after()) else {
+        let has_begun = |ca: &Certificate| !ca.info().dates.is_not_yet_valid(Time::now_utc());
+        let Some(certificate) = matching.max_by_key(|ca| (has_begun(ca), ca.not_after())) else {
             let message = "it is not the key of the cluster's CA";
             return Err(Problem::new(Reason::KeyMismatch, message, ""));
         };
@@ -131,7 +197,7 @@ fn no_server() -> Problem {
     )
 }
 
-fn bundle_pem(roots: &[Certificate]) -> Vec<u8> {
+pub fn bundle_pem(roots: &[Certificate]) -> Vec<u8> {
     roots.iter().flat_map(|root| root.to_pem().into_bytes()).collect()
 }
 

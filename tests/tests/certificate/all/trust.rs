@@ -1,9 +1,11 @@
 //! A change of CA under a running kubelet.
 
+use nodekeeper_sim::Validity;
 use nodekeeper_tests::Reporter;
 use nodekeeper_tests::lab::isolated;
 use nodekeeper_tests::quick::{KUBECONFIG, NAME};
 
+use crate::ca_issues::with_ca_ending_in;
 use crate::trust::{BUNDLE, SYNC, embeds, rotating};
 
 #[test]
@@ -29,6 +31,25 @@ fn kubelet_is_restarted_once_also_when_the_agent_was_stopped_in_between() {
             agent.wait_healthy();
             agent.stop();
         }
+        assert_eq!(node.restarts().len(), 1);
+    });
+}
+
+#[test]
+fn a_newer_issue_costs_one_restart() {
+    isolated(&[], || {
+        let (node, new) = with_ca_ending_in(time::Duration::days(-1), Validity::fresh());
+        node.api.publish_cas(new.cert_pem());
+        node.configure("cluster.sync_ca = true");
+        let _kubelet =
+            node.idle_kubelet(&format!("--kubeconfig={KUBECONFIG} --hostname-override={NAME}"));
+        for _ in 0..2 {
+            let agent = node.live_daemon();
+            agent.wait_until("a restart", |_| !node.restarts().is_empty());
+            agent.wait_healthy();
+            agent.stop();
+        }
+        assert!(embeds(&node, new.cert_pem()));
         assert_eq!(node.restarts().len(), 1);
     });
 }

@@ -40,6 +40,22 @@ pub fn verify(chain: &[Certificate], roots: &[Certificate], purpose: Purpose) ->
     search.finish()
 }
 
+/// Whether the key of `ca` has signed it, and Go is known to take it as a root for any purpose.
+pub(super) fn is_sound_root(ca: &Certificate) -> bool {
+    let Some(x509) = certificate::parse(ca.der()) else { return false };
+    if signature::check(&x509, &x509) != Signature::Good {
+        return false;
+    }
+    // As its own issuer it meets every rule for a root, and the rule for signatures too.
+    let member = Member { certificate: ca, x509 };
+    let step = Step { member: &member, signature: Signature::Good };
+    let path = [step.clone(), step];
+    [Purpose::Server, Purpose::Client].into_iter().all(|purpose| {
+        let objections = rules::objections(&path, purpose);
+        objections.refusal.is_none() && objections.doubt.is_none()
+    })
+}
+
 /// A certificate that may become part of a path.
 struct Member<'a> {
     certificate: &'a Certificate,

@@ -11,6 +11,7 @@ use nodekeeper_core::config::Config;
 use nodekeeper_core::join::kubeadm_config::{Settings, file_available_check};
 use nodekeeper_core::join::kubeadm_output::failure;
 use nodekeeper_core::{Problem, Reason, Result, text};
+use nodekeeper_crypto::pki;
 
 use crate::cli::note;
 use crate::host::{FileSpec, Host};
@@ -103,12 +104,13 @@ impl Invocation {
     }
 }
 
-/// Whether `path` has the cluster's CA already, as an asset or from the image. kubeadm then leaves
-/// the file alone, but must be told that it may be there.
+/// Whether `path` has the cluster's CA already, in any issue, as an asset or from the image. kubeadm
+/// then leaves the file alone, but must be told that it may be there.
 fn holds_cluster_ca(host: &Host, config: &Config, path: &Path) -> Result<bool> {
     let present = certificates_in(host, path)?;
     let roots = Cluster::find(host, config, None)?.roots;
-    Ok(present.iter().any(|certificate| roots.contains(certificate)))
+    let cas: Vec<_> = roots.iter().map(|root| pki::ca_issue(root).ca).collect();
+    Ok(present.iter().any(|certificate| cas.contains(&pki::ca_issue(certificate).ca)))
 }
 
 fn cannot_start(error: io::Error) -> Problem {

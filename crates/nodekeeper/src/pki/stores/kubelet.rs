@@ -113,10 +113,17 @@ impl<'a> KubeletStore<'a> {
 
     /// Why no certificate could be requested or put to use, whoever issued it.
     fn why_blocked(&self) -> Option<Problem> {
-        match self.cluster {
-            Ok(_) => self.check_kubeconfig_is_editable().err(),
-            Err(why) => Some(why.clone()),
+        let cluster = match self.cluster {
+            Ok(cluster) => cluster,
+            Err(why) => return Some(why.clone()),
+        };
+        // The CA key has its own rule for a CA that is not in date, which tells a wrong clock apart.
+        if self.cx.config.certificate.ca_key.is_none()
+            && let Err(expired) = cluster.check_needs_no_newer_issue(self.cx.now)
+        {
+            return Some(expired);
         }
+        self.check_kubeconfig_is_editable().err()
     }
 
     /// A hash of what could cure a failed request by changing: the recovery credentials' files, the

@@ -3,12 +3,13 @@
 
 mod enrollment;
 mod gauges;
+mod issue_watch;
 mod other_writers;
 mod renewal_check;
 mod trust_sync;
 
-use std::path::PathBuf;
-use std::time::Instant;
+use std::path::{Path, PathBuf};
+use std::time::{Duration, Instant};
 
 use nodekeeper_core::cert::assess::CertHealth;
 use nodekeeper_core::cert::issuer::IssuerKind;
@@ -21,14 +22,15 @@ use nodekeeper_core::node::naming;
 use nodekeeper_core::status::condition::StepName;
 use nodekeeper_core::{Fingerprint, Problem, Result};
 
+use self::issue_watch::{IssueWatch, News};
 use self::other_writers::{RemovalGrace, reason_to_wait};
 use self::renewal_check::RenewalCheck;
 use self::trust_sync::TrustSync;
 use crate::node::access::has_other_approver;
 use crate::node::credentials::KubeletCredentials;
-use crate::node::enrollment::ENROLL_MARK;
-use crate::node::recovery;
+use crate::node::enrollment::{DISCOVERY_FILE, ENROLL_MARK};
 use crate::node::trust::Cluster;
+use crate::node::{ca_issues, kubelet_trust, recovery};
 use crate::pki::clocks::ClockReader;
 use crate::pki::issuers::{CsrIssuer, Session, TemporaryIssuer};
 use crate::pki::stores::KubeletStore;
@@ -46,6 +48,7 @@ pub struct Certificate {
     renewal_check: RenewalCheck,
     removal_grace: RemovalGrace,
     trust_sync: TrustSync,
+    issue_watch: IssueWatch,
 }
 
 /// What the step has been told and has yet to act on. A run that has to wait leaves it for the next.
@@ -105,6 +108,7 @@ impl Certificate {
         if std::mem::take(&mut self.inbox.reloaded) {
             self.session = Session::default();
             self.renewal_check = RenewalCheck::default();
+            self.issue_watch.ask_again();
             self.tell(Event::Reloaded);
         }
         let repeated = self.removal_grace.report_to_repeat(cx, &credentials, Instant::now())?;
@@ -120,16 +124,68 @@ impl Certificate {
             }
             report = Report::new(condition, true);
         } else {
-            let cluster = Cluster::find(cx.host, &cx.config, credentials.kubeconfig());
+            let cluster = self.find_cluster(cx, &credentials);
+            let unsaved = self.issue_watch.save(cx, identity).err();
             let mut store = KubeletStore::new(cx, identity, node.name, &cluster, credentials);
-            report = self.renew(cx, node, &cluster, &mut store);
+            report = match self.hold_join(cx, &cluster, &store.credentials) {
+                Some(report) => report,
+                None => self.renew(cx, node, &cluster, &mut store),
+            };
             credentials = store.credentials;
+            if self.watch_issues(cx, &cluster, &credentials, &mut report) == News::NewerIssue {
+                // The report is of the old issue, whose expiry would end an `apply`.
+                return Ok(Report { again: Duration::ZERO, ..self.keep_valid(cx)? });
+            }
+            report.warnings.extend(unsaved);
         }
         report.warnings.extend(self.unreadable_state.clone());
         report.watch.extend(credentials.watched());
         report.watch.extend(configured_files(&cx.config));
         self.removal_grace.remember(&credentials, &report);
         Ok(report)
+    }
+
+    /// A node that is about to join asks for a newer issue first, so that kubelet starts with it.
+    fn find_cluster(&mut self, cx: &Context, credentials: &KubeletCredentials) -> Result<Cluster> {
+        let cluster = self.issue_watch.find_cluster(cx, credentials)?;
+        if is_about_to_join(cx, credentials)
+            && let Some(ca_end) = cluster.last_end()
+            && self.issue_watch.ask_if_due(cx, &cluster, ca_end) == News::NewerIssue
+        {
+            return self.issue_watch.find_cluster(cx, credentials);
+        }
+        Ok(cluster)
+    }
+
+    fn hold_join(
+        &self,
+        cx: &Context,
+        cluster: &Result<Cluster>,
+        credentials: &KubeletCredentials,
+    ) -> Option<Report> {
+        if !is_about_to_join(cx, credentials) {
+            return None;
+        }
+        self.issue_watch.hold_join(cx, cluster.as_ref().ok()?)
+    }
+
+    /// A joined node asks for a newer issue last, since kubelet may be waiting for a repair.
+    fn watch_issues(
+        &mut self,
+        cx: &Context,
+        cluster: &Result<Cluster>,
+        credentials: &KubeletCredentials,
+        report: &mut Report,
+    ) -> News {
+        let Ok(cluster) = cluster else { return News::Nothing };
+        if credentials.kubeconfig().is_none() && !cx.config.cluster.join {
+            return News::Nothing;
+        }
+        let ca_end = report.gauges.ca_expiry.or_else(|| cluster.last_end());
+        let Some(ca_end) = ca_end else { return News::Nothing };
+        let news = self.issue_watch.ask_if_due(cx, cluster, ca_end);
+        self.issue_watch.add_to_report(cx, cluster, ca_end, report);
+        news
     }
 
     fn load_state_once(&mut self, cx: &Context, identity: &Identity) {
@@ -174,8 +230,10 @@ impl Certificate {
         self.tell_news();
         let mut report = self.run_machine(cx, cluster, store);
         self.check_next_renewal(cx, node, cluster, store, &mut report);
+        // While the node enrolls, kubelet's trust is kubeadm's to write.
         if let Ok(cluster) = cluster
-            && cx.config.cluster.ca.is_some()
+            && kubelet_trust::is_compared(&cx.config, cluster)
+            && store.credentials.path != Path::new(DISCOVERY_FILE)
         {
             self.trust_sync.run(cx, node.identity, cluster, &store.credentials, &mut report);
         }
@@ -235,6 +293,10 @@ impl Certificate {
     }
 }
 
+fn is_about_to_join(cx: &Context, credentials: &KubeletCredentials) -> bool {
+    cx.config.cluster.join && credentials.kubeconfig().is_none()
+}
+
 /// The files that the configuration names for this step.
 fn configured_files(config: &Config) -> Vec<PathBuf> {
     let mut files = vec![config.certificate.bootstrap_kubeconfig.to_path_buf()];
@@ -243,6 +305,9 @@ fn configured_files(config: &Config) -> Vec<PathBuf> {
     }
     if let Some(ca) = &config.cluster.ca {
         files.push(ca.to_path_buf());
+    }
+    if config.cluster.sync_ca || config.control_plane.renew_ca {
+        files.extend(ca_issues::local_files(config));
     }
     files
 }

@@ -69,7 +69,7 @@ impl LeaseReader {
         let (Ok(cluster), Some(files)) = (&login.cluster, &login.kubelet_trust) else {
             return Ok(());
         };
-        let kubelet_cas = files.trust.server.clone();
+        let kubelet_cas = files.trust.by_certificate.server.clone();
         let cluster_cas = fingerprints(&cluster.roots);
         let outcome = match last {
             Some(last) if last.kubelet_cas == kubelet_cas && last.cluster_cas == cluster_cas => {
