@@ -4,6 +4,7 @@ mod discovery;
 mod installers;
 mod manifests;
 mod refusals;
+mod reissue;
 mod renewal;
 mod shape;
 mod signing;

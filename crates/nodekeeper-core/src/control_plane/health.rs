@@ -11,36 +11,40 @@ pub fn entries(situation: &Situation) -> Vec<Entry> {
     let mut entries = Vec::new();
     for leaf in &situation.inventory.leaves {
         let renewer = situation.renewer(leaf);
-        let obstacle = match &situation.running.kubeadm {
-            Some(kubeadm) if renewer.is_agent() => Some(kubeadm.problem()),
-            _ => None,
-        };
         entries.push(Entry {
             name: leaf.name.clone(),
             path: leaf.path.clone(),
+            is_ca: false,
             dates: leaf
                 .certificate
                 .as_ref()
                 .map(|one| one.info.dates.clone())
                 .map_err(Problem::clone),
             distrust: leaf.distrust.clone(),
+            obstacle: obstacle(&renewer, situation),
             renewer,
-            obstacle,
             is_needed: leaf.is_needed(),
         });
     }
     for ca in &situation.inventory.cas {
+        let renewer = situation.ca_renewer(ca);
         entries.push(Entry {
             name: ca.name.clone(),
             path: ca.path.clone(),
             dates: ca.dates.clone(),
             distrust: None,
-            renewer: Renewer::Rotation,
-            obstacle: None,
+            is_ca: true,
+            obstacle: obstacle(&renewer, situation),
+            renewer,
             is_needed: true,
         });
     }
     entries
+}
+
+/// What keeps the agent from a renewal that is its own to make.
+fn obstacle(renewer: &Renewer, situation: &Situation) -> Option<Problem> {
+    if renewer.is_agent() { situation.running.kubeadm.as_ref().map(Kubeadm::problem) } else { None }
 }
 
 /// Judges the certificates on the disk, and those in `outdated` that running pods still hold.

@@ -10,7 +10,7 @@ use super::origin::Origin;
 use super::usage::Role;
 use crate::cert::info::{CertInfo, Dates};
 use crate::status::condition::Condition;
-use crate::{Problem, Result, Time};
+use crate::{KeyFingerprint, Problem, Result, Time};
 
 /// On a worker it is empty.
 #[derive(Clone, Debug, Default)]
@@ -19,6 +19,8 @@ pub struct Inventory {
     /// kubeadm's come first, in the order in which a control plane needs them to start.
     pub leaves: Vec<Leaf>,
     pub cas: Vec<Ca>,
+    pub authorities: Vec<Authority>,
+    pub ca_copies: Vec<CaCopy>,
     /// The peers that cannot verify one another. One that is `ok` is only worth a warning.
     pub untrusted: Vec<Condition>,
     /// The manifests, files and signatures that could not be read or checked, each with the cause.
@@ -56,14 +58,42 @@ pub struct LeafCertificate {
     pub written: Option<Time>,
     /// The CA that signed it, if its key is on the node. The error says why it cannot sign again.
     pub signer: Result<CertInfo>,
+    /// It does not name its signer's key, which strict clients demand.
+    pub lacks_key_identifier: bool,
 }
 
+/// A file of CAs whose end is watched.
 #[derive(Clone, Debug)]
 pub struct Ca {
     pub name: String,
     pub path: PathBuf,
-    /// The dates of the certificate in the file whose end matters.
+    /// It is the file of one of kubeadm's three CAs.
+    pub is_kubeadms: bool,
+    /// The dates and the key of the certificate in it whose end matters.
     pub dates: Result<Dates>,
+    pub key: Option<KeyFingerprint>,
+}
+
+/// One of kubeadm's CAs that has signed itself, and has its key on the node.
+#[derive(Clone, Debug)]
+pub struct Authority {
+    pub name: &'static str,
+    /// Its latest issue on the node.
+    pub issue: CertInfo,
+    pub lacks_key_identifier: bool,
+}
+
+/// An issue of an [`Authority`], in a PEM file or embedded in a kubeconfig.
+#[derive(Clone, Debug)]
+pub struct CaCopy {
+    /// Its authority's place in the inventory.
+    pub authority: usize,
+    pub file: PathBuf,
+    pub is_embedded: bool,
+    /// Those of the latest issue in that file.
+    pub dates: Dates,
+    pub written: Option<Time>,
+    pub readers: Vec<Reader>,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -103,15 +133,10 @@ impl Inventory {
         self.leaves.is_empty() && self.cas.is_empty()
     }
 
-    /// The containers that may go on with a certificate after it has been replaced.
-    pub fn containers_that_keep_certificates(&self) -> Vec<ContainerId> {
-        let mut containers = Vec::new();
-        for reader in self.leaves.iter().flat_map(Leaf::readers_that_keep_it) {
-            if !containers.contains(&reader.container) {
-                containers.push(reader.container);
-            }
-        }
-        containers
+    /// What the step's record knows `copy` by.
+    pub fn id_of(&self, copy: &CaCopy) -> String {
+        let key = self.authorities[copy.authority].issue.key_fingerprint.to_string();
+        format!("{} {key:.16}", copy.file.display())
     }
 }
 

@@ -74,25 +74,26 @@ const FRONT_PROXY_CA: CaSpec = CaSpec {
     usual_path: "pki/front-proxy-ca.crt",
 };
 const ETCD_CA: CaSpec = CaSpec {
-    name: "etcd-ca",
+    name: ETCD_CA_NAME,
     reader: Component::Etcd,
     flag: "trusted-ca-file",
     usual_path: "pki/etcd/ca.crt",
 };
 const ETCD_PEER_CA: CaSpec = CaSpec {
-    name: "etcd-ca",
+    name: ETCD_CA_NAME,
     reader: Component::Etcd,
     flag: "peer-trusted-ca-file",
     usual_path: "pki/etcd/ca.crt",
 };
 const ETCD_CLIENT_CA: CaSpec = CaSpec {
-    name: "etcd-ca",
+    name: ETCD_CA_NAME,
     reader: Component::ApiServer,
     flag: "etcd-cafile",
     usual_path: "pki/etcd/ca.crt",
 };
 
-// The names of the certificates that a check of trust looks for.
+// The names of the certificates that are looked for by name.
+pub const ETCD_CA_NAME: &str = "etcd-ca";
 pub const API_SERVER: &str = "apiserver";
 pub const ETCD_SERVER: &str = "etcd-server";
 pub const ETCD_CLIENT: &str = "apiserver-etcd-client";

@@ -38,14 +38,21 @@ pub fn of(
     }
 }
 
-/// Whether another of kubeadm's certificates has the dates of `leaf`, as those do that an
-/// installer makes in one go.
-pub fn was_made_with_the_others(leaf: &Leaf, inventory: &Inventory) -> bool {
+/// Whether `leaf` ends with another of kubeadm's certificates, or with the one that we replaced by
+/// that, and is no shorter. An installer makes them all in one go.
+pub fn was_made_with_the_others(
+    leaf: &Leaf,
+    inventory: &Inventory,
+    state: &ControlPlaneState,
+) -> bool {
     let Ok(certificate) = &leaf.certificate else { return false };
-    let dates = &certificate.own_dates;
-    siblings(certificate, inventory).any(|(_, sibling)| {
-        is_about(sibling.own_dates.not_before, dates.not_before)
-            && is_about(sibling.own_dates.not_after, dates.not_after)
+    let own = &certificate.own_dates;
+    let is_alike = |other: &Dates| {
+        is_about(other.not_after, own.not_after) && own.not_before <= other.not_before + HOUR
+    };
+    siblings(certificate, inventory).any(|(leaf, sibling)| {
+        let replaced = state.signed.get(&leaf.name).and_then(|signing| signing.replaces.as_ref());
+        is_alike(&sibling.own_dates) || replaced.is_some_and(is_alike)
     })
 }
 

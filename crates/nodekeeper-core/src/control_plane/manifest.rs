@@ -10,15 +10,17 @@ use serde_json::Value;
 use self::command::Command;
 use super::annotation::ANNOTATION;
 use super::component::Component;
-use crate::Fingerprint;
 use crate::node::kubelet::absolute;
 use crate::node::yaml;
+use crate::{Fingerprint, Time};
 
 #[derive(Clone, Debug, PartialEq)]
 pub struct StaticPod {
     pub name: String,
     pub namespace: String,
     pub manifest: PathBuf,
+    /// When that file was last written, if that is known.
+    pub written: Option<Time>,
     pub containers: Vec<Container>,
     pub has_host_network: bool,
     /// The certificate that the agent last restarted it for, by its annotation.
@@ -76,6 +78,7 @@ impl StaticPod {
             name: metadata["name"].as_str().unwrap_or(&file_stem).to_owned(),
             namespace: metadata["namespace"].as_str().unwrap_or("default").to_owned(),
             manifest: manifest.to_owned(),
+            written: None,
             containers,
             has_host_network: pod["spec"]["hostNetwork"] == true,
             restarted_for: metadata["annotations"][ANNOTATION].as_str().map(Fingerprint::from),

@@ -4,11 +4,13 @@
 //! matches [`processes`] to the pods. [`plan`] says what to change, and [`health`] how it all stands.
 
 pub mod annotation;
+pub mod authorities;
 pub mod component;
 pub mod health;
 pub mod inventory;
 pub mod layout;
 mod lifetime;
+mod loadable;
 pub mod manifest;
 pub mod origin;
 pub mod plan;

@@ -1,9 +1,9 @@
-//! Says what differs from what is wanted: which certificates to sign, and which pod to restart.
+//! Says what differs from what is wanted: which CAs and certificates to sign, and which pod to restart.
 //!
 //! The plan follows from the node as it is, so it can be made again after any change or crash.
 
 #[cfg(test)]
-mod node;
+pub(super) mod node;
 #[cfg(test)]
 mod properties;
 #[cfg(test)]
@@ -13,16 +13,17 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::path::PathBuf;
 use std::time::Duration;
 
-use super::inventory::{Inventory, Leaf, LeafCertificate};
+use super::authorities::CaReissue;
+use super::inventory::{Inventory, Leaf, LeafCertificate, Reader, Reload};
 use super::lifetime;
 use super::manifest::ContainerId;
 use super::origin::Origin;
 use super::processes::ProcessMatch;
 use super::readers::{self, PodRestart};
 use super::state::ControlPlaneState;
-use super::verdict::Renewer;
+use super::verdict::{DEGRADED_WITHIN, Renewer};
 use crate::cert::clocks::{Clocks, Validity, successor};
-use crate::cert::info::{BACKDATE, Dates};
+use crate::cert::info::{BACKDATE, CertInfo, Dates};
 use crate::cert::policy::Policy;
 use crate::status::condition::Condition;
 use crate::{Problem, Reason, Result, Time, text};
@@ -37,6 +38,7 @@ const KUBELET_STARTS_WITHIN: Duration = Duration::from_secs(15);
 #[derive(Clone, Debug)]
 pub struct Wanted {
     pub renew: bool,
+    pub renew_ca: bool,
     pub policy: Policy,
     /// The certificates and manifests that the step must not write, such as assets, and why.
     pub off_limits: BTreeMap<PathBuf, Problem>,
@@ -73,6 +75,9 @@ pub struct Situation<'a> {
 
 #[derive(Clone, Debug, PartialEq)]
 pub enum Change {
+    ReissueCa(CaReissue),
+    /// Puts its CA's latest issue in the copy that has this place in the inventory.
+    UpdateCopy(usize),
     Sign(LeafSigning),
     Restart(PodRestart),
     /// Something is to be done, and this is why it cannot be yet.
@@ -89,23 +94,32 @@ pub struct LeafSigning {
     pub lifetime: Duration,
 }
 
-/// Every signing that is due, followed by at most one restart.
+/// Every change to a file that is due, followed by at most one restart. A change may call for
+/// others, which the next plan then has.
 pub fn plan(situation: &Situation) -> Vec<Change> {
-    let mut signings = Vec::new();
+    let mut changes = Vec::new();
     let mut obstacles = Vec::new();
-    for (index, leaf) in situation.inventory.leaves.iter().enumerate() {
-        match situation.signing(index, leaf) {
-            Ok(signing) => signings.extend(signing),
+    for change in situation.ca_changes() {
+        match change {
+            Ok(change) => changes.push(change),
             Err(why) => obstacles.push(why),
         }
     }
-    let restart = next_restart(situation, &signings);
+    for (index, leaf) in situation.inventory.leaves.iter().enumerate() {
+        match situation.signing(index, leaf) {
+            Ok(Some(signing)) if !situation.waits_for_its_ca(leaf, &changes) => {
+                changes.push(Change::Sign(signing))
+            }
+            Ok(_) => {}
+            Err(why) => obstacles.push(why),
+        }
+    }
+    let restart = next_restart(situation, &changes);
     if let Some(kubeadm) = &situation.running.kubeadm
-        && (!signings.is_empty() || restart.is_some())
+        && (!changes.is_empty() || restart.is_some())
     {
         return vec![Change::Report(kubeadm.condition())];
     }
-    let mut changes: Vec<Change> = signings.into_iter().map(Change::Sign).collect();
     // Only the clock is an obstacle, and it is the same for all.
     if let Some(why) = obstacles.into_iter().next() {
         changes.push(Change::Report(Condition::degraded(why)));
@@ -123,12 +137,26 @@ pub fn plan(situation: &Situation) -> Vec<Change> {
     changes
 }
 
-fn next_restart(situation: &Situation, signings: &[LeafSigning]) -> Option<PodRestart> {
-    let leaves = &situation.inventory.leaves;
+/// A pod is not restarted while one of `changes` is about to give it yet another file.
+fn next_restart(situation: &Situation, changes: &[Change]) -> Option<PodRestart> {
+    let inventory = situation.inventory;
+    let mut affected: Vec<&Reader> = Vec::new();
+    for change in changes {
+        match change {
+            Change::ReissueCa(reissue) => {
+                let authority = inventory.ca_copies[reissue.copy].authority;
+                let copies = inventory.ca_copies.iter().filter(|copy| copy.authority == authority);
+                affected.extend(copies.flat_map(|copy| &copy.readers));
+            }
+            Change::UpdateCopy(copy) => affected.extend(&inventory.ca_copies[*copy].readers),
+            Change::Sign(signing) => affected.extend(&inventory.leaves[signing.leaf].readers),
+            Change::Restart(_) | Change::Report(_) => {}
+        }
+    }
+    affected.retain(|reader| reader.reload != Reload::ByItself);
     readers::restarts_needed(situation).into_iter().find(|restart| {
-        let mut readers = signings.iter().flat_map(|one| leaves[one.leaf].readers_that_keep_it());
-        let is_about_to_get_another = readers.any(|reader| reader.container.pod == restart.pod);
-        !is_about_to_get_another && situation.is_turn_of(restart)
+        !affected.iter().any(|reader| reader.container.pod == restart.pod)
+            && situation.is_next(restart)
     })
 }
 
@@ -165,10 +193,12 @@ impl Situation<'_> {
                 return true;
             }
             let Renewer::Agent { due } = self.renewer(leaf) else { return false };
-            due <= now || self.lasts_too_long(leaf, certificate)
+            due <= now || self.lasts_too_long(leaf, certificate) || self.is_incomplete(certificate)
         };
         let mut cas = self.inventory.cas.iter().filter_map(|ca| ca.dates.as_ref().ok());
-        self.inventory.leaves.iter().any(is_doubtful) || cas.any(|ca| !ca.is_in_date(now))
+        self.inventory.leaves.iter().any(is_doubtful)
+            || self.is_any_ca_due()
+            || cas.any(|ca| !ca.is_in_date(now))
     }
 
     /// This node's time, unless that of IMDS contradicts it.
@@ -185,10 +215,10 @@ impl Situation<'_> {
             Origin::Kubeadm => true,
             Origin::Other => false,
             Origin::RenamedAdministrator => {
-                // Once a renewal has begun, the others' dates may be ahead of its own.
+                // One that we have signed may no longer end with the others.
                 let signing = self.state.signing_of(&leaf.name, certificate.info.fingerprint());
                 signing.is_some_and(|signing| signing.replaces.is_some())
-                    || lifetime::was_made_with_the_others(leaf, self.inventory)
+                    || lifetime::was_made_with_the_others(leaf, self.inventory, self.state)
             }
         }
     }
@@ -205,12 +235,44 @@ impl Situation<'_> {
             let issuer = format!("an intermediate CA in {}", leaf.path.display());
             return Err(cannot_outlast(&issuer, chain_end, "put a later issue of it there"));
         }
-        if ca.dates.is_expired(self.true_time()) || own_end >= ca.dates.not_after {
+        if !self.has_room_under(ca, certificate) && !self.renews_ca(&ca.key_fingerprint) {
             let name = text::quoted(ca.subject.common_name.as_deref().unwrap_or_default());
             let issuer = format!("the CA {name}");
-            return Err(cannot_outlast(&issuer, ca.dates.not_after, "rotate that CA"));
+            return Err(cannot_outlast(
+                &issuer,
+                ca.dates.not_after,
+                "set [control_plane] renew_ca = true, or have that CA issued again",
+            ));
         }
         Ok(())
+    }
+
+    /// Whether a successor of `certificate` could end later than it does.
+    fn has_room_under(&self, ca: &CertInfo, certificate: &LeafCertificate) -> bool {
+        !ca.dates.is_expired(self.true_time())
+            && certificate.own_dates.not_after < ca.dates.not_after
+    }
+
+    fn is_incomplete(&self, certificate: &LeafCertificate) -> bool {
+        let has_room =
+            certificate.signer.as_ref().is_ok_and(|ca| self.has_room_under(ca, certificate));
+        self.wanted.renew_ca && certificate.lacks_key_identifier && has_room
+    }
+
+    /// Whether one of `changes` writes the file of `leaf`, or gives it a CA with more time. It is
+    /// not put off if that CA still works and its own end is near.
+    fn waits_for_its_ca(&self, leaf: &Leaf, changes: &[Change]) -> bool {
+        let Ok(certificate) = &leaf.certificate else { return false };
+        let Ok(ca) = &certificate.signer else { return false };
+        let copies = &self.inventory.ca_copies;
+        let has_time = self.clocks.own + DEGRADED_WITHIN < certificate.own_dates.not_after;
+        changes.iter().any(|change| match change {
+            Change::ReissueCa(reissue) => has_time && copies[reissue.copy].dates == ca.dates,
+            Change::UpdateCopy(copy) => {
+                copies[*copy].is_embedded && copies[*copy].file == certificate.file
+            }
+            Change::Sign(_) | Change::Restart(_) | Change::Report(_) => false,
+        })
     }
 
     /// `None` if nothing is due. The error says why the clock forbids what is.
@@ -221,7 +283,8 @@ impl Situation<'_> {
         let now = self.clocks.own;
         let is_misdated = certificate.own_dates.is_not_yet_valid(now)
             || (self.lasts_too_long(leaf, certificate) && self.clocks.agree());
-        if now < due && !is_misdated {
+        let is_due = due <= now || is_misdated || self.is_incomplete(certificate);
+        if !is_due || !self.has_room_under(ca, certificate) {
             return Ok(None);
         }
         let lifetime = self.lifetime(leaf, certificate);
@@ -237,7 +300,7 @@ impl Situation<'_> {
     }
 
     /// A restart waits for every other. One that has failed holds up only those that have time.
-    fn is_turn_of(&self, next: &PodRestart) -> bool {
+    fn is_next(&self, next: &PodRestart) -> bool {
         let pod = &self.inventory.pods[next.pod];
         let is_asked_for = self.state.restart_of(&pod.name).is_some()
             && pod.restarted_for.as_ref() == Some(&next.certificate);

@@ -63,6 +63,7 @@ pub fn leaf(name: &str, not_before: Time, not_after: Time) -> Leaf {
             file: name.into(),
             written: Some(not_before),
             signer: Ok(ca("ca", 50 * 365 * 86400)),
+            lacks_key_identifier: false,
         }),
         distrust: None,
     }

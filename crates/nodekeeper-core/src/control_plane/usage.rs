@@ -12,6 +12,7 @@ use std::net::SocketAddr;
 use std::path::{Path, PathBuf};
 
 use super::component::Component;
+use super::inventory::Reload;
 use super::layout::{
     API_SERVER_KEY, CA, CaSpec, KubeadmLeaf, LEAVES, Listener, Storage, kubeadm_path,
 };
@@ -27,6 +28,9 @@ const PAIR_FLAGS: [(&str, &str); 4] = [
     ("peer-cert-file", "peer-key-file"),
     ("client-cert-file", "client-key-file"),
 ];
+/// The flags of Kubernetes' own components whose CAs are read only at the start.
+const CA_FLAGS_READ_ONCE: [&str; 3] =
+    ["etcd-cafile", "kubelet-certificate-authority", "root-ca-file"];
 /// kube-vip reads this file unless it is told of another.
 const KUBE_VIP_KUBECONFIG: &str = "/etc/kubernetes/admin.conf";
 
@@ -140,11 +144,29 @@ impl Usages {
     /// Where the node reaches the container's TLS port, if it has one there.
     pub fn secure_address(&self, id: ContainerId) -> Option<SocketAddr> {
         let component = id.among(&self.pods).component?;
+        if component == Component::Etcd {
+            return self.settings(id).listen_address("listen-client-urls");
+        }
         // The API server cannot work without the node's network. A second scheduler can.
         if !self.pods[id.pod].has_host_network && component != Component::ApiServer {
             return None;
         }
         self.settings(id).secure_address(component)
+    }
+
+    /// How the container comes by a change to the file of CAs at `path`.
+    pub fn ca_reload(&self, id: ContainerId, path: &Path) -> Reload {
+        let container = id.among(&self.pods);
+        let is_read_once =
+            CA_FLAGS_READ_ONCE.iter().any(|flag| self.file(id, flag).as_deref() == Some(path));
+        match container.component {
+            _ if is_read_once || container.mounts_singly(path) => Reload::AtRestart,
+            Some(Component::Etcd | Component::KubeVip) => Reload::AtRestart,
+            Some(Component::ApiServer | Component::ControllerManager | Component::Scheduler) => {
+                Reload::ByItself
+            }
+            None => Reload::Unknown,
+        }
     }
 
     fn file(&self, id: ContainerId, flag: &str) -> Option<PathBuf> {

@@ -31,8 +31,8 @@ const RUN_THE_AGENT: &str = "a running nodekeeper renews them: run `systemctl re
 
 const NOT_KUBEADMS: &str =
     "nodekeeper signs only kubeadm's own certificates: renew it where it came from, or remove it";
-const ROTATE_CA: &str =
-    "rotate that CA, or if a kubeconfig has an old issue of it, embed the present one";
+const RENEW_CA: &str =
+    "set [control_plane] renew_ca = true, or have whoever issued that CA issue it again";
 const RESTORE: &str = "restore it from /var/lib/nodekeeper/backup or a copy of your own, or make it anew \
     with `kubeadm init phase certs` or `kubeconfig`";
 
@@ -56,8 +56,8 @@ pub enum Renewer {
     Other(Problem),
     /// It is not one of kubeadm's, so it is left to whoever issued it.
     Owner,
-    /// It is a CA, which only a rotation replaces.
-    Rotation,
+    /// It is a CA that the agent is not asked to issue again.
+    CaOwner,
 }
 
 impl Renewer {
@@ -72,7 +72,7 @@ impl Renewer {
             Self::Operator => TURN_ON_RENEWAL.into(),
             Self::Other(why) => format!("{}, so {}", why.message, why.remedy),
             Self::Owner => NOT_KUBEADMS.into(),
-            Self::Rotation => ROTATE_CA.into(),
+            Self::CaOwner => RENEW_CA.into(),
         }
     }
 }
@@ -82,6 +82,7 @@ impl Renewer {
 pub struct Entry {
     pub name: String,
     pub path: PathBuf,
+    pub is_ca: bool,
     /// Its dates, or why it could not be read.
     pub dates: Result<Dates>,
     /// Why the server that it is presented to would refuse it, whatever its dates.
@@ -111,10 +112,6 @@ impl Entry {
             Some(why) => format!("{}: {}", why.message, why.remedy),
             None => self.renewer.remedy(),
         }
-    }
-
-    fn is_ca(&self) -> bool {
-        self.renewer == Renewer::Rotation
     }
 
     fn is_expired(&self, now: Time) -> bool {
@@ -250,7 +247,7 @@ impl ControlPlaneHealth {
         let mut expired = Vec::new();
         let mut expiring = Vec::new();
         for entry in entries.iter().filter(|entry| entry.is_ending(now)) {
-            match (entry.is_ca(), entry.is_expired(now)) {
+            match (entry.is_ca, entry.is_expired(now)) {
                 (true, true) => expired_cas.push(entry),
                 (true, false) => expiring_cas.push(entry),
                 (false, true) => expired.push(entry),

@@ -1,6 +1,7 @@
 //! Makes a request from a profile, or signs a certificate for one with a CA's key.
 
 use aws_lc_rs::rand;
+use nodekeeper_core::cert::clocks::Validity;
 use nodekeeper_core::cert::info::San;
 use nodekeeper_core::cert::profile::CertProfile;
 use nodekeeper_core::cert::self_signed::Successor;
@@ -10,7 +11,7 @@ use rcgen::{
     Issuer, KeyUsagePurpose, SigningKey,
 };
 
-use super::{Certificate, Pair, PrivateKey, certificate};
+use super::{Certificate, Pair, PrivateKey, certificate, key_identifiers};
 
 // The positions of fields in the body of a version 3 certificate (RFC 5280's TBSCertificate).
 const SERIAL: usize = 1;
@@ -90,10 +91,25 @@ fn new_ca(wanted: &Successor) -> Option<Pair> {
 
 /// The same certificate, byte for byte, but for its dates, its serial number and its signature.
 pub fn sign_again(ca: &Pair, old: &Pair, not_before: Time, not_after: Time) -> Result<Certificate> {
-    verified(try_sign_again(ca, old, not_before, not_after), ca)
+    verified(try_sign_again(ca, old, Validity { not_before, not_after }, |_| Some(())), ca)
 }
 
-fn try_sign_again(ca: &Pair, old: &Pair, not_before: Time, not_after: Time) -> Option<Certificate> {
+/// Like [`sign_again`], and adds the key identifiers that it lacks. A CA may be its own `ca`.
+pub fn sign_again_with_key_identifiers(
+    ca: &Pair,
+    old: &Pair,
+    validity: Validity,
+) -> Result<Certificate> {
+    let add = |body: &mut Vec<Vec<u8>>| key_identifiers::add(body, old.leaf(), ca.leaf());
+    verified(try_sign_again(ca, old, validity, add), ca)
+}
+
+fn try_sign_again(
+    ca: &Pair,
+    old: &Pair,
+    Validity { not_before, not_after }: Validity,
+    amend: impl FnOnce(&mut Vec<Vec<u8>>) -> Option<()>,
+) -> Option<Certificate> {
     let mut params = CertificateParams::default();
     params.not_before = not_before;
     params.not_after = not_after;
@@ -106,6 +122,7 @@ fn try_sign_again(ca: &Pair, old: &Pair, not_before: Time, not_after: Time) -> O
     for field in [SERIAL, ALGORITHM, VALIDITY] {
         body.get_mut(field - shift)?.clone_from(new.get(field)?);
     }
+    amend(&mut body)?;
     sign_body(&body, new.get(ALGORITHM)?, ca)
 }
 
@@ -169,11 +186,11 @@ fn body_fields(certificate: &[u8]) -> Option<Vec<Vec<u8>>> {
     fields(parts.first()?)
 }
 
-fn fields(sequence: &[u8]) -> Option<Vec<Vec<u8>>> {
+pub(super) fn fields(sequence: &[u8]) -> Option<Vec<Vec<u8>>> {
     yasna::parse_der(sequence, |reader| reader.collect_sequence_of(|field| field.read_der())).ok()
 }
 
-fn sequence(fields: &[Vec<u8>]) -> Vec<u8> {
+pub(super) fn sequence(fields: &[Vec<u8>]) -> Vec<u8> {
     yasna::construct_der(|writer| {
         writer.write_sequence(|writer| {
             for field in fields {

@@ -55,7 +55,7 @@ impl StaticPods {
                 Err(why) => Err(why.message),
             };
             match pod {
-                Ok(pod) => found.add(pod),
+                Ok(pod) => found.add(StaticPod { written: host.files.modified(&file), ..pod }),
                 Err(why) => {
                     found.unreadable.push(format!("the manifest {}: {why}", file.display()))
                 }

@@ -53,6 +53,7 @@ impl Observed {
         let files = ControlPlaneFiles::read(host, config)?;
         let wanted = Wanted {
             renew: config.control_plane.renew,
+            renew_ca: config.control_plane.renew_ca,
             policy: client_cert::policy(config, identity),
             off_limits: off_limits(host, config, &files),
         };

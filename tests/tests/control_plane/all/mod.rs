@@ -6,6 +6,7 @@ mod mounts;
 mod obstacles;
 mod openssl;
 mod readers;
+mod reissue;
 mod renewal;
 mod restarts;
 mod saved_state;

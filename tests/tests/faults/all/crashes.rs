@@ -2,10 +2,12 @@
 
 use std::collections::BTreeSet;
 
+use base64::prelude::*;
 use nix::sys::signal::Signal;
-use nodekeeper_sim::CertInfo;
+use nodekeeper_sim::{Ca, CertInfo, Instance, Time, Validity};
 use nodekeeper_tests::lab::{Need, eventually, require};
-use nodekeeper_tests::quick::Process;
+use nodekeeper_tests::quick::{CONTROL_PLANE_LEAVES, Node, PKI, Process};
+use time::Duration;
 
 use super::trace::{self, Point};
 use super::{rng, under};
@@ -100,6 +102,45 @@ fn a_recovery_that_is_killed_does_not_stop_at_the_temporary_certificate() {
 #[test]
 fn a_control_plane_renewal_that_is_killed_leaves_each_certificate_with_its_key_and_is_finished() {
     kill(Job::ControlPlane, size(10, 200));
+}
+
+/// A control plane whose cluster CA has expired, and every leaf with it.
+fn with_expired_ca() -> Node {
+    let ten_years = Validity::between(Duration::days(-3680), Duration::days(-30));
+    let node = Node::with_ca(Instance::default(), Ca::with_validity("kubernetes", ten_years));
+    node.make_control_plane(Validity::expired());
+    node.configure("control_plane = { renew = true, renew_ca = true }");
+    node
+}
+
+#[test]
+fn a_new_issue_of_the_ca_that_is_killed_keeps_every_key_and_reaches_every_kubeconfig() {
+    if !require(&[Need::Program("strace")]) {
+        return;
+    }
+    let mut points = Point::all_in(&trace::record(&with_expired_ca()));
+    rng().shuffle(&mut points);
+    let (ca_file, times) = (format!("{PKI}/ca.crt"), size(8, 200));
+    let mut struck = 0;
+    for point in points.iter().take(2 * times) {
+        let (node, _context) = (with_expired_ca(), Context(point));
+        struck += usize::from(point.strike(&node, KILL));
+        for path in CONTROL_PLANE_LEAVES.into_iter().chain([ca_file.as_str()]) {
+            node.leaf(path);
+        }
+        node.apply();
+        for path in CONTROL_PLANE_LEAVES.into_iter().chain([ca_file.as_str()]) {
+            assert!(node.leaf(path).validity.contains(Time::now_utc()), "{path}");
+        }
+        let embedded = BASE64_STANDARD.encode(node.read(&ca_file));
+        for path in CONTROL_PLANE_LEAVES.iter().filter(|path| path.ends_with(".conf")) {
+            assert!(node.read(path).contains(&embedded), "{path}");
+        }
+        if struck == times {
+            return;
+        }
+    }
+    panic!("most runs end before they reach their point");
 }
 
 #[test]

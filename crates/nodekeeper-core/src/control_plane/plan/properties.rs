@@ -11,7 +11,7 @@ const HOUR: Duration = Duration::from_secs(3600);
 const YEAR: Duration = lifetime::YEAR;
 const LEAVES: [&str; 4] = ["apiserver", "controller-manager.conf", "scheduler.conf", "admin.conf"];
 /// Enough for each signing after a crash, and for each restart.
-const MOST_ROUNDS: usize = 12;
+const MOST_ROUNDS: usize = 16;
 
 #[derive(Clone, Debug)]
 struct LeafCase {
@@ -36,6 +36,8 @@ enum Start {
 #[derive(Clone, Debug)]
 struct Case {
     leaves: Vec<LeafCase>,
+    /// With `renew_ca`, the days that the one CA of all the leaves has left.
+    ca: Option<i64>,
     is_running: Vec<bool>,
     /// How far IMDS is ahead of the node, if it answers.
     skew_days: Option<i64>,
@@ -61,15 +63,16 @@ fn cases() -> impl Strategy<Value = Case> {
             ca_days_left,
         });
     let skew = prop_oneof![3 => Just(Some(0)), 1 => Just(None), 1 => (-600..600i64).prop_map(Some)];
-    (vec(leaf, LEAVES.len()), vec(mostly(), PODS.len()), skew, any::<bool>(), 0..6usize).prop_map(
-        |(leaves, is_running, skew_days, loses_state, crash_after)| Case {
+    let ca = proptest::option::of(-400..1500i64);
+    (vec(leaf, LEAVES.len()), ca, vec(mostly(), PODS.len()), skew, any::<bool>(), 0..6usize)
+        .prop_map(|(leaves, ca, is_running, skew_days, loses_state, crash_after)| Case {
             leaves,
+            ca,
             is_running,
             skew_days,
             loses_state,
             crash_after,
-        },
-    )
+        })
 }
 
 impl Start {
@@ -102,6 +105,9 @@ fn build(case: &Case) -> Node {
             *signer = Err(Problem::new(Reason::ControlPlaneNotRenewable, "", ""));
         }
     }
+    if let Some(days_left) = case.ca {
+        node.renew_ca_with(days_left);
+    }
     for (pod, is_running) in case.is_running.iter().enumerate() {
         if !is_running {
             node.running.processes.insert(container(pod), ProcessMatch::Missing);
@@ -127,6 +133,23 @@ fn check_signing(signing: &LeafSigning, case: &LeafCase, node: &Node) {
     }
 }
 
+fn check_reissue(reissue: &CaReissue, node: &Node) {
+    let old = &node.inventory.authorities[0].issue.dates;
+    let Validity { not_before, not_after } = reissue.validity;
+    assert!(
+        old.not_after < not_after && reissue.lifetime <= old.life(),
+        "it is no better, or its lifetime grows"
+    );
+    if let Some(imds) = node.clocks.imds {
+        assert!(
+            not_before < imds && not_after <= imds + reissue.lifetime,
+            "a wrong clock has dated it"
+        );
+    } else {
+        assert_eq!(not_before, old.not_before, "it may not be valid yet");
+    }
+}
+
 /// Makes at most `limit` of the planned changes, checking each. Returns how many there were.
 fn checked_round(node: &mut Node, case: &Case, limit: usize) -> usize {
     let mut changes = node.plan();
@@ -136,9 +159,14 @@ fn checked_round(node: &mut Node, case: &Case, limit: usize) -> usize {
             Change::Sign(signing) => check_signing(signing, &case.leaves[signing.leaf], node),
             Change::Restart(restart) => {
                 assert_eq!(node.state.restarts, [], "two restart at once");
-                assert!(node.inventory.pods[restart.pod].is_safe_to_restart());
+                let is_safe = node.inventory.pods[restart.pod].is_safe_to_restart();
+                assert!(
+                    is_safe || (case.ca.is_some() && restart.needs_turn),
+                    "it must not restart"
+                );
             }
-            Change::Report(_) => {}
+            Change::ReissueCa(reissue) => check_reissue(reissue, node),
+            Change::UpdateCopy(_) | Change::Report(_) => {}
         }
         node.carry_out(change);
     }

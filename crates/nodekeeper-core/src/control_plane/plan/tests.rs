@@ -1,6 +1,5 @@
 use super::node::{DAY, Node, PODS, container};
 use super::*;
-use crate::control_plane::health;
 use crate::control_plane::samples::day;
 use crate::status::condition::State;
 
@@ -10,31 +9,12 @@ const KUBE_VIP: usize = 3;
 const NOTHING: [&str; 0] = [];
 
 impl Node {
-    /// Plans, carries the plan out, and gives it in words.
-    fn step(&mut self) -> Vec<String> {
-        let mut words = Vec::new();
-        for change in self.plan() {
-            words.push(match &change {
-                Change::Sign(one) => format!("sign {}", self.inventory.leaves[one.leaf].name),
-                Change::Restart(one) => format!("restart {}", PODS[one.pod].0),
-                Change::Report(one) => format!("{:?} {}", one.state, one.detail.reason),
-            });
-            self.carry_out(&change);
-        }
-        words
-    }
-
     fn renew_by_hand(&mut self, name: &str) {
         self.write(name, self.clocks.own - BACKDATE, self.clocks.own + 365 * DAY);
     }
 
     fn pods_that_are_named(&self) -> Vec<String> {
         readers::outdated(&self.situation()).into_iter().map(|one| one.pod).collect()
-    }
-
-    fn condition(&self) -> Condition {
-        let situation = self.situation();
-        health::health(&situation, &health::entries(&situation), &[], &[]).condition
     }
 }
 

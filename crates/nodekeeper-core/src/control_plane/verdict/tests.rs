@@ -10,6 +10,7 @@ fn entry(name: &'static str, days: u64, renewer: Renewer) -> Entry {
         path: name.into(),
         dates: Ok(issued(T, days * 86400).dates),
         distrust: None,
+        is_ca: renewer == Renewer::CaOwner,
         renewer,
         obstacle: None,
         is_needed: true,
@@ -58,7 +59,7 @@ fn an_expired_ca_comes_first_and_every_leaf_is_named_with_each_cure() {
     let entries = [
         entry("a", 1, Renewer::Operator),
         entry("b", 2, external),
-        entry("ca", 3, Renewer::Rotation),
+        entry("ca", 3, Renewer::CaOwner),
     ];
     let verdict = judge(&entries, &[], T + 9 * DAY);
     assert_eq!(verdict.condition.detail.reason, Reason::CaExpired);

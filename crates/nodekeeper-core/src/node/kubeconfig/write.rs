@@ -29,8 +29,8 @@ pub fn with_ca(path: &Path, bytes: &[u8], ca_pem: &[u8]) -> Result<Secret> {
     let cluster = current_cluster(path, &mut document)?;
     // client-go refuses a CA beside it.
     cluster.remove("insecure-skip-tls-verify");
-    embed(cluster, "certificate-authority", ca_pem);
-    to_yaml(path, &document)
+    let old_data = embed(cluster, "certificate-authority", ca_pem);
+    with_layout_kept(path, bytes, &document, old_data, ca_pem)
 }
 
 /// The same kubeconfig, with `certificate_pem` embedded for the user at `user_index`. The key stays.
@@ -43,15 +43,24 @@ pub fn with_certificate(
     let mut document = read_document(path, bytes)?;
     let user = entry_fields(&mut document, EntryKind::User, user_index)
         .ok_or_else(|| invalid(path, "it has no such user"))?;
-    let old_data = user.get("client-certificate-data").and_then(Value::as_str).map(str::to_owned);
-    embed(user, "client-certificate", certificate_pem);
-    let rewritten = to_yaml(path, &document)?;
+    let old_data = embed(user, "client-certificate", certificate_pem);
+    with_layout_kept(path, bytes, &document, old_data, certificate_pem)
+}
 
+/// The text of `document`, which is that in `bytes` but for `pem` in the place of `old_data`.
+fn with_layout_kept(
+    path: &Path,
+    bytes: &[u8],
+    document: &Value,
+    old_data: Option<Value>,
+    pem: &[u8],
+) -> Result<Secret> {
+    let rewritten = to_yaml(path, document)?;
     // Replacing the one value in the text keeps the file's comments and layout. That is done only
-    // if the result reads the same: the value may be folded, or be another user's too.
-    if let (Ok(text), Some(old_data)) = (str::from_utf8(bytes), old_data) {
-        let edited = Secret::new(text.replace(&old_data, &STANDARD.encode(certificate_pem)));
-        if read_document(path, edited.expose()).is_ok_and(|read| read == document) {
+    // if the result reads the same: the value may be folded, or be another entry's too.
+    if let (Ok(text), Some(Value::String(old_data))) = (str::from_utf8(bytes), old_data) {
+        let edited = Secret::new(text.replace(&old_data, &STANDARD.encode(pem)));
+        if read_document(path, edited.expose()).is_ok_and(|read| read == *document) {
             return Ok(edited);
         }
     }
@@ -104,10 +113,10 @@ fn entry_fields(document: &mut Value, kind: EntryKind, index: usize) -> Option<&
     entry.get_mut(kind.key())?.as_object_mut()
 }
 
-/// Sets `key-data` to `pem`, and removes `key`, which client-go refuses beside it.
-fn embed(fields: &mut Fields, key: &str, pem: &[u8]) {
+/// Sets `key-data` to `pem`, and removes `key`, which client-go refuses beside it. Returns the old data.
+fn embed(fields: &mut Fields, key: &str, pem: &[u8]) -> Option<Value> {
     fields.remove(key);
-    fields.insert(format!("{key}-data"), STANDARD.encode(pem).into());
+    fields.insert(format!("{key}-data"), STANDARD.encode(pem).into())
 }
 
 /// The text of `document`, which must still be a valid kubeconfig.

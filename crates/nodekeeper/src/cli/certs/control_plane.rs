@@ -31,8 +31,9 @@ pub(super) fn rows(host: &Host, config: &Config) -> Vec<Row> {
             Row::new(&leaf.name, &leaf.path, &readers_of(leaf, inventory), RenewedBy::Operator);
         rows.push(describe_leaf(row, file, entry, &findings.outdated));
     }
-    for ca in &observed.files.cas {
+    for (ca, entry) in observed.files.cas.iter().zip(&findings.entries[inventory.leaves.len()..]) {
         let row = Row::new(&ca.name, &ca.path, &ca.reader, RenewedBy::Operator);
+        let row = with_renewer(row, entry, &findings.outdated);
         rows.extend(row.for_each_in(&ca.certificates));
     }
     if let Some(certificate) = &findings.loopback {
@@ -56,10 +57,15 @@ fn describe_leaf(row: Row, file: &LeafFile, entry: &Entry, outdated: &[Outdated]
     };
     let mut row = row.with_certificate(&content.leaf);
     row.not_after = entry.expiry(outdated);
+    with_renewer(row, entry, outdated)
+}
+
+/// Says who renews it, and which pods hold an older one.
+fn with_renewer(mut row: Row, entry: &Entry, outdated: &[Outdated]) -> Row {
     match &entry.renewer {
         Renewer::Agent { .. } => row.renewed_by = RenewedBy::Agent,
         Renewer::Other(why) => row = row.with_note(&why.message),
-        Renewer::Operator | Renewer::Owner | Renewer::Rotation => {}
+        Renewer::Operator | Renewer::Owner | Renewer::CaOwner => {}
     }
     for held in outdated.iter().filter(|held| held.name == entry.name) {
         row = row.with_note(&held.describe());

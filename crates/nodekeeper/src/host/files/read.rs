@@ -8,7 +8,7 @@ use std::path::{Path, PathBuf};
 use std::time::Duration;
 
 use nix::fcntl::OFlag;
-use nodekeeper_core::{Problem, Reason, Result, Secret, text};
+use nodekeeper_core::{Problem, Reason, Result, Secret, Time, text};
 
 use super::deadline::{LOOKUP_TIMEOUT, read_timeout};
 use super::{FileSpec, FileSystem};
@@ -61,6 +61,11 @@ impl FileSystem {
     /// The metadata of what `path` leads to; `None` if there is nothing.
     pub fn target(&self, path: &Path) -> Result<Option<Metadata>> {
         self.entry(&self.follow(path)?)
+    }
+
+    /// When the file that `path` leads to was last written, if that can be told.
+    pub fn modified(&self, path: &Path) -> Option<Time> {
+        Some(self.target(path).ok()??.modified().ok()?.into())
     }
 
     /// Whether there is any entry at `path`, even a link that leads nowhere.

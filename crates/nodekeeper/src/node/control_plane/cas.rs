@@ -28,6 +28,7 @@ pub struct CaFileContent {
     /// All that are in one of kubeadm's files. Of any other, which may be a bundle of every public
     /// CA, only the one whose end matters.
     pub certificates: Result<Vec<Certificate>>,
+    is_kubeadms: bool,
     /// The issuer that ends first, of those that the node's certificates depend on.
     in_use: Option<Certificate>,
 }
@@ -59,8 +60,14 @@ impl<'a> CaFiles<'a> {
 
 impl CaFileContent {
     pub(super) fn describe(&self) -> Ca {
-        let dates = self.that_matters().map(|certificate| certificate.info().dates.clone());
-        Ca { name: self.name.clone(), path: self.path.clone(), dates }
+        let certificate = self.that_matters();
+        Ca {
+            name: self.name.clone(),
+            path: self.path.clone(),
+            is_kubeadms: self.is_kubeadms,
+            key: certificate.as_ref().ok().map(|one| one.key_fingerprint().clone()),
+            dates: certificate.map(|one| one.info().dates.clone()),
+        }
     }
 
     /// The one that is in use, or else the last to end.
@@ -89,6 +96,7 @@ pub(super) fn list(files: &CaFiles, usages: &Usages, found: &Leaves) -> Vec<CaFi
             path: usage.path.clone(),
             reader: usage.reader.map(|id| usages.pods[id.pod].name.clone()).unwrap_or_default(),
             certificates: certificates.map(|all| Vec::from_iter(last_to_end(&all).cloned())),
+            is_kubeadms: false,
             in_use: None,
         });
     }
@@ -114,6 +122,7 @@ fn of_kubeadm(files: &CaFiles, ca: &CaFile, found: &Leaves) -> CaFileContent {
         path: ca.path.clone(),
         reader: ca.reader.to_string(),
         certificates,
+        is_kubeadms: true,
         in_use: issuers.into_iter().min_by_key(Certificate::not_after),
     }
 }
@@ -146,6 +155,7 @@ fn of_kubeconfig(
         path: kubeconfig.path.clone(),
         reader: "that kubeconfig's".to_owned(),
         certificates,
+        is_kubeadms: false,
         in_use: None,
     })
 }

@@ -47,7 +47,7 @@ pub struct KubeconfigFile {
     pub context: Kubeconfig,
     /// It is one of kubeadm's or has one of kubeadm's users, so its server is this cluster's.
     pub is_for_this_cluster: bool,
-    pub is_read_by_a_pod: bool,
+    pub readers: Vec<ContainerId>,
 }
 
 pub struct Leaves<'a> {
@@ -174,12 +174,11 @@ impl<'a> Leaves<'a> {
         mut context: Kubeconfig,
         is_for_this_cluster: bool,
     ) {
-        let is_read_by_a_pod = usage.reader.is_some();
         let target = self.follow(&usage.path);
         if let Some(index) =
             self.kubeconfigs.iter().position(|one| self.follow(&one.path) == target)
         {
-            self.kubeconfigs[index].is_read_by_a_pod |= is_read_by_a_pod;
+            self.kubeconfigs[index].readers.extend(usage.reader);
             return;
         }
         context.ca = context.ca.map(|ca| self.on_node(usage, &ca));
@@ -189,7 +188,7 @@ impl<'a> Leaves<'a> {
             path,
             context,
             is_for_this_cluster,
-            is_read_by_a_pod,
+            readers: Vec::from_iter(usage.reader),
         });
     }
 

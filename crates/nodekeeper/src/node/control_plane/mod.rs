@@ -1,5 +1,6 @@
 //! Reads the certificates that a control-plane node's static pods use into an inventory.
 
+mod authorities;
 mod cas;
 mod leaves;
 pub mod running;
@@ -15,6 +16,7 @@ use nodekeeper_core::control_plane::usage::{Files, Usages};
 use nodekeeper_core::{Result, Secret};
 use nodekeeper_crypto::pki::{self, Pair};
 
+use self::authorities::Authorities;
 pub use self::cas::CaFileContent;
 use self::cas::CaFiles;
 pub use self::leaves::LeafFile;
@@ -35,6 +37,8 @@ pub struct ControlPlaneFiles {
     pub signers: Vec<Result<Pair>>,
     /// One for each of the inventory's CAs.
     pub cas: Vec<CaFileContent>,
+    /// One for each of the inventory's authorities: its latest issue, with its key.
+    pub authorities: Vec<Pair>,
     manifest_dir: PathBuf,
 }
 
@@ -63,12 +67,23 @@ impl ControlPlaneFiles {
         }
         let cas = cas::list(&ca_files, &usages, &found);
         inventory.cas = cas.iter().map(CaFileContent::describe).collect();
+        let authorities = Authorities::find(host, &ca_files, &usages, &found, &signers);
+        inventory.authorities = authorities.described;
+        inventory.ca_copies = authorities.copies;
         inventory.untrusted = checks.refusals();
         if !usages.pods.is_empty() || !inventory.is_empty() {
             inventory.unchecked = [unreadable, usages.unchecked.clone(), checks.unknown()].concat();
         }
         let leaves = found.leaves;
-        Ok(Self { inventory, usages, leaves, signers, cas, manifest_dir: dir })
+        Ok(Self {
+            inventory,
+            usages,
+            leaves,
+            signers,
+            cas,
+            authorities: authorities.pairs,
+            manifest_dir: dir,
+        })
     }
 
     /// What to watch for a change to any of this.
@@ -93,6 +108,7 @@ impl ControlPlaneFiles {
                 paths.push(content.file.clone());
             }
         }
+        paths.extend(self.inventory.ca_copies.iter().map(|copy| copy.file.clone()));
         paths.extend(self.inventory.pods.iter().map(|pod| pod.manifest.clone()));
         paths
     }
@@ -105,6 +121,9 @@ fn describe(file: &LeafFile, signer: &Result<Pair>) -> Leaf {
             own_dates: content.leaf.info().dates.clone(),
             file: content.file.clone(),
             written: content.written,
+            lacks_key_identifier: signer
+                .as_ref()
+                .is_ok_and(|ca| content.leaf.lacks_identifier_of(ca.leaf())),
             signer: signer.as_ref().map(|ca| ca.leaf().info().clone()).map_err(Clone::clone),
         }),
         Err(why) => Err(why.clone()),

@@ -164,7 +164,7 @@ impl<'a> TrustChecks<'a> {
             verifier: kubeconfig.name.clone(),
             certificate: server.name.clone(),
             host,
-            is_needed: kubeconfig.is_read_by_a_pod,
+            is_needed: !kubeconfig.readers.is_empty(),
         };
         self.verify(check, &content.chain(), &cas, Purpose::Server);
     }

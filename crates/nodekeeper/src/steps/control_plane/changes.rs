@@ -1,14 +1,18 @@
 //! Makes the changes that the plan asks for, and backs off from one that fails.
 
 use std::collections::BTreeMap;
+use std::path::Path;
 use std::time::{Duration, Instant};
 
 use nodekeeper_core::backoff::{FlapDamper, RepairTime, Schedule};
-use nodekeeper_core::control_plane::plan::{Change, LeafSigning};
+use nodekeeper_core::cert::info::Dates;
+use nodekeeper_core::control_plane::inventory::{Inventory, Leaf};
+use nodekeeper_core::control_plane::plan::Change;
 use nodekeeper_core::control_plane::readers::PodRestart;
 use nodekeeper_core::status::condition::Condition;
 use nodekeeper_core::{Problem, Reason, Result};
 
+use super::ca;
 use super::record::StateRecord;
 use super::restarts::Restarts;
 use super::sign::sign;
@@ -24,7 +28,7 @@ pub struct Changes {
     pub restarts: Restarts,
     /// By what was being done, as in `restarting kube-scheduler`.
     failures: BTreeMap<String, Failure>,
-    /// By the leaf's name. They keep us from a fight with a program that puts an old file back.
+    /// By the certificate. They keep us from a fight with a program that puts an old file back.
     dampers: BTreeMap<String, FlapDamper>,
 }
 
@@ -33,10 +37,31 @@ struct Failure {
     schedule: Schedule,
 }
 
+/// The certificate that a change replaces.
+struct Target<'a> {
+    /// What the step's record knows it by.
+    id: String,
+    name: &'a str,
+    path: &'a Path,
+    dates: Option<&'a Dates>,
+}
+
+impl<'a> Target<'a> {
+    fn leaf(leaf: &'a Leaf) -> Self {
+        Self { id: leaf.name.clone(), name: &leaf.name, path: &leaf.path, dates: leaf.dates() }
+    }
+
+    fn ca_copy(inventory: &'a Inventory, place: usize) -> Self {
+        let copy = &inventory.ca_copies[place];
+        let name = inventory.authorities[copy.authority].name;
+        Self { id: inventory.id_of(copy), name, path: &copy.file, dates: Some(&copy.dates) }
+    }
+}
+
 /// What has come of one plan.
 pub struct Progress {
-    /// The names of the leaves that were signed, or that a dry run would have.
-    pub signed: Vec<String>,
+    /// The names of the leaves and CAs that were written, or that a dry run would have.
+    pub changed: Vec<String>,
     pub conditions: Vec<Condition>,
     /// How soon a change that is held back may be tried again.
     pub again: Duration,
@@ -55,10 +80,28 @@ impl Changes {
         plan: Vec<Change>,
         record: &mut StateRecord,
     ) -> Progress {
+        let files = &observed.files;
         let mut progress = Progress::default();
         for change in plan {
             match change {
-                Change::Sign(signing) => self.sign(cx, observed, &signing, record, &mut progress),
+                Change::ReissueCa(reissue) => {
+                    let target = Target::ca_copy(&files.inventory, reissue.copy);
+                    self.write(&target, record, &mut progress, |record| {
+                        ca::reissue(cx, files, &reissue, record)
+                    });
+                }
+                Change::UpdateCopy(copy) => {
+                    let target = Target::ca_copy(&files.inventory, copy);
+                    self.write(&target, record, &mut progress, |record| {
+                        ca::update_copy(cx, files, copy, record)
+                    });
+                }
+                Change::Sign(signing) => {
+                    let target = Target::leaf(&files.inventory.leaves[signing.leaf]);
+                    self.write(&target, record, &mut progress, |record| {
+                        sign(cx, files, &signing, record)
+                    });
+                }
                 Change::Restart(restart) => {
                     self.restart(cx, observed, &restart, record, &mut progress)
                 }
@@ -68,43 +111,33 @@ impl Changes {
         progress
     }
 
-    fn sign(
+    /// Calls `replace`, unless it has failed or been undone too recently.
+    fn write(
         &mut self,
-        cx: &Context,
-        observed: &Observed,
-        signing: &LeafSigning,
+        target: &Target,
         record: &mut StateRecord,
         progress: &mut Progress,
+        replace: impl FnOnce(&mut StateRecord) -> Result<()>,
     ) {
-        let leaf = &observed.files.inventory.leaves[signing.leaf];
-        let doing = format!("renewing the control plane's {}", leaf.name);
+        let doing =
+            format!("renewing the control plane's {} in {}", target.name, target.path.display());
         if self.is_backing_off(&doing, progress) {
             return;
         }
-        let is_ours = leaf
-            .dates()
-            .is_some_and(|dates| record.state.has_signed(&leaf.name, &dates.fingerprint));
+        let is_ours = target
+            .dates
+            .is_some_and(|dates| record.state.has_signed(&target.id, &dates.fingerprint));
         if !is_ours
             && !self.failures.contains_key(&doing)
             && let RepairTime::After(pause) =
-                self.dampers.entry(leaf.name.clone()).or_default().admit(Instant::now())
+                self.dampers.entry(target.id.clone()).or_default().admit(Instant::now())
         {
-            let message = format!(
-                "another program keeps putting an old certificate in {}",
-                leaf.path.display()
-            );
-            let remedy = "have that program leave the file alone, or give it a new certificate";
-            progress.add(Condition::degraded(Problem::new(
-                Reason::ControlPlaneNotRenewable,
-                message,
-                remedy,
-            )));
+            progress.add(Condition::degraded(keeps_changing(target.path)));
             progress.again = progress.again.min(pause);
             return;
         }
-        let outcome = sign(cx, &observed.files, signing, record);
-        if self.note(doing, outcome, progress).is_some() {
-            progress.signed.push(leaf.name.clone());
+        if self.note(doing, replace(record), progress).is_some() {
+            progress.changed.push(target.name.to_owned());
         }
     }
 
@@ -118,6 +151,18 @@ impl Changes {
     ) {
         let doing = format!("restarting {}", observed.files.inventory.pods[restart.pod].name);
         if self.is_backing_off(&doing, progress) {
+            return;
+        }
+        // Nodes do not coordinate, so the restart of a server is left to the operator.
+        if restart.needs_turn {
+            let pod = &observed.files.inventory.pods[restart.pod].name;
+            let message = format!("{pod} takes the new {} only at a restart", restart.name);
+            let remedy = nodekeeper_core::control_plane::verdict::restart_remedy(&[pod]);
+            progress.add(Condition::degraded(Problem::new(
+                Reason::ControlPlaneRestartNeeded,
+                message,
+                remedy,
+            )));
             return;
         }
         let outcome = self.restarts.begin(cx, observed, restart, record);
@@ -152,9 +197,14 @@ impl Changes {
     }
 }
 
+fn keeps_changing(path: &Path) -> Problem {
+    let message = format!("another program keeps putting an old certificate in {}", path.display());
+    Problem::new(Reason::KeepsChanging, message, "have that program leave the file alone")
+}
+
 impl Default for Progress {
     fn default() -> Self {
-        Self { signed: Vec::new(), conditions: Vec::new(), again: POLL }
+        Self { changed: Vec::new(), conditions: Vec::new(), again: POLL }
     }
 }
 

@@ -1,6 +1,7 @@
 //! Watches the control plane's certificates, and makes the changes that core plans for them.
 //! Kubelet never waits for it.
 
+mod ca;
 mod changes;
 mod record;
 mod restarts;
@@ -33,6 +34,7 @@ use crate::runtime::{Context, Gauges, Report, Step};
 const POLL_WHILE_WAITING: Duration = Duration::from_secs(1);
 /// A pod is without a process for about this long whenever kubelet replaces it.
 const UNMATCHED_FOR: Duration = Duration::from_secs(10);
+const MOST_ROUNDS: usize = 5;
 
 #[derive(Default)]
 pub struct ControlPlane {
@@ -77,8 +79,11 @@ impl ControlPlane {
         }
         let clocks = ClockReader::new(cx);
         let mut round = self.round(cx, &clocks)?;
-        // The new certificates are judged as they are on the disk, and may call for a restart.
-        if !round.progress.signed.is_empty() && !cx.host.is_dry_run() {
+        // A new CA calls for new copies, those for new leaves, and all of them for restarts.
+        for _ in 1..MOST_ROUNDS {
+            if round.progress.changed.is_empty() || cx.host.is_dry_run() {
+                break;
+            }
             round = self.round(cx, &clocks)?;
         }
         let mut report = self.report(cx, round);
@@ -120,8 +125,8 @@ impl ControlPlane {
         let Round { observed, clocks, progress } = round;
         let situation = observed.situation(&self.record.state, clocks);
         let mut entries = health::entries(&situation);
-        // What was signed in this round is not in the inventory. A dry run raises no alarm about it.
-        entries.retain(|entry| !progress.signed.contains(&entry.name));
+        // What was changed in this round is not in the inventory. A dry run raises no alarm about it.
+        entries.retain(|entry| !progress.changed.contains(&entry.name));
         let served = self.served.check(cx, &observed);
         let outdated = [served.outdated, readers::outdated(&situation)].concat();
         let gauges = gauges(&entries, &outdated, served.loopback_end);

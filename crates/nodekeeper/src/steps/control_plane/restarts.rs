@@ -104,7 +104,7 @@ impl Restarts {
             return Err(why);
         }
         let message =
-            format!("restarting {}: it takes the new {} only at a restart", pod.name, wanted.leaf);
+            format!("restarting {}: it takes the new {} only at a restart", pod.name, wanted.name);
         tracing::info!(reason = Reason::ControlPlaneRestartNeeded.as_str(), "{message}");
         cx.add_event(EventKind::Restarted, message);
         Ok(Some(Condition::waiting(restart.under_way())))

@@ -32,7 +32,11 @@ pub fn sign(
     }
 
     let old = content.with_key(host)?;
-    let leaf = pki::sign_again(ca, &old, signing.validity.not_before, signing.validity.not_after)?;
+    let leaf = if cx.config.control_plane.renew_ca {
+        pki::sign_again_with_key_identifiers(ca, &old, signing.validity)?
+    } else {
+        pki::sign_again(ca, &old, signing.validity.not_before, signing.validity.not_after)?
+    };
     let known_cas = [old.chain(), ca.chain()].concat();
     let new = Pair::new(pki::complete(vec![leaf], &known_cas, cx.now), old.key().clone())?;
     let old_dates = &old.leaf().info().dates;

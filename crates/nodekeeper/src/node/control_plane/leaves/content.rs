@@ -77,8 +77,11 @@ impl Content {
             None => Form::Pem,
         };
         let mut chain = pki::certificates(pem.expose()).map_err(|why| why.about(path.display()))?;
+        let mut intermediates = chain.split_off(1);
+        // A peer goes by its own copy of a root, so the end of one in the chain does not matter.
+        intermediates.retain(|one| !one.is_root());
         let content = Self {
-            intermediates: chain.split_off(1),
+            intermediates,
             leaf: chain.remove(0),
             file,
             form,

@@ -1,0 +1,109 @@
+//! Issues a CA again with its own key, and puts a CA's latest issue in a file that has an older one.
+
+use std::path::Path;
+use std::time::{Duration, Instant};
+
+use nodekeeper_core::control_plane::authorities::CaReissue;
+use nodekeeper_core::control_plane::inventory::CaCopy;
+use nodekeeper_core::control_plane::state::Signing;
+use nodekeeper_core::node::kubeconfig::{self, Blob, Kubeconfig};
+use nodekeeper_core::status::cluster::EventKind;
+use nodekeeper_core::{Problem, Reason, Result, Secret, text};
+use nodekeeper_crypto::pki::{self, Certificate};
+
+use super::record::StateRecord;
+use crate::host::FileSpec;
+use crate::host::files::writers::Writers;
+use crate::node::control_plane::{ControlPlaneFiles, running};
+use crate::runtime::Context;
+
+pub fn reissue(
+    cx: &Context,
+    files: &ControlPlaneFiles,
+    reissue: &CaReissue,
+    record: &mut StateRecord,
+) -> Result<()> {
+    let copy = &files.inventory.ca_copies[reissue.copy];
+    let name = files.inventory.authorities[copy.authority].name;
+    if let Some(plan) = cx.host.plan() {
+        plan.note(format!("issue the CA {name} again, with its own key"));
+        return Ok(());
+    }
+    let ca = &files.authorities[copy.authority];
+    let new = pki::sign_again_with_key_identifiers(ca, ca, reissue.validity)?;
+    write(cx, files, copy, &new, reissue.lifetime, record)?;
+
+    let end = text::timestamp(new.not_after());
+    let message = format!("issued the CA {name} again, with its own key; it is valid until {end}");
+    tracing::info!("{message}");
+    cx.add_event(EventKind::Renewed, message);
+    Ok(())
+}
+
+/// `copy` is the file's place among the inventory's copies.
+pub fn update_copy(
+    cx: &Context,
+    files: &ControlPlaneFiles,
+    copy: usize,
+    record: &mut StateRecord,
+) -> Result<()> {
+    let copy = &files.inventory.ca_copies[copy];
+    let name = files.inventory.authorities[copy.authority].name;
+    if let Some(plan) = cx.host.plan() {
+        plan.note(format!("put the latest issue of the CA {name} in {}", copy.file.display()));
+        return Ok(());
+    }
+    write(cx, files, copy, files.authorities[copy.authority].leaf(), Duration::ZERO, record)?;
+    tracing::info!("{} has the latest issue of the CA {name}", copy.file.display());
+    Ok(())
+}
+
+/// `lifetime` is zero for an issue that is only being copied.
+fn write(
+    cx: &Context,
+    files: &ControlPlaneFiles,
+    copy: &CaCopy,
+    new: &Certificate,
+    lifetime: Duration,
+    record: &mut StateRecord,
+) -> Result<()> {
+    let host = cx.host;
+    let noted = Signing {
+        certificate: new.fingerprint().clone(),
+        replaces: Some(copy.dates.clone()),
+        lifetime_seconds: lifetime.as_secs(),
+    };
+    record.state.signed.insert(files.inventory.id_of(copy), noted);
+    record.save_if_possible(host);
+
+    let expected = host.files.expect(&copy.file)?;
+    let old = host.files.read_required(&copy.file, kubeconfig::MAX_BYTES)?;
+    let content = if copy.is_embedded {
+        with_embedded_issue(&copy.file, &old, new)?
+    } else {
+        pki::with_issue(old.expose(), new).map_err(|why| why.about(copy.file.display()))?
+    };
+    // The backup of a CA that has expired is not worth a longer outage.
+    if let Err(why) = host.backups.keep_latest(&copy.file)
+        && !copy.dates.is_expired(cx.now)
+    {
+        return Err(why);
+    }
+    if let Some(kubeadm) = running::kubeadm(host) {
+        return Err(kubeadm.problem());
+    }
+    Writers::new(&host.files).check_target(&copy.file, Instant::now())?;
+    host.files.write(&copy.file, content.expose(), &FileSpec::SECRET_AS_FOUND, expected)
+}
+
+fn with_embedded_issue(path: &Path, old: &Secret, new: &Certificate) -> Result<Secret> {
+    let Some(Blob::Inline(cas)) = Kubeconfig::parse(path, old.expose())?.ca else {
+        let message = format!("{} changed while its CA was being replaced", path.display());
+        return Err(Problem::new(
+            Reason::FileBeingWritten,
+            message,
+            "none is needed unless this lasts",
+        ));
+    };
+    kubeconfig::with_ca(path, old.expose(), pki::with_issue(cas.expose(), new)?.expose())
+}
