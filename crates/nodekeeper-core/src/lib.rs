@@ -8,6 +8,7 @@ pub mod cert;
 pub mod config;
 pub mod control_plane;
 pub mod fingerprint;
+pub mod fleet;
 pub mod identity;
 pub mod instance_identity;
 pub mod join;

@@ -26,7 +26,9 @@ pub use aws::s3::{Denial, S3};
 pub use aws::store::Store;
 pub use aws::sts::{Keys, Sts};
 pub use aws::{ACCESS_KEY_ID, ACCOUNT, SECRET_ACCESS_KEY, SESSION_TOKEN};
-pub use kube::{BOOTSTRAP_TOKEN, Binding, Csr, Flaw, KubeApi, Kubeconfig, Login, Signer};
+pub use kube::{
+    BOOTSTRAP_TOKEN, Binding, Collection, Csr, Flaw, KubeApi, Kubeconfig, Login, Signer,
+};
 pub use pki::{Ca, CertInfo, Pair, Validity};
 pub use proxy::Proxy;
 pub use server::{Fault, Listen, Request, ReservedPort, Rule, Server};

@@ -6,6 +6,7 @@ mod expiry;
 mod joining;
 mod measure;
 mod memory;
+mod nodes;
 mod resident;
 
 use std::process::ExitCode;
@@ -25,7 +26,7 @@ fn in_lab(name: &str, table: &mut Table, part: Part) {
 }
 
 fn main() -> ExitCode {
-    let parts: [(&str, Part); 11] = [
+    let parts: [(&str, Part); 12] = [
         ("cold", boot::cold),
         ("script", boot::against_the_cli),
         ("reboot", boot::reboot),
@@ -35,6 +36,7 @@ fn main() -> ExitCode {
         ("health", resident::health),
         ("expiry", |table| in_lab("expiry", table, expiry::against_a_reboot)),
         ("approver", |table| in_lab("approver", table, approver::a_thousand)),
+        ("nodes", |table| in_lab("nodes", table, nodes::five_thousand)),
         ("join", |table| in_lab("join", table, joining::against_a_token_join)),
         ("return", |table| in_lab("return", table, joining::against_the_controller_manager)),
     ];

@@ -1,6 +1,7 @@
 //! What the daemon tells people and Prometheus, and what it never tells anyone.
 
 mod journal;
+mod nodes;
 mod prometheus;
 mod runbook;
 mod secrets;

@@ -33,7 +33,7 @@ impl NodeCondition {
 }
 
 /// The problem of the earliest of the worst steps or, if no step has one, the agent's own fault.
-fn first_cause(status: &Status) -> Option<&Problem> {
+pub fn first_cause(status: &Status) -> Option<&Problem> {
     match status.worst_first().first() {
         Some((_, step)) if step.condition.state.is_alarm() => Some(&step.condition.detail),
         _ => status.fault.as_ref(),

@@ -2,6 +2,7 @@
 
 pub mod cluster;
 pub mod condition;
+mod flapping;
 pub mod journal;
 pub mod obstacle;
 pub mod reporter;

@@ -1,11 +1,13 @@
-//! Decides when the daemon writes the Node condition and Events. The pauses keep a fault that comes
-//! and goes, or a server that refuses, from causing a flood of requests.
+//! Decides when the daemon writes the Node condition, with its report, and Events. The pauses keep a
+//! fault that comes and goes, or a server that refuses, from causing a flood of requests.
 
 use std::time::{Duration, Instant};
 
 use super::Status;
 use super::cluster::{NodeCondition, NodeEvent};
 use super::condition::{Condition, State, StepName};
+use super::flapping::RecentChanges;
+use crate::fleet::report::NodeReport;
 use crate::reason::RetryClass;
 use crate::{Problem, Reason, Result, backoff};
 
@@ -24,7 +26,9 @@ pub enum Action {
     ForgetCondition,
     /// Ask again as soon as the node step's new condition is in the status.
     AskAgain,
-    /// Write this, then call [`Reporter::condition_sent`].
+    /// Ask again shortly: another step has yet to report, so the Node's report would be incomplete.
+    AskSoon,
+    /// Write this and the report, then call [`Reporter::condition_sent`].
     SendCondition(NodeCondition),
     /// Write this, then call [`Reporter::event_sent`].
     SendEvent(NodeEvent),
@@ -33,6 +37,7 @@ pub enum Action {
 #[derive(Default)]
 pub struct Reporter {
     written: Option<WrittenCondition>,
+    changes: RecentChanges,
     /// An event whose write failed for a reason that may pass.
     unsent_event: Option<NodeEvent>,
     paused_until: Option<Instant>,
@@ -41,19 +46,20 @@ pub struct Reporter {
     was_kubelet_well: bool,
 }
 
-/// The condition that the Node has.
+/// What the Node has. The report holds the condition's reason.
 struct WrittenCondition {
-    reason: String,
+    report: NodeReport,
     next_heartbeat: Instant,
 }
 
 impl Reporter {
-    /// `kubelet` is the condition that the node step is about to report. `take_event` is called
-    /// only when an event can be sent.
+    /// `kubelet` is the condition that the node step is about to report, and `report` is made from
+    /// `status`. `take_event` is called only when an event can be sent.
     pub fn next_action(
         &mut self,
         kubelet: &Condition,
         status: &Status,
+        report: &NodeReport,
         take_event: impl FnOnce() -> Option<NodeEvent>,
         now: Instant,
     ) -> Action {
@@ -65,7 +71,7 @@ impl Reporter {
         self.was_kubelet_well = is_kubelet_well;
 
         if kubelet.detail.reason == Reason::NodeNotRegistered {
-            self.written = None;
+            self.forget_condition();
             return Action::ForgetCondition;
         }
         if self.paused_until.is_some_and(|end| now < end) {
@@ -74,7 +80,10 @@ impl Reporter {
         if status.steps.get(&StepName::Node).is_some_and(|step| step.condition != *kubelet) {
             return Action::AskAgain;
         }
-        if let Some(condition) = self.condition_to_send(status, is_kubelet_well, now) {
+        if is_starting(status) {
+            return Action::AskSoon;
+        }
+        if let Some(condition) = self.condition_to_send(status, report, is_kubelet_well, now) {
             return Action::SendCondition(condition);
         }
         match self.unsent_event.take().or_else(take_event) {
@@ -83,9 +92,15 @@ impl Reporter {
         }
     }
 
+    /// For when the Node is gone, or has been made anew.
+    pub fn forget_condition(&mut self) {
+        self.written = None;
+    }
+
     fn condition_to_send(
         &self,
         status: &Status,
+        report: &NodeReport,
         is_kubelet_well: bool,
         now: Instant,
     ) -> Option<NodeCondition> {
@@ -95,23 +110,27 @@ impl Reporter {
         if condition.is_healthy && !is_kubelet_well {
             return None;
         }
-        match &self.written {
-            Some(old) if old.reason == condition.reason && now < old.next_heartbeat => None,
-            _ => Some(condition),
+        if let Some(old) = &self.written
+            && now < old.next_heartbeat
+            && (old.report == *report || self.changes.must_wait(report, now))
+        {
+            return None;
         }
+        Some(condition)
     }
 
     /// Takes the outcome of [`Action::SendCondition`]. `jitter` is in `0..1`.
     pub fn condition_sent(
         &mut self,
-        condition: NodeCondition,
+        report: NodeReport,
         outcome: &Result<()>,
         now: Instant,
         jitter: f64,
     ) {
         if outcome.is_ok() {
             let next_heartbeat = now + HEARTBEAT.mul_f64(1.0 + jitter / 10.0);
-            self.written = Some(WrittenCondition { reason: condition.reason, next_heartbeat });
+            self.changes.record(&report, now);
+            self.written = Some(WrittenCondition { report, next_heartbeat });
         }
         self.pause(outcome, now, jitter);
     }
@@ -147,6 +166,14 @@ impl Reporter {
     }
 }
 
+/// Whether a step has yet to finish its first real run. It may call itself ready before that.
+fn is_starting(status: &Status) -> bool {
+    status.steps.values().any(|step| {
+        let condition = &step.condition;
+        condition.detail.reason == Reason::Starting || (status.healthy && condition.is_blocked())
+    })
+}
+
 /// Whether the same request may succeed later.
 fn may_pass(problem: &Problem) -> bool {
     problem.reason.retry_class() == RetryClass::Retry && problem.reason != Reason::BadReply
@@ -170,6 +197,10 @@ mod tests {
 
     fn well() -> Condition {
         Condition::ok(Reason::KubeletHeard, "kubelet runs")
+    }
+
+    fn blank() -> NodeReport {
+        NodeReport::default()
     }
 
     /// The status of an agent whose only step is the node step.
@@ -196,9 +227,11 @@ mod tests {
         now: Instant,
         jitter: f64,
     ) -> Option<String> {
-        let action = reporter.next_action(kubelet, &status_with(kubelet), || None, now);
+        let reason = Some(kubelet.detail.reason.to_string());
+        let report = NodeReport { healthy: !kubelet.state.is_alarm(), reason, ..blank() };
+        let action = reporter.next_action(kubelet, &status_with(kubelet), &report, || None, now);
         let Action::SendCondition(condition) = action else { return None };
-        reporter.condition_sent(condition.clone(), &outcome, now, jitter);
+        reporter.condition_sent(report, &outcome, now, jitter);
         Some(condition.reason)
     }
 
@@ -264,16 +297,37 @@ mod tests {
         let mut reporter = Reporter::default();
         assert!(run(&mut reporter, &well(), Ok(()), start, 0.0).is_some());
         let gone = Condition::waiting(problem(Reason::NodeNotRegistered));
-        let action = reporter.next_action(&gone, &status_with(&gone), || None, start + secs(15));
+        let action =
+            reporter.next_action(&gone, &status_with(&gone), &blank(), || None, start + secs(15));
         assert_eq!(action, Action::ForgetCondition);
         assert!(run(&mut reporter, &well(), Ok(()), start + secs(30), 0.0).is_some());
+    }
+
+    #[test]
+    fn a_report_is_sent_when_it_changes_and_not_before_every_step_has_reported() {
+        let start = Instant::now();
+        let mut reporter = Reporter::default();
+        let mut status = status_with(&well());
+        reporter.condition_sent(blank(), &Ok(()), start, 0.0);
+        let mut action = |status: &Status, report| {
+            reporter.next_action(&well(), status, &report, || None, start + secs(15))
+        };
+        let changed = || crate::fleet::samples::worker("ab", 'a');
+        assert_eq!(action(&status, blank()), Action::Nothing);
+        assert!(matches!(action(&status, changed()), Action::SendCondition(_)));
+
+        let condition = Condition::waiting(problem(Reason::Starting));
+        status
+            .steps
+            .insert(StepName::ControlPlane, StepStatus { condition, since: Time::UNIX_EPOCH });
+        assert_eq!(action(&status, changed()), Action::AskSoon);
     }
 
     #[test]
     fn nothing_is_sent_from_a_status_that_lacks_the_steps_new_condition() {
         let new = Condition::degraded(problem(Reason::LeaseStale));
         let old = status_with(&well());
-        let action = Reporter::default().next_action(&new, &old, || None, Instant::now());
+        let action = Reporter::default().next_action(&new, &old, &blank(), || None, Instant::now());
         assert_eq!(action, Action::AskAgain);
     }
 
@@ -294,7 +348,9 @@ mod tests {
             run(&mut reporter, &well(), Ok(()), start, 0.0);
             reporter.event_sent(event.clone(), &Err(problem(reason)), start, 0.0);
             let later = start + secs(300);
-            assert_eq!(reporter.next_action(&well(), &status_with(&well()), || None, later), next);
+            let report = reporter.written.as_ref().unwrap().report.clone();
+            let status = status_with(&well());
+            assert_eq!(reporter.next_action(&well(), &status, &report, || None, later), next);
         }
     }
 }

@@ -5,6 +5,7 @@ mod approver_events;
 mod auth;
 mod cluster_info;
 mod event;
+mod fleet;
 mod node;
 mod objects;
 mod replacement;
@@ -28,6 +29,8 @@ pub use nodekeeper_core::instance_identity::csr::Node;
 
 pub use self::approval::CsrChange;
 pub use self::auth::Auth;
+pub use self::fleet::Fleet;
+pub use self::node::OwnLease;
 pub use self::objects::CsrStatus;
 use self::objects::{ErrorStatus, Object, Version};
 pub use crate::Probe;

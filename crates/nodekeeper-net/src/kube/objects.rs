@@ -195,6 +195,10 @@ impl Object {
         }
     }
 
+    pub fn uid(&self) -> Option<String> {
+        self.metadata.uid.clone()
+    }
+
     pub fn into_lease(self) -> Option<Lease> {
         let spec = self.spec?;
         Some(Lease {

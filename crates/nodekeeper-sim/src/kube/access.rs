@@ -27,6 +27,10 @@ pub(super) struct User {
 }
 
 impl User {
+    pub fn is_administrator(&self) -> bool {
+        self.group == "system:masters"
+    }
+
     pub fn node(&self) -> Option<&str> {
         self.name.strip_prefix("system:node:").filter(|_| self.group == NODES)
     }

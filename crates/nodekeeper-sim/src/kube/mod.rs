@@ -3,6 +3,7 @@
 mod access;
 mod csr;
 mod kubeconfig;
+mod lists;
 mod signer;
 
 use std::collections::BTreeMap;
@@ -15,6 +16,7 @@ pub use self::access::Binding;
 use self::access::{Access, User};
 pub use self::csr::Csr;
 pub use self::kubeconfig::{Kubeconfig, Login};
+pub use self::lists::Collection;
 use self::signer::Controllers;
 pub use self::signer::{Flaw, Signer};
 use crate::server::{Answer, Reply, Service, stand_in};
@@ -39,13 +41,15 @@ struct State {
     access: Access,
     controllers: Controllers,
     csrs: Vec<Csr>,
-    /// Kubelets' requests for serving certificates, which are all that a list shows.
+    /// Kubelets' requests for serving certificates, which are all that a node's list shows.
     serving_csrs: Vec<Value>,
     /// Node names and their provider IDs.
     nodes: BTreeMap<String, Option<String>>,
     lease_age: Duration,
     /// The PEM in `kube-public/cluster-info`.
     published_cas: String,
+    /// All that an administrator's lists show.
+    lists: BTreeMap<Collection, Vec<Value>>,
 }
 
 impl KubeApi {
@@ -63,6 +67,7 @@ impl KubeApi {
                 nodes: BTreeMap::new(),
                 lease_age: Duration::ZERO,
                 published_cas: ca.cert_pem().into(),
+                lists: BTreeMap::new(),
             },
         )
     }
@@ -110,6 +115,11 @@ impl KubeApi {
 
     pub fn put_node(&self, name: &str, provider_id: Option<&str>) {
         self.state().nodes.insert(name.into(), provider_id.map(Into::into));
+    }
+
+    /// Adds an object that only a member of `system:masters` sees, and only in a list.
+    pub fn add_to_list(&self, collection: Collection, object: Value) {
+        self.state().lists.entry(collection).or_default().push(object);
     }
 
     /// Each Node has a Lease of 40 seconds, which at first has always just been renewed.
@@ -189,6 +199,12 @@ impl State {
                 .map_err(|error| Refusal(400, "BadRequest", error.to_string()))
         };
         let path = request.path.as_str();
+        if request.method == "GET"
+            && user.is_administrator()
+            && let Some(collection) = Collection::at(path)
+        {
+            return Ok((200, lists::page(self.lists.entry(collection).or_default(), request)));
+        }
         match (request.method.as_str(), path, path.rsplit_once('/')) {
             ("GET", "/version", _) => Ok((200, json!({ "gitVersion": "v1.34.3" }))),
             ("GET", CLUSTER_INFO, _) => Ok((200, self.cluster_info(&user)?)),

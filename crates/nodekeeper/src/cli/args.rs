@@ -90,6 +90,15 @@ pub enum Command {
         #[arg(long)]
         json: bool,
     },
+    /// List every Node's health, next expiry and CAs, held and denied joins, and whether a CA rotation may go on
+    Nodes {
+        /// Print JSON
+        #[arg(long)]
+        json: bool,
+        /// Log in with this file [default: $KUBECONFIG, ~/.kube/config, /etc/kubernetes/admin.conf]
+        #[arg(long, value_name = "FILE")]
+        kubeconfig: Option<PathBuf>,
+    },
     /// Inspect the configuration, offline
     #[command(subcommand)]
     Config(ConfigCommand),

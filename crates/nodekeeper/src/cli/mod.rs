@@ -9,6 +9,7 @@ mod doctor;
 mod enroll;
 mod enrollment;
 mod join;
+mod nodes;
 mod one_shot;
 mod prepare_image;
 mod prestart;
@@ -107,6 +108,7 @@ fn dispatch(args: Args) -> Result<Outcome> {
         Command::Wait { timeout } => wait::wait(&globals, timeout),
         Command::Doctor { json, bundle } => doctor::doctor(&globals, json, bundle.as_deref()),
         Command::Certs { json } => certs::certs(&globals, json),
+        Command::Nodes { json, kubeconfig } => nodes::nodes(&globals, json, kubeconfig.as_deref()),
         Command::Prestart => Ok(prestart::prestart(&globals)),
         Command::PrepareImage => prepare_image::prepare_image(&globals),
         Command::Config(command) => config::config(&globals, command),

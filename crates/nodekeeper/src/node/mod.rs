@@ -11,6 +11,7 @@ pub mod credentials;
 pub mod enrollment;
 pub mod gate;
 pub mod identity;
+pub mod issuers;
 pub mod join;
 pub mod kubeconfig;
 pub mod kubelet;

@@ -14,7 +14,7 @@ use nodekeeper_net::Counters;
 use nodekeeper_net::aws::Aws;
 use tokio::runtime::Handle;
 
-use super::{Facts, SharedState};
+use super::{Facts, Gauges, SharedState};
 use crate::host::Host;
 use crate::host::files::watch::Changes;
 
@@ -88,6 +88,11 @@ impl Context<'_> {
     /// As the routes would give it.
     pub fn status(&self) -> Status {
         self.shared.status()
+    }
+
+    /// Those of that step's last report.
+    pub fn gauges(&self, step: StepName) -> Gauges {
+        self.shared.gauges(step)
     }
 
     /// Adds to the count of client certificates obtained by CSR, which no step can lower.

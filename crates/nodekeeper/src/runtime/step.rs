@@ -4,6 +4,7 @@ use std::path::PathBuf;
 use std::sync::Arc;
 use std::time::Duration;
 
+use nodekeeper_core::fleet::report::{ControlPlaneCas, Issuer, KubeletCas};
 use nodekeeper_core::node::trust::CaSet;
 use nodekeeper_core::status::CertificateStatus;
 use nodekeeper_core::status::condition::{Condition, StepName};
@@ -51,8 +52,8 @@ pub struct Report {
     pub gauges: Gauges,
 }
 
-/// Dates for `/status` and `/metrics`. Each report replaces the last, so no counter belongs here:
-/// it would fall whenever a step returned early. See [`Context::count_renewals`].
+/// Dates and CAs for `/status`, `/metrics` and the Node. Each report replaces the last, so no counter
+/// belongs here: it would fall whenever a step returned early. See [`Context::count_renewals`].
 #[derive(Clone, Debug, Default)]
 pub struct Gauges {
     pub client: Option<CertificateStatus>,
@@ -69,6 +70,11 @@ pub struct Gauges {
     pub asset_expiry: Arc<[(String, PathBuf, Time)]>,
     /// The certificate's name, its file, and the end of what is there or of what its reader still holds.
     pub control_plane_expiry: Vec<(String, PathBuf, Time)>,
+    /// This and the three below are the fields of that name in the Node's report.
+    pub kubelet_cas: Option<KubeletCas>,
+    pub client_issuer: Issuer,
+    pub serving_issuer: Issuer,
+    pub control_plane_cas: Option<ControlPlaneCas>,
 }
 
 impl Report {

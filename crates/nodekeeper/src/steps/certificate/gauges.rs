@@ -3,6 +3,7 @@
 use nodekeeper_core::Time;
 use nodekeeper_core::cert::info::CertInfo;
 use nodekeeper_core::cert::renewal::{Renewal, Snapshot};
+use nodekeeper_core::fleet::report::Issuer;
 use nodekeeper_core::status::CertificateStatus;
 
 use crate::runtime::Gauges;
@@ -18,7 +19,11 @@ pub fn of(renewal: &Renewal, now: Time) -> Gauges {
             not_after: current.dates.not_after,
             renew_at: snapshot.policy.renewal_time(&current.dates),
         });
-        gauges.issuer = Some(match issuer_of_loaded(renewal, snapshot) {
+        let issuer = issuer_of_loaded(renewal, snapshot);
+        if let Some(ca) = issuer {
+            gauges.client_issuer = Issuer::Key(ca.key_fingerprint.clone());
+        }
+        gauges.issuer = Some(match issuer {
             Some(ca) => {
                 (ca.subject.common_name.clone().unwrap_or_default(), ca.fingerprint().to_string())
             }

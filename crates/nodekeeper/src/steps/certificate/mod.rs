@@ -4,6 +4,7 @@
 mod enrollment;
 mod gauges;
 mod issue_watch;
+mod kubelet_cas;
 mod other_writers;
 mod renewal_check;
 mod trust_sync;
@@ -23,6 +24,7 @@ use nodekeeper_core::status::condition::StepName;
 use nodekeeper_core::{Fingerprint, Problem, Result};
 
 use self::issue_watch::{IssueWatch, News};
+use self::kubelet_cas::KubeletCaTracker;
 use self::other_writers::{RemovalGrace, reason_to_wait};
 use self::renewal_check::RenewalCheck;
 use self::trust_sync::TrustSync;
@@ -47,6 +49,7 @@ pub struct Certificate {
     session: Session,
     renewal_check: RenewalCheck,
     removal_grace: RemovalGrace,
+    kubelet_cas: KubeletCaTracker,
     trust_sync: TrustSync,
     issue_watch: IssueWatch,
 }
@@ -229,6 +232,9 @@ impl Certificate {
     ) -> Report {
         self.tell_news();
         let mut report = self.run_machine(cx, cluster, store);
+        if cx.config.cluster.report && cx.has_step(StepName::Node) {
+            self.kubelet_cas.run(cx, node.identity, &store.credentials, &mut report.gauges);
+        }
         self.check_next_renewal(cx, node, cluster, store, &mut report);
         // While the node enrolls, kubelet's trust is kubeadm's to write.
         if let Ok(cluster) = cluster

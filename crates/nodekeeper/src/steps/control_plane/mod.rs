@@ -26,6 +26,7 @@ use self::record::StateRecord;
 use self::served::ServedCertificates;
 use crate::host::{Host, Record};
 use crate::node::control_plane::ControlPlaneFiles;
+use crate::node::issuers;
 use crate::pki::clocks::ClockReader;
 use crate::pki::control_plane::Observed;
 use crate::runtime::{Context, Gauges, Report, Step};
@@ -129,7 +130,8 @@ impl ControlPlane {
         entries.retain(|entry| !progress.changed.contains(&entry.name));
         let served = self.served.check(cx, &observed);
         let outdated = [served.outdated, readers::outdated(&situation)].concat();
-        let gauges = gauges(&entries, &outdated, served.loopback_end);
+        let mut gauges = gauges(&entries, &outdated, served.loopback_end);
+        gauges.control_plane_cas = issuers::of_control_plane(&observed.files, &outdated);
 
         // A pod that waits for its turn is named only if a restart ahead of it has failed.
         let failed = &observed.running.failed_restarts;

@@ -3,10 +3,11 @@
 use std::time::{Duration, Instant};
 
 use nodekeeper_core::name::NodeName;
-use nodekeeper_core::node::lease::{Lease, LeaseSchedule, check_lease};
+use nodekeeper_core::node::lease::{LeaseSchedule, check_lease};
 use nodekeeper_core::node::liveness::Observation;
 use nodekeeper_core::node::trust::CaSet;
 use nodekeeper_core::{Reason, Result, Time};
+use nodekeeper_net::kube::OwnLease;
 
 use super::login::Login;
 use crate::node::kubelet_trust::fingerprints;
@@ -18,6 +19,8 @@ pub struct LeaseReader {
     last_reading: Option<Observation>,
     /// Kept for as long as the Lease stays stale, so that the server is asked only once.
     trust_check: Option<TrustCheck>,
+    uid: Option<String>,
+    is_of_new_node: bool,
 }
 
 /// Whether kubelet's CAs verify the API server, and the CAs that this was found with.
@@ -46,6 +49,11 @@ impl LeaseReader {
         self.last_reading = None;
     }
 
+    /// Whether the Lease has shown, since the last call, that the Node was deleted and made anew.
+    pub fn take_is_of_new_node(&mut self) -> bool {
+        std::mem::take(&mut self.is_of_new_node)
+    }
+
     /// How long it is until the next reading, if one is planned.
     pub fn wait(&self, now: Instant) -> Option<Duration> {
         self.schedule.wait(now)
@@ -56,7 +64,13 @@ impl LeaseReader {
         let lease = fetch(cx, name, login);
         self.schedule.was_read(lease.as_ref().err(), now, jitter());
 
-        let outcome = check_lease(lease?, name, &cx.config.kubelet.unit, Time::now_utc());
+        let own = lease?;
+        if let Some(own) = &own {
+            self.is_of_new_node |= self.uid.is_some() && self.uid != own.uid;
+            self.uid.clone_from(&own.uid);
+        }
+        let lease = own.map(|own| own.lease);
+        let outcome = check_lease(lease, name, &cx.config.kubelet.unit, Time::now_utc());
         if outcome.as_ref().is_err_and(|problem| problem.reason == Reason::LeaseStale) {
             self.check_trust(cx, login, last_trust_check)?;
         }
@@ -83,8 +97,8 @@ impl LeaseReader {
 }
 
 /// Asks for the Lease. If the server refuses kubelet's certificate, the certificate step is told.
-fn fetch(cx: &Context, name: &NodeName, login: &Login) -> Result<Option<Lease>> {
-    let lease = cx.block_on(login.client(cx)?.lease(name.as_str()));
+fn fetch(cx: &Context, name: &NodeName, login: &Login) -> Result<Option<OwnLease>> {
+    let lease = cx.block_on(login.client(cx)?.own_lease(name.as_str()));
     if let Err(problem) = &lease
         && problem.reason == Reason::ApiUnauthorized
         && let Some(fingerprint) = &login.certificate

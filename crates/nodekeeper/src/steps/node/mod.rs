@@ -2,6 +2,7 @@
 //! the cluster how the agent is doing. It repairs nothing, never holds kubelet up, and runs
 //! only in the daemon.
 
+mod annotation;
 mod lease;
 mod login;
 mod recovery;
@@ -123,6 +124,9 @@ impl Node {
         let mut report = self.judge(observation);
         let Some(login) = login else { return report };
 
+        if self.lease.take_is_of_new_node() {
+            reporting::forget(&mut self.reporter, cx);
+        }
         if cx.config.cluster.report {
             reporting::run(&mut self.reporter, cx, name, &login, &mut report);
         }

@@ -1,0 +1,84 @@
+//! What `nodes --json` prints. The fields are interface.
+
+use std::collections::BTreeSet;
+
+use nodekeeper_core::fleet::joins::Join;
+use nodekeeper_core::fleet::member::{Member, Presence, Standing};
+use nodekeeper_core::fleet::report::NodeReport;
+use nodekeeper_core::fleet::rotation::{Readiness, Stage};
+use nodekeeper_core::{KeyFingerprint, Problem, Time};
+use serde::Serialize;
+use time::serde::rfc3339;
+
+use super::Overview;
+
+#[derive(Serialize)]
+pub struct Document<'a> {
+    nodes: Vec<Node<'a>>,
+    joins: Option<&'a [Join]>,
+    joins_error: Option<&'a Problem>,
+    rotation: Rotation<'a>,
+}
+
+#[derive(Serialize)]
+struct Node<'a> {
+    name: &'a str,
+    state: &'static str,
+    healthy: Option<bool>,
+    reason: Option<&'a str>,
+    #[serde(with = "rfc3339::option")]
+    next_expiry: Option<Time>,
+    live: bool,
+    #[serde(with = "rfc3339::option")]
+    lease_renewed: Option<Time>,
+    #[serde(with = "rfc3339::option")]
+    reported: Option<Time>,
+    report: Option<&'a NodeReport>,
+    stale_report: Option<&'a NodeReport>,
+}
+
+#[derive(Serialize)]
+struct Rotation<'a> {
+    next_stage: Stage,
+    signer: Option<&'a KeyFingerprint>,
+    dropped: &'a BTreeSet<KeyFingerprint>,
+    #[serde(flatten)]
+    readiness: &'a Readiness,
+}
+
+pub fn document(overview: &Overview) -> Document<'_> {
+    let rotation = &overview.rotation;
+    Document {
+        nodes: overview.members.iter().map(node).collect(),
+        joins: overview.joins.as_deref().ok(),
+        joins_error: overview.joins.as_ref().err(),
+        rotation: Rotation {
+            next_stage: rotation.stage,
+            signer: rotation.change.signer.as_ref(),
+            dropped: &rotation.change.dropped,
+            readiness: &rotation.readiness,
+        },
+    }
+}
+
+fn node(member: &Member) -> Node<'_> {
+    let (state, stale_report) = match member.standing() {
+        Standing::Current(_) => ("current", None),
+        Standing::LeaseLapsed(report) | Standing::AgentSilent(report) => ("stale", Some(report)),
+        Standing::Unreadable => ("unknown", None),
+        Standing::NoAgent => ("no-agent", None),
+    };
+    let report = member.current_report();
+    Node {
+        name: &member.node.name,
+        state,
+        healthy: report.map(|report| report.healthy),
+        reason: report.and_then(|report| report.reason.as_deref()),
+        next_expiry: member.next_expiry(),
+        live: member.presence == Presence::Live,
+        lease_renewed: member.lease_renewed,
+        reported: member.node.heartbeat,
+        report,
+        stale_report,
+    }
+}

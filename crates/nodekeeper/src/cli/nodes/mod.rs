@@ -1,0 +1,48 @@
+//! `nodes`: lists what every Node reports, and says whether a rotation of the CA may go on.
+
+mod json;
+mod login;
+mod table;
+
+use std::path::Path;
+
+use nodekeeper_core::fleet::joins::Join;
+use nodekeeper_core::fleet::member::{Member, sort_by_expiry};
+use nodekeeper_core::fleet::rotation::{NextStage, next_stage};
+use nodekeeper_core::{Result, Time};
+use nodekeeper_net::kube::{Client, Fleet};
+
+use super::{Globals, Outcome, print, print_json};
+use crate::runtime::runtime;
+
+/// All that the command shows.
+struct Overview {
+    /// Soonest expiry first.
+    members: Vec<Member>,
+    /// The rest is worth showing to someone who may not list CSRs.
+    joins: Result<Vec<Join>>,
+    rotation: NextStage,
+    /// By the API server's clock.
+    now: Time,
+}
+
+pub fn nodes(globals: &Globals, as_json: bool, kubeconfig: Option<&Path>) -> Result<Outcome> {
+    let client = login::client(globals, kubeconfig)?;
+    let runtime = runtime()?;
+    let overview = runtime.block_on(read(&client));
+    // A look-up of the server's name that still hangs is not waited for.
+    runtime.shutdown_background();
+    if as_json {
+        print_json(&json::document(&overview?));
+    } else {
+        print(table::render(&overview?));
+    }
+    Ok(Outcome::Success)
+}
+
+async fn read(client: &Client) -> Result<Overview> {
+    let Fleet { mut members, time } = client.fleet().await?;
+    sort_by_expiry(&mut members);
+    let joins = client.held_or_denied_joins().await;
+    Ok(Overview { rotation: next_stage(&members), members, joins, now: time })
+}
