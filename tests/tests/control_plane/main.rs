@@ -8,6 +8,7 @@ mod reissue;
 mod renewal;
 mod shape;
 mod signing;
+mod strangers;
 mod trust;
 mod watching;
 

@@ -97,6 +97,7 @@ pub const ETCD_CA_NAME: &str = "etcd-ca";
 pub const API_SERVER: &str = "apiserver";
 pub const ETCD_SERVER: &str = "etcd-server";
 pub const ETCD_CLIENT: &str = "apiserver-etcd-client";
+pub const FRONT_PROXY_CLIENT: &str = "front-proxy-client";
 pub const KUBELET_CLIENT: &str = "apiserver-kubelet-client";
 
 /// They are in the order in which a control plane needs them to start.
@@ -178,7 +179,7 @@ pub(super) static LEAVES: [KubeadmLeaf; 11] = [
         must_be_trusted: false,
     },
     KubeadmLeaf {
-        name: "front-proxy-client",
+        name: FRONT_PROXY_CLIENT,
         reader: Some(Component::ApiServer),
         storage: Storage::Files {
             certificate_flag: "proxy-client-cert-file",

@@ -8,7 +8,7 @@ use std::time::Duration;
 use super::inventory::{Inventory, Leaf, LeafCertificate};
 use super::state::ControlPlaneState;
 use crate::Time;
-use crate::cert::info::Dates;
+use crate::cert::info::{BACKDATE, Dates};
 
 const HOUR: Duration = Duration::from_secs(3600);
 const DAY: Duration = Duration::from_secs(86400);
@@ -30,12 +30,27 @@ pub fn of(
     if dates.life() < SHORTEST {
         return YEAR;
     }
-    let by_sibling = by_sibling(certificate, inventory, state);
-    match by_own_dates(certificate) {
-        Some(own) if leaf.is_in_kubeconfig => own.min(by_sibling.unwrap_or(own)),
-        Some(own) => own,
-        None => by_sibling.unwrap_or(YEAR).min(dates.life()),
+    let own = by_own_dates(certificate);
+    if let Some(own) = own
+        && !leaf.is_in_kubeconfig
+    {
+        return own;
     }
+    let at_most = own.unwrap_or(dates.life());
+    if let Some(made_with_it) =
+        longest_sibling(certificate, inventory, state, Some(dates.not_after))
+    {
+        return made_with_it.min(at_most);
+    }
+    if let Some(own) = own
+        && !starts_with_ca(certificate)
+    {
+        return own;
+    }
+    longest_sibling(certificate, inventory, state, None)
+        .unwrap_or(YEAR)
+        .min(own.unwrap_or(YEAR))
+        .min(at_most)
 }
 
 /// Whether `leaf` ends with another of kubeadm's certificates, or with the one that we replaced by
@@ -61,7 +76,10 @@ pub fn was_made_with_the_others(
 pub fn recorded(leaf: &Leaf, dates: &Dates, state: &ControlPlaneState) -> Option<Duration> {
     let lifetime = state.signing_of(&leaf.name, &dates.fingerprint)?.lifetime();
     // Version 0.2.0 could record a CA's age as a lifetime.
-    let is_sound = lifetime >= SHORTEST && (lifetime <= YEAR || is_multiple(lifetime, HOUR));
+    let is_sound = lifetime >= SHORTEST
+        && (lifetime <= YEAR
+            || is_multiple(lifetime, DAY)
+            || is_multiple(lifetime + BACKDATE, DAY));
     if is_sound { Some(lifetime) } else { None }
 }
 
@@ -73,22 +91,31 @@ fn by_own_dates(certificate: &LeafCertificate) -> Option<Duration> {
     if life < SHORTEST {
         return None;
     }
-    let starts_with_ca =
-        certificate.signer.as_ref().is_ok_and(|ca| ca.dates.not_before == dates.not_before);
-    let looks_chosen = is_multiple(life, HOUR) || (is_whole_years(dates) && !starts_with_ca);
+    let looks_chosen = if starts_with_ca(certificate) {
+        is_multiple(life, YEAR)
+    } else {
+        is_multiple(life, DAY) || is_whole_years(dates)
+    };
     if life <= YEAR || looks_chosen { Some(life) } else { None }
 }
 
-/// The lifetime of a PEM file from the same CA that ends when `certificate` does, and so was
-/// made with it.
-fn by_sibling(
+fn starts_with_ca(certificate: &LeafCertificate) -> bool {
+    certificate
+        .signer
+        .as_ref()
+        .is_ok_and(|ca| ca.dates.not_before == certificate.own_dates.not_before)
+}
+
+/// The longest lifetime among the siblings of `certificate`, or among those that end at about `end`.
+fn longest_sibling(
     certificate: &LeafCertificate,
     inventory: &Inventory,
     state: &ControlPlaneState,
+    end: Option<Time>,
 ) -> Option<Duration> {
     let mut lifetimes = Vec::new();
     for (leaf, sibling) in siblings(certificate, inventory) {
-        if is_about(sibling.own_dates.not_after, certificate.own_dates.not_after) {
+        if end.is_none_or(|end| is_about(sibling.own_dates.not_after, end)) {
             lifetimes.extend(recorded(leaf, &sibling.own_dates, state).or(by_own_dates(sibling)));
         }
     }
@@ -127,7 +154,6 @@ fn is_whole_years(dates: &Dates) -> bool {
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::cert::info::BACKDATE;
     use crate::control_plane::samples::{CA_START, day, leaf};
 
     /// In days, of the last of these leaves. Each is its name, its start and its end.
@@ -152,6 +178,8 @@ mod tests {
     #[test]
     fn a_start_that_may_be_a_cas_gives_a_year_whether_or_not_that_ca_is_still_there() {
         assert_eq!(days(&[("apiserver", CA_START, day(1095) + ODD)]), 365);
+        assert_eq!(days(&[("apiserver", CA_START, day(1010))]), 365);
+        assert_eq!(days(&[("apiserver", day(1) - BACKDATE, day(1010) + HOUR)]), 365);
         assert_eq!(days(&[("admin.conf", day(1), day(3365))]), 365);
         assert_eq!(days(&[("admin.conf", day(1), day(3365) + ODD)]), 365);
     }
@@ -160,6 +188,7 @@ mod tests {
     fn a_kubeconfig_takes_the_lifetime_of_the_file_that_was_made_with_it() {
         let month = ("apiserver", day(100) - BACKDATE, day(130));
         assert_eq!(days(&[month, ("admin.conf", CA_START, day(130))]), 30);
+        assert_eq!(days(&[month, ("admin.conf", CA_START, day(210))]), 30);
         assert_eq!(days(&[month, ("admin.conf", day(100) - BACKDATE, day(465))]), 365);
         let two_years = ("apiserver", day(100) - BACKDATE, day(830));
         assert_eq!(days(&[two_years, ("admin.conf", CA_START, day(830) + ODD)]), 730);

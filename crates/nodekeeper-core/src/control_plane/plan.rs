@@ -214,7 +214,7 @@ impl Situation<'_> {
         match leaf.origin {
             Origin::Kubeadm => true,
             Origin::Other => false,
-            Origin::RenamedAdministrator => {
+            Origin::Doubtful => {
                 // One that we have signed may no longer end with the others.
                 let signing = self.state.signing_of(&leaf.name, certificate.info.fingerprint());
                 signing.is_some_and(|signing| signing.replaces.is_some())

@@ -1,6 +1,6 @@
 //! Pods and certificates for the unit tests.
 
-use std::path::Path;
+use std::path::{Path, PathBuf};
 use std::time::Duration;
 
 use super::inventory::{Leaf, LeafCertificate};
@@ -31,6 +31,10 @@ pub fn usages(containers: &[&str]) -> Usages {
     impl Files for EmptyDisk {
         fn is_file(&self, _: &Path) -> Result<bool> {
             Ok(false)
+        }
+
+        fn list(&self, _: &Path) -> Vec<PathBuf> {
+            Vec::new()
         }
 
         fn read(&self, _: &Path) -> Result<Secret> {

@@ -119,6 +119,16 @@ pub fn local_etcd_name(usages: &Usages) -> Option<String> {
     dialled.iter().find(is_own)?.host_str().map(str::to_owned)
 }
 
+/// Whether the API server lets a front proxy with this `certificate` speak for users.
+pub fn is_allowed_as_front_proxy(certificate: &CertInfo, usages: &Usages) -> bool {
+    let Some(api_server) = usages.settings_of(Component::ApiServer) else { return true };
+    let lists = api_server.values("requestheader-allowed-names");
+    let allowed: Vec<&str> =
+        lists.flat_map(|list| list.split(',')).filter(|name| !name.is_empty()).collect();
+    allowed.is_empty()
+        || certificate.subject.common_name.as_deref().is_some_and(|name| allowed.contains(&name))
+}
+
 /// The TLS URLs in a list.
 fn urls(list: Option<&str>) -> Vec<Url> {
     let all = list.unwrap_or_default().split(',').filter_map(|url| Url::parse(url).ok());
@@ -195,6 +205,16 @@ mod tests {
         assert!(is_served_for("a.example", &[], &certificate));
         assert!(is_served_for("b.example", &["*.example".into()], &certificate));
         assert!(!is_served_for("a.example", &["b.example".into()], &certificate));
+    }
+
+    #[test]
+    fn a_front_proxy_needs_one_of_the_allowed_names_if_there_are_any() {
+        let is_allowed = |names: &str| {
+            let api_server =
+                format!("command: [kube-apiserver, '--requestheader-allowed-names={names}']");
+            is_allowed_as_front_proxy(&issued(T, 60), &usages(&[&api_server]))
+        };
+        assert_eq!(["", "b,system:node:a", "b"].map(is_allowed), [true, true, false]);
     }
 
     #[test]

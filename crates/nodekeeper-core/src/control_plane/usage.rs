@@ -22,7 +22,8 @@ use crate::node::yaml;
 use crate::{Result, Secret};
 
 /// The flags that name a certificate and its key, in any of the components.
-const PAIR_FLAGS: [(&str, &str); 4] = [
+const PAIR_FLAGS: [(&str, &str); 5] = [
+    ("peer-client-cert-file", "peer-client-key-file"),
     ("tls-cert-file", "tls-private-key-file"),
     ("cert-file", "key-file"),
     ("peer-cert-file", "peer-key-file"),
@@ -31,8 +32,6 @@ const PAIR_FLAGS: [(&str, &str); 4] = [
 /// The flags of Kubernetes' own components whose CAs are read only at the start.
 const CA_FLAGS_READ_ONCE: [&str; 3] =
     ["etcd-cafile", "kubelet-certificate-authority", "root-ca-file"];
-/// kube-vip reads this file unless it is told of another.
-const KUBE_VIP_KUBECONFIG: &str = "/etc/kubernetes/admin.conf";
 
 /// The node's files.
 pub trait Files {
@@ -40,6 +39,8 @@ pub trait Files {
     fn is_file(&self, path: &Path) -> Result<bool>;
     /// The content of a file that may hold certificates or name them.
     fn read(&self, path: &Path) -> Result<Secret>;
+    /// The entries of a directory; none if it cannot be listed.
+    fn list(&self, dir: &Path) -> Vec<PathBuf>;
 }
 
 /// One use of one of the node's files.
@@ -85,12 +86,21 @@ pub struct CaFile {
     pub usual_path: PathBuf,
 }
 
+/// CAs that stand in the text of a configuration file, as in the API server's for OIDC.
+#[derive(Clone, Debug)]
+pub struct InlineCas {
+    pub path: PathBuf,
+    pub reader: ContainerId,
+    pub pem: String,
+}
+
 /// The node's static pods, and what they read. On a worker it is empty.
 #[derive(Clone, Debug, Default)]
 pub struct Usages {
     pub pods: Vec<StaticPod>,
     /// kubeadm's certificates come first, in the order in which a control plane needs them.
     pub files: Vec<Usage>,
+    pub inline_cas: Vec<InlineCas>,
     /// The files that could not be read, each with the cause.
     pub unchecked: Vec<String>,
     /// The configuration files that were searched for more.

@@ -128,7 +128,14 @@ impl Entry {
         if matches!(self.renewer, Renewer::Agent { due } if now < due) {
             return false;
         }
-        self.end().is_some_and(|end| end <= now + WARNING_WITHIN)
+        let Ok(dates) = &self.dates else { return false };
+        // Another's short certificate may be renewed just as well, which is usually done by then.
+        let notice = if self.renewer == Renewer::Owner {
+            WARNING_WITHIN.min(dates.life() / 5)
+        } else {
+            WARNING_WITHIN
+        };
+        dates.not_after <= now + notice
     }
 
     fn why_unusable(&self) -> Option<&Problem> {

@@ -1,4 +1,4 @@
-//! The issues of one CA: self-signed certificates that have the same subject and key.
+//! Tells the issues of one CA, and puts a new certificate in an old one's place in a PEM text.
 
 use nodekeeper_core::{Result, Secret};
 
@@ -25,18 +25,31 @@ impl Certificate {
 /// The same PEM text with `new` in place of the first issue of that CA, and without any further
 /// one. The controller manager refuses a signing file that holds two certificates.
 pub fn with_issue(text: &[u8], new: &Certificate) -> Result<Secret> {
+    replace(text, new, |old| old.is_an_issue_of(new))
+}
+
+/// The same PEM text with `new` in place of `old`. Its key, its chain and any prose stay.
+pub fn with_successor(text: &[u8], old: &Certificate, new: &Certificate) -> Result<Secret> {
+    replace(text, new, |found| found == old)
+}
+
+fn replace(
+    text: &[u8],
+    new: &Certificate,
+    is_old: impl Fn(&Certificate) -> bool,
+) -> Result<Secret> {
     let old_text = pem::text_of(text);
     let mut new_text = Vec::new();
     let mut copied_to = 0;
     for block in pem::blocks(text)?.iter().filter(|block| block.label == LABEL) {
-        if !Certificate::from_der(block.der()?.expose())?.is_an_issue_of(new) {
+        if !is_old(&Certificate::from_der(block.der()?.expose())?) {
             continue;
         }
         new_text.push(&old_text[copied_to..block.span.start]);
         copied_to = block.span.end;
     }
     let Some((before, between)) = new_text.split_first() else {
-        return Err(pem::invalid("it no longer holds that CA"));
+        return Err(pem::invalid("it no longer holds that certificate"));
     };
     let new = new.to_pem();
     let parts = [&[*before, new.trim_end()], between, &[&old_text[copied_to..]]];

@@ -20,7 +20,7 @@ pub use certificate::{Certificate, certificates};
 pub use chain::{bundle, complete, describe, issuer_in};
 pub use contents::Contents;
 pub use issue::{csr, sign, sign_again, sign_again_with_key_identifiers, sign_with_new_ca};
-pub use issues::with_issue;
+pub use issues::{with_issue, with_successor};
 pub use key::PrivateKey;
 pub use normalize::normalize;
 pub use pair::Pair;

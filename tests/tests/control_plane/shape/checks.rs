@@ -110,9 +110,13 @@ impl Plane {
     /// The status of a daemon, as soon as it has judged the control plane.
     #[track_caller]
     pub fn first_verdict(&self) -> Status {
-        self.daemon().wait_until("a verdict on the control plane", |status| {
+        let agent = self.daemon();
+        let status = agent.wait_until("a verdict on the control plane", |status| {
             status.step(STEP).state != "waiting"
-        })
+        });
+        // A daemon that is killed may leave another step's staged file behind.
+        agent.stop();
+        status
     }
 }
 

@@ -132,10 +132,10 @@ fn a_running_kubeadm_is_waited_for_and_named_and_a_forgotten_one_is_an_alarm() {
 }
 
 #[test]
-fn an_administrator_under_another_name_is_signed_only_if_made_with_the_others() {
+fn one_that_may_be_a_guests_is_signed_only_if_made_with_the_others() {
     let sign = "sign admin.conf".to_owned();
     let mut node = Node::new(-1);
-    node.leaf("admin.conf").origin = Origin::RenamedAdministrator;
+    node.leaf("admin.conf").origin = Origin::Doubtful;
     assert!(node.step().contains(&sign));
     node.write("admin.conf", day(990), day(997));
     assert!(!node.step().contains(&sign));

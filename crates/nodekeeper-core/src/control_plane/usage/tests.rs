@@ -22,6 +22,11 @@ impl Files for Disk {
         Ok(self.get(path)?.is_some())
     }
 
+    fn list(&self, dir: &Path) -> Vec<PathBuf> {
+        let all = self.0.iter().map(|(path, _)| PathBuf::from(path));
+        all.filter(|path| path.parent() == Some(dir)).collect()
+    }
+
     fn read(&self, path: &Path) -> Result<Secret> {
         let missing = || Problem::new(Reason::SourceMissing, format!("no {}", path.display()), "");
         self.get(path)?.map(Secret::new).ok_or_else(missing)
@@ -90,7 +95,7 @@ fn other_files_are_recognised_by_their_content_through_any_number_of_configurati
          --admission-control-config-file=/admission, --audit-log-path=/audit, --cert-dir=/dir]",
     );
     let disk = Disk(&[
-        ("/admission", "plugins: [{path: /webhook.yaml}, {path: /admission}]"),
+        ("/admission", "plugins: [{path: webhook.yaml}, {path: /admission}]"),
         ("/webhook.yaml", "{kubeConfigFile: /webhook, caFile: /odd-name}"),
         ("/webhook", KUBECONFIG),
         ("/odd-name", PEM),
@@ -122,6 +127,35 @@ fn kube_vip_reads_whatever_is_mounted_in_the_place_of_admin_conf() {
         let usages = Usages::find(vec![pod("etcd", "name: etcd"), vip], &disk).unwrap();
         assert_eq!(listed(&usages), [expected]);
     }
+}
+
+#[test]
+fn a_proxys_own_configuration_and_its_directories_are_searched_but_no_backup() {
+    let manifest = "spec: {containers: [{name: nginx, args: [--to=/backup], \
+        volumeMounts: [{name: v, mountPath: /etc/nginx}]}], volumes: [{name: v, hostPath: {path: /n}}]}";
+    let nginx = StaticPod::parse("nginx".as_ref(), manifest.as_bytes()).unwrap();
+    let disk = Disk(&[
+        ("/n/nginx.conf", "include /etc/nginx/sites/*.conf; trust /etc/ssl/certs;"),
+        ("/n/sites/a.conf", "crt /etc/nginx/certs/;"),
+        ("/n/certs/a.pem", PEM),
+        ("/n/unused.pem", PEM),
+        ("/backup/old.pem", PEM),
+        ("/etc/ssl/certs/public.pem", PEM),
+    ]);
+    let usages = Usages::find(vec![pod("etcd", "name: etcd"), nginx], &disk).unwrap();
+    assert_eq!(listed(&usages), ["/n/certs/a.pem"]);
+    assert_eq!(usages.unchecked, [""; 0]);
+}
+
+#[test]
+fn a_ca_in_the_text_of_a_configuration_is_found() {
+    let api_server = pod("api", "command: [kube-apiserver, --authentication-config=/a]");
+    let disk = Disk(&[(
+        "/a",
+        "jwt:\n- issuer:\n    certificateAuthority: |\n      -----BEGIN CERTIFICATE-----\n",
+    )]);
+    let usages = Usages::find(vec![api_server], &disk).unwrap();
+    assert!(matches!(&usages.inline_cas[..], [one] if one.pem == PEM), "{usages:?}");
 }
 
 #[test]

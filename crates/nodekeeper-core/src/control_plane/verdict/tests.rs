@@ -149,3 +149,10 @@ fn one_that_cannot_be_renewed_is_no_news_until_its_last_two_years() {
     let warning = not_renewable(&century, T + (36500 - 730) * DAY).unwrap();
     assert!(warning.message.ends_with("a will not be renewed: it ends with its CA"));
 }
+
+#[test]
+fn anothers_short_certificate_is_no_news_until_its_last_fifth() {
+    let month = [entry("sni", 30, Renewer::Owner)];
+    assert_eq!(brief(judge(&month, &[], T + 23 * DAY)), (State::Ok, vec![]));
+    assert_eq!(judge(&month, &[], T + 24 * DAY).condition.state, State::Degraded);
+}

@@ -34,7 +34,13 @@ pub(super) fn rows(host: &Host, config: &Config) -> Vec<Row> {
     for (ca, entry) in observed.files.cas.iter().zip(&findings.entries[inventory.leaves.len()..]) {
         let row = Row::new(&ca.name, &ca.path, &ca.reader, RenewedBy::Operator);
         let row = with_renewer(row, entry, &findings.outdated);
-        rows.extend(row.for_each_in(&ca.certificates));
+        for mut row in row.for_each_in(&ca.certificates) {
+            if row.not_after < entry.end() {
+                row.renewed_by = RenewedBy::Operator;
+                row = row.with_note("one CA in that file ends sooner, and no certificate on this node depends on it");
+            }
+            rows.push(row);
+        }
     }
     if let Some(certificate) = &findings.loopback {
         let row =

@@ -78,7 +78,8 @@ impl CaFileContent {
     }
 }
 
-/// kubeadm's CAs, then any other that a pod is told of, then those that only a kubeconfig has.
+/// kubeadm's CAs, then any other that a pod is told of, then those that a kubeconfig or a
+/// configuration file has.
 pub(super) fn list(files: &CaFiles, usages: &Usages, found: &Leaves) -> Vec<CaFileContent> {
     let mut cas: Vec<CaFileContent> = Vec::new();
     for used_as in found.leaves.iter().flat_map(|leaf| &leaf.kubeadm_uses) {
@@ -104,6 +105,19 @@ pub(super) fn list(files: &CaFiles, usages: &Usages, found: &Leaves) -> Vec<CaFi
         found.kubeconfigs.iter().filter_map(|one| of_kubeconfig(files, one, &cas, found));
     let of_kubeconfigs: Vec<CaFileContent> = of_kubeconfigs.collect();
     cas.extend(of_kubeconfigs);
+    for inline in &usages.inline_cas {
+        let number = cas.iter().filter(|known| known.path == inline.path).count() + 1;
+        let certificates = pki::certificates(inline.pem.as_bytes())
+            .map_err(|why| why.about(inline.path.display()));
+        cas.push(CaFileContent {
+            name: format!("ca-{number}-in-{}", name_by_path(&inline.path, |_| false)),
+            path: inline.path.clone(),
+            reader: usages.pods[inline.reader.pod].name.clone(),
+            certificates: certificates.map(|all| Vec::from_iter(last_to_end(&all).cloned())),
+            is_kubeadms: false,
+            in_use: None,
+        });
+    }
     cas
 }
 

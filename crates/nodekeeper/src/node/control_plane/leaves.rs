@@ -1,20 +1,24 @@
 //! Reads each certificate that is served or presented once, however many pods and paths lead to it.
 
 mod content;
+mod kubeconfigs;
 
 use std::path::{Path, PathBuf};
 
 use nodekeeper_core::Result;
 use nodekeeper_core::control_plane::inventory::{Reader, Reload, name_by_path};
 use nodekeeper_core::control_plane::manifest::ContainerId;
-use nodekeeper_core::control_plane::origin::{self, Origin};
+use nodekeeper_core::control_plane::origin::Origin;
 use nodekeeper_core::control_plane::usage::{KubeadmUse, Role, Usage, Usages};
-use nodekeeper_core::node::kubeconfig::{self, Blob, Kubeconfig, NamedUser, User};
+use nodekeeper_core::node::kubeconfig::Blob;
+use nodekeeper_crypto::pki::Certificate;
 
 pub use self::content::Content;
 use self::content::Source;
 pub(super) use self::content::read_certificates_as_go;
-use crate::host::{Host, unreadable_as_absent};
+pub(super) use self::kubeconfigs::KubeconfigFile;
+use super::cas::CaFiles;
+use crate::host::Host;
 use crate::node::kubeconfig::read_certificates;
 
 pub struct LeafFile {
@@ -39,20 +43,11 @@ struct Place {
     user: Option<usize>,
 }
 
-/// The current context of a kubeconfig that the control plane uses.
-pub struct KubeconfigFile {
-    pub name: String,
-    pub path: PathBuf,
-    /// Its CA's path, if it names one, is as the node has it.
-    pub context: Kubeconfig,
-    /// It is one of kubeadm's or has one of kubeadm's users, so its server is this cluster's.
-    pub is_for_this_cluster: bool,
-    pub readers: Vec<ContainerId>,
-}
-
-pub struct Leaves<'a> {
+pub(super) struct Leaves<'a> {
     host: &'a Host,
     usages: &'a Usages,
+    /// The CAs that the API server trusts for its clients.
+    cluster_cas: Vec<Certificate>,
     pub leaves: Vec<LeafFile>,
     pub kubeconfigs: Vec<KubeconfigFile>,
     /// The files of unknown purpose that have turned out to hold CAs.
@@ -60,14 +55,18 @@ pub struct Leaves<'a> {
 }
 
 impl<'a> Leaves<'a> {
-    pub fn read(host: &'a Host, usages: &'a Usages) -> Self {
+    pub fn read(host: &'a Host, usages: &'a Usages, cas: &CaFiles) -> Self {
         let mut found = Self {
             host,
             usages,
+            cluster_cas: Vec::new(),
             leaves: Vec::new(),
             kubeconfigs: Vec::new(),
             ca_files: Vec::new(),
         };
+        if !usages.files.is_empty() {
+            found.cluster_cas = cas.certificates(&usages.cluster_ca().path).unwrap_or_default();
+        }
         for usage in &usages.files {
             match &usage.role {
                 Role::Pair { key } | Role::Sni { key, .. } => found.add_pem(usage, Some(key)),
@@ -101,105 +100,6 @@ impl<'a> Leaves<'a> {
         self.add(leaf, usage.reader, &usage.role);
     }
 
-    /// Adds each user that has a certificate.
-    fn add_kubeconfig(&mut self, usage: &Usage, seen_at: &Path) -> Result<()> {
-        let files = &self.host.files;
-        let metadata = unreadable_as_absent(files.target(&usage.path))?;
-        let text = files.read_required(&usage.path, kubeconfig::MAX_BYTES)?;
-        let context = match Kubeconfig::parse(seen_at, text.expose()) {
-            Ok(context) => Some(context),
-            Err(why) if usage.kubeadm.is_some() => return Err(why),
-            Err(_) => None,
-        };
-        let name = self.name_for(usage);
-        let users = kubeconfig::users(seen_at, text.expose())?;
-        let mut contents = Vec::new();
-        for (index, user) in users.iter().enumerate() {
-            let kubeconfig = content::InKubeconfig { user: index, metadata: metadata.clone() };
-            contents.push(self.read_user(usage, user, kubeconfig));
-        }
-        let main = main_user(usage, &users, &contents);
-
-        for (index, (user, content)) in users.iter().zip(contents).enumerate() {
-            let Some(content) = content else { continue };
-            let mut leaf = self.new_leaf(usage, content);
-            match &main {
-                Some(main) if main.index == index => {
-                    leaf.name.clone_from(&name);
-                    leaf.origin = main.origin;
-                }
-                _ => {
-                    leaf.name = format!("{name}:{}", user.name);
-                    leaf.origin = Origin::Other;
-                    leaf.kubeadm_uses.clear();
-                }
-            }
-            if leaf.content.is_err() {
-                leaf.place.user = Some(index);
-            }
-            let reader = if user.is_in_use { usage.reader } else { None };
-            self.add(leaf, reader, &usage.role);
-        }
-        if let Some(context) = context {
-            let has_kubeadms_user = main.is_some_and(|main| main.origin == Origin::Kubeadm);
-            self.add_context(usage, name, context, usage.kubeadm.is_some() || has_kubeadms_user);
-        }
-        Ok(())
-    }
-
-    /// `None` for a user without a certificate.
-    fn read_user(
-        &self,
-        usage: &Usage,
-        user: &NamedUser,
-        kubeconfig: content::InKubeconfig,
-    ) -> Option<Result<Content>> {
-        let (certificate, key) = match &user.login {
-            Ok(User::Certificate { certificate, key }) => (certificate, key),
-            Ok(User::Token(_) | User::Other) => return None,
-            Err(why) => return Some(Err(why.clone())),
-        };
-        let source = Source {
-            certificate: self.on_node(usage, certificate),
-            key: Some(self.on_node(usage, key)),
-            kubeconfig: Some(kubeconfig),
-        };
-        Some(Content::read(self.host, &usage.path, source))
-    }
-
-    fn add_context(
-        &mut self,
-        usage: &Usage,
-        name: String,
-        mut context: Kubeconfig,
-        is_for_this_cluster: bool,
-    ) {
-        let target = self.follow(&usage.path);
-        if let Some(index) =
-            self.kubeconfigs.iter().position(|one| self.follow(&one.path) == target)
-        {
-            self.kubeconfigs[index].readers.extend(usage.reader);
-            return;
-        }
-        context.ca = context.ca.map(|ca| self.on_node(usage, &ca));
-        let path = usage.path.clone();
-        self.kubeconfigs.push(KubeconfigFile {
-            name,
-            path,
-            context,
-            is_for_this_cluster,
-            readers: Vec::from_iter(usage.reader),
-        });
-    }
-
-    /// A file that a kubeconfig names is where the kubeconfig's reader sees it.
-    fn on_node(&self, usage: &Usage, blob: &Blob) -> Blob {
-        match (blob, usage.reader) {
-            (Blob::File(path), Some(id)) => Blob::File(id.among(&self.usages.pods).on_node(path)),
-            _ => blob.clone(),
-        }
-    }
-
     fn follow(&self, path: &Path) -> PathBuf {
         self.host.files.follow(path).unwrap_or_else(|_| path.to_owned())
     }
@@ -215,7 +115,7 @@ impl<'a> Leaves<'a> {
 
     fn new_leaf(&self, usage: &Usage, content: Result<Content>) -> LeafFile {
         let place = match &content {
-            Ok(content) => Place { file: self.follow(&content.file), user: content.form.user() },
+            Ok(content) => Place { file: self.follow(&content.file), user: content.user },
             Err(_) => Place { file: self.follow(&usage.path), user: None },
         };
         LeafFile {
@@ -254,22 +154,6 @@ impl<'a> Leaves<'a> {
             known.readers.push(reader);
         }
     }
-}
-
-fn main_user(
-    usage: &Usage,
-    users: &[NamedUser],
-    contents: &[Option<Result<Content>>],
-) -> Option<origin::MainUser> {
-    let mut candidates = Vec::new();
-    for (user, content) in users.iter().zip(contents) {
-        let subject = match content {
-            Some(Ok(content)) => Some(&content.leaf.info().subject),
-            Some(Err(_)) | None => None,
-        };
-        candidates.push(origin::User { name: &user.name, is_current: user.is_in_use, subject });
-    }
-    origin::main_user(usage.kubeadm.as_ref().map(|used_as| used_as.leaf), &candidates)
 }
 
 fn holds_a_ca(host: &Host, path: &Path) -> bool {

@@ -48,8 +48,8 @@ impl ControlPlaneFiles {
     pub fn read(host: &Host, config: &Config) -> Result<Self> {
         let StaticPods { dir, pods, unreadable, kubelet } = StaticPods::read(host)?;
         let usages = Usages::find(pods, &NodeFiles(host))?;
-        let found = Leaves::read(host, &usages);
         let ca_files = CaFiles::new(host);
+        let found = Leaves::read(host, &usages, &ca_files);
 
         let mut checks = TrustChecks::new(&ca_files, &usages, &found);
         checks.check_clients();
@@ -147,6 +147,10 @@ struct NodeFiles<'a>(&'a Host);
 impl Files for NodeFiles<'_> {
     fn is_file(&self, path: &Path) -> Result<bool> {
         unreadable_as_absent(self.0.files.is_file(path))
+    }
+
+    fn list(&self, dir: &Path) -> Vec<PathBuf> {
+        self.0.files.list(dir).unwrap_or_default()
     }
 
     fn read(&self, path: &Path) -> Result<Secret> {

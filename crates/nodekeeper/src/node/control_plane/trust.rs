@@ -6,9 +6,8 @@ use std::path::Path;
 use nodekeeper_core::cert::verification::{Purpose, Refusal, Verification};
 use nodekeeper_core::control_plane::component::Component;
 use nodekeeper_core::control_plane::layout::{
-    API_SERVER, ETCD_CLIENT, ETCD_SERVER, KUBELET_CLIENT,
+    API_SERVER, ETCD_CLIENT, ETCD_SERVER, FRONT_PROXY_CLIENT, KUBELET_CLIENT,
 };
-use nodekeeper_core::control_plane::origin::Origin;
 use nodekeeper_core::control_plane::trust::{self, Check, Outcome};
 use nodekeeper_core::control_plane::usage::Usages;
 use nodekeeper_core::status::condition::Condition;
@@ -52,15 +51,26 @@ impl<'a> TrustChecks<'a> {
             for used_as in leaf.kubeadm_uses.iter().filter(|one| one.leaf.must_be_trusted) {
                 self.check_client(leaf, &used_as.ca.path);
             }
-            if leaf.kubeadm_uses.is_empty() && leaf.origin == Origin::Kubeadm {
-                self.check_client(leaf, &self.usages.cluster_ca().path);
-            }
         }
         if trust::local_etcd_name(self.usages).is_some()
             && let Some(leaf) = self.found.used_as(ETCD_CLIENT)
             && let Some(ca_file) = self.usages.file_of(Component::Etcd, "trusted-ca-file")
         {
             self.check_client(leaf, &ca_file);
+        }
+        if let Some(leaf) = self.found.used_as(FRONT_PROXY_CLIENT)
+            && let Ok(content) = &leaf.content
+            && !trust::is_allowed_as_front_proxy(content.leaf.info(), self.usages)
+        {
+            let check = Check {
+                verifier: Component::ApiServer.to_string(),
+                certificate: leaf.name.clone(),
+                host: None,
+                is_needed: false,
+            };
+            let why = "its name is not in --requestheader-allowed-names".to_owned();
+            self.outcomes
+                .push((check, Outcome::Refused { why, remedy: "add its name to that flag" }));
         }
     }
 

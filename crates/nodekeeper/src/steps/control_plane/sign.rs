@@ -6,7 +6,7 @@ use nodekeeper_core::control_plane::plan::LeafSigning;
 use nodekeeper_core::control_plane::state::Signing;
 use nodekeeper_core::status::cluster::EventKind;
 use nodekeeper_core::{Problem, Result, text};
-use nodekeeper_crypto::pki::{self, Pair};
+use nodekeeper_crypto::pki;
 
 use super::record::StateRecord;
 use crate::host::files::writers::Writers;
@@ -32,16 +32,14 @@ pub fn sign(
     }
 
     let old = content.with_key(host)?;
-    let leaf = if cx.config.control_plane.renew_ca {
+    let new = if cx.config.control_plane.renew_ca {
         pki::sign_again_with_key_identifiers(ca, &old, signing.validity)?
     } else {
         pki::sign_again(ca, &old, signing.validity.not_before, signing.validity.not_after)?
     };
-    let known_cas = [old.chain(), ca.chain()].concat();
-    let new = Pair::new(pki::complete(vec![leaf], &known_cas, cx.now), old.key().clone())?;
     let old_dates = &old.leaf().info().dates;
     let noted = Signing {
-        certificate: new.leaf().fingerprint().clone(),
+        certificate: new.fingerprint().clone(),
         replaces: Some(old_dates.clone()),
         lifetime_seconds: signing.lifetime.as_secs(),
     };

@@ -30,32 +30,15 @@ pub struct Content {
     pub intermediates: Vec<Certificate>,
     /// The file that holds it. For a kubeconfig, that may be a file which it names.
     pub file: PathBuf,
-    pub form: Form,
+    /// If that file is a kubeconfig, the place of the user who has it embedded.
+    pub user: Option<usize>,
     /// When that file was last written.
     pub written: Option<Time>,
+    /// The text that it was read from, which may hold its key too.
+    pem: Secret,
     key: Option<Blob>,
     /// That file, as it was before it was read.
     expected: Expected,
-}
-
-/// How a file holds its certificate.
-#[derive(Clone, Copy, PartialEq)]
-pub enum Form {
-    Pem,
-    PemWithKey,
-    /// The file is a kubeconfig, and the user at this place has `client-certificate-data`.
-    Embedded {
-        user: usize,
-    },
-}
-
-impl Form {
-    pub(super) fn user(self) -> Option<usize> {
-        match self {
-            Self::Embedded { user } => Some(user),
-            Self::Pem | Self::PemWithKey => None,
-        }
-    }
 }
 
 impl Content {
@@ -71,11 +54,6 @@ impl Content {
             None => unreadable_as_absent(host.files.target(&file))?,
         };
         let pem = read_pem(host, &source.certificate, path)?;
-        let form = match embedded_in {
-            Some(InKubeconfig { user, .. }) => Form::Embedded { user },
-            None if PrivateKey::from_pem(pem.expose()).is_ok() => Form::PemWithKey,
-            None => Form::Pem,
-        };
         let mut chain = pki::certificates(pem.expose()).map_err(|why| why.about(path.display()))?;
         let mut intermediates = chain.split_off(1);
         // A peer goes by its own copy of a root, so the end of one in the chain does not matter.
@@ -84,7 +62,8 @@ impl Content {
             intermediates,
             leaf: chain.remove(0),
             file,
-            form,
+            user: embedded_in.map(|kubeconfig| kubeconfig.user),
+            pem,
             written: metadata.as_ref().and_then(|file| file.modified().ok()).map(Time::from),
             key: source.key,
             expected: Expected::of(metadata.as_ref()),
@@ -115,21 +94,13 @@ impl Content {
     }
 
     /// Puts `new` in the certificate's place, provided that its file has not changed since it was read.
-    pub fn replace(&self, host: &Host, new: &Pair) -> Result<()> {
+    pub fn replace(&self, host: &Host, new: &Certificate) -> Result<()> {
         let target = host.files.follow(&self.file)?;
-        let text = match self.form {
-            Form::Pem => Secret::new(new.chain_pem()),
-            Form::PemWithKey => new.to_pem(),
-            Form::Embedded { user } => {
-                let old = host.files.read_required(&target, kubeconfig::MAX_BYTES)?;
-                kubeconfig::with_certificate(
-                    &self.file,
-                    old.expose(),
-                    user,
-                    new.chain_pem().as_bytes(),
-                )?
-            }
-        };
+        let mut text = pki::with_successor(self.pem.expose(), &self.leaf, new)?;
+        if let Some(user) = self.user {
+            let old = host.files.read_required(&target, kubeconfig::MAX_BYTES)?;
+            text = kubeconfig::with_certificate(&self.file, old.expose(), user, text.expose())?;
+        }
         host.files.write(&target, text.expose(), &FileSpec::SECRET_AS_FOUND, self.expected)
     }
 }
@@ -186,7 +157,7 @@ mod tests {
         let content = Content::read(&host, "/a.crt".as_ref(), source).unwrap();
         fs::write(&certificate, "kubeadm's").unwrap();
 
-        let problem = content.replace(&host, &content.with_key(&host).unwrap()).unwrap_err();
+        let problem = content.replace(&host, &content.leaf).unwrap_err();
         assert_eq!(problem.reason, Reason::FileBeingWritten);
         assert_eq!(fs::read(&certificate).unwrap(), b"kubeadm's");
     }
