@@ -168,6 +168,7 @@ reasons! {
     KubeletUnhealthy = "kubelet-unhealthy", Operator;
     LeaseStale = "lease-stale", Operator;
     ServingCertificatePending = "serving-certificate-pending", Operator;
+    ServingCertificateOldCa = "serving-certificate-old-ca", Operator;
     ServingCertificateExpired = "serving-certificate-expired", Operator;
 
     // Kubelet's client certificate.

@@ -146,6 +146,16 @@ impl Ca {
         self.pair(&params)
     }
 
+    /// The serving certificate that the cluster gives a kubelet.
+    pub fn node_server(&self, name: &str) -> Pair {
+        let subject = format!("system:node:{name}");
+        let mut params = params(&subject, Some("system:nodes"), Validity::fresh());
+        params.subject_alt_names =
+            CertificateParams::new([name.to_owned()]).expect("a name").subject_alt_names;
+        params.extended_key_usages.push(ExtendedKeyUsagePurpose::ServerAuth);
+        self.pair(&params)
+    }
+
     /// Whether this CA signed `certificate`, whatever its dates.
     pub fn issued(&self, certificate: &CertInfo) -> bool {
         let own = self.info();

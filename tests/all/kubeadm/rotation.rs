@@ -1,6 +1,6 @@
 //! The CA rotation of `docs/ca-rotation.md`, from start to finish.
 
-use nodekeeper_sim::Ca;
+use nodekeeper_sim::{Ca, CertInfo};
 use nodekeeper_tests::Reporter;
 use nodekeeper_tests::lab::eventually;
 use nodekeeper_tests::lab::kubeadm::{BUCKET, Component, Launch, Member, with_vpc};
@@ -25,6 +25,32 @@ fn await_series(node: &Member, metric: &str, count: usize, label: &str) {
     });
 }
 
+/// Issues the CA again by hand and publishes it in `cluster-info`. Returns the new issue.
+fn publish_newer_issue(control_plane: &Member) -> String {
+    control_plane.sh(&format!(
+        "cd /root; export KUBECONFIG=/etc/kubernetes/admin.conf
+         openssl x509 -in {PKI}/ca.crt -signkey {PKI}/ca.key -days 7000 -out newer.crt
+         kubectl --namespace kube-public get configmap cluster-info --output yaml |
+             sed \"s|$(base64 -w0 {PKI}/ca.crt)|$(base64 -w0 newer.crt)|\" | kubectl replace -f -"
+    ));
+    control_plane.read("/root/newer.crt")
+}
+
+/// Approves requests for serving certificates until `node` serves one from `ca`.
+fn await_serving_from(ca: &Ca, node: &Member, control_plane: &Member) {
+    let list =
+        "get csr --field-selector spec.signerName=kubernetes.io/kubelet-serving --output name";
+    eventually("kubelet serves a certificate from the CA", || {
+        for request in control_plane.api.kubectl(list).lines() {
+            control_plane.api.kubectl(&format!("certificate approve {request}"));
+        }
+        let connect =
+            format!("openssl s_client -connect {}:10250 </dev/null || true", node.address());
+        let served = CertInfo::from_pem(node.try_sh(&connect)?).ok_or("it serves none")?;
+        if ca.issued(&served) { Ok(()) } else { Err(format!("{served:?}")) }
+    });
+}
+
 #[test]
 fn a_worker_follows_untouched_with_its_lease_unbroken_and_one_that_was_off_heals() {
     with_vpc(|vpc| {
@@ -38,6 +64,13 @@ fn a_worker_follows_untouched_with_its_lease_unbroken_and_one_that_was_off_heals
         let [worker, mut off] =
             [(); 2].map(|()| vpc.join(&control_plane, Launch::worker().configured(&follow)));
         off.power_off();
+        let newer = publish_newer_issue(&control_plane);
+        worker.sh("systemctl reload nodekeeper");
+        eventually("the worker takes the newer issue", || {
+            if worker.read(&format!("{PKI}/ca.crt")) == newer { Ok(()) } else { Err("not yet") }
+        });
+        worker.sh("echo 'serverTLSBootstrap: true' >>/var/lib/kubelet/config.yaml; systemctl restart kubelet");
+        await_serving_from(&Ca::from_pem(&old, ""), &worker, &control_plane);
         let lease = worker.watch_lease();
         let await_all = |metric, count, label| {
             [&control_plane, &worker]
@@ -74,6 +107,7 @@ fn a_worker_follows_untouched_with_its_lease_unbroken_and_one_that_was_off_heals
         control_plane.restart_static_pod(Component::Scheduler);
         publish(&[new.cert_pem(), &old]);
         await_all("nodekeeper_certificate_issuer_info", 1, r#"issuer="second""#);
+        await_serving_from(&new, &worker, &control_plane);
 
         // 3. Drop the old one.
         control_plane.replace(&format!("{PKI}/ca.crt"), new.cert_pem());

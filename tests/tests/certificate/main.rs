@@ -9,6 +9,7 @@ mod renewal;
 mod requests;
 mod saved_forms;
 mod self_signed;
+mod serving_ca;
 mod store;
 mod trust;
 mod warnings;

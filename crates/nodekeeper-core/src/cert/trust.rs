@@ -36,6 +36,12 @@ impl TrustBundle {
         }
     }
 
+    /// Whether the first CA that is in date has signed `certificate`.
+    pub fn is_from_first_ca(&self, certificate: &CertInfo, now: Time) -> bool {
+        let first = self.0.iter().find(|ca| ca.dates.is_in_date(now));
+        first.is_some_and(|ca| certificate.signed_by.contains(ca.fingerprint()))
+    }
+
     /// The end of the CA that signed `certificate`, or failing that of the longest-lived one. The
     /// CA of an expired certificate does not count: it may have been replaced since.
     pub fn end(&self, certificate: Option<&CertInfo>, now: Time) -> Option<Time> {

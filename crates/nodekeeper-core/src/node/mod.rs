@@ -16,6 +16,7 @@ pub mod membership;
 pub mod naming;
 pub mod renewal_check;
 pub mod serving;
+pub mod serving_ca;
 pub mod serving_expiry;
 pub mod serving_request;
 pub mod trust;

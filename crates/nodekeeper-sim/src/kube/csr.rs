@@ -11,6 +11,7 @@ use crate::{CertInfo, Time, timestamp};
 
 pub(super) const RESOURCE: &str = "certificatesigningrequests";
 const KUBELET_SIGNER: &str = "kubernetes.io/kube-apiserver-client-kubelet";
+const SERVING_SIGNER: &str = "kubernetes.io/kubelet-serving";
 
 #[derive(Clone, Debug)]
 pub struct Csr {
@@ -26,6 +27,7 @@ pub struct Csr {
     pub(super) request_pem: String,
     /// It has the signer, subject and usages of a kubelet's request, and no other name.
     pub(super) is_node_client: bool,
+    pub(super) is_serving: bool,
     pub(super) answer: Option<String>,
     spec: Value,
 }
@@ -73,6 +75,8 @@ impl Csr {
             is_node_client: for_kubelet
                 && plain_node
                 && usages == ["client auth", "digital signature"],
+            is_serving: spec["signerName"] == SERVING_SIGNER
+                && usages == ["digital signature", "server auth"],
             name,
             common_name,
             created: now,

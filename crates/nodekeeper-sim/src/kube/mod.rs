@@ -142,6 +142,17 @@ impl KubeApi {
         }));
     }
 
+    /// Approves the open requests for serving certificates, which nothing built in does.
+    pub fn approve_serving_csrs(&self) {
+        self.change(|state| {
+            for csr in &mut state.csrs {
+                if csr.is_serving && csr.conditions.is_empty() {
+                    csr.conditions.push("Approved");
+                }
+            }
+        });
+    }
+
     /// What the cleaner does to old CSRs.
     pub fn delete_csrs(&self) {
         self.state().csrs.iter_mut().for_each(|csr| csr.deleted = true);

@@ -91,6 +91,9 @@ impl Controllers {
         let (mut name, mut group) = (csr.common_name.as_str(), "system:nodes");
         let (mut ca, mut usage) = (self.ca.clone(), ExtendedKeyUsagePurpose::ClientAuth);
         let mut validity = self.validity(csr.expiration, now);
+        if csr.is_serving {
+            usage = ExtendedKeyUsagePurpose::ServerAuth;
+        }
         match flaw {
             Some(Flaw::OtherName) => name = "system:node:another",
             Some(Flaw::OtherGroup) => group = "system:masters",
@@ -107,7 +110,9 @@ impl Controllers {
             return ca.sign(&params, &new_key());
         }
         let request = CertificateSigningRequestParams::from_pem(&csr.request_pem);
-        ca.sign(&params, &request.expect("checked on admission").public_key)
+        let request = request.expect("checked on admission");
+        params.subject_alt_names = request.params.subject_alt_names;
+        ca.sign(&params, &request.public_key)
     }
 
     /// The start is backdated, and so is the end of a long life. Nothing outlasts the CA.

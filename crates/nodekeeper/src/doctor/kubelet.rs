@@ -5,6 +5,7 @@ use nodekeeper_core::Result;
 use nodekeeper_core::cert::assess::Assessment;
 use nodekeeper_core::node::kubelet::NodeFlags;
 use nodekeeper_core::node::serving::Served;
+use nodekeeper_core::node::serving_ca::Standing;
 use nodekeeper_core::node::serving_request::ServingRequest;
 use nodekeeper_net::Counters;
 
@@ -78,6 +79,19 @@ fn serving_certificate(cx: &CheckContext) -> Vec<Finding> {
         findings.push(Check::Serving.finds(CheckState::Warning, problem));
     }
     findings
+}
+
+/// The warning for a serving certificate that a rotation of the CA has left behind.
+pub fn serving_ca(cx: &CheckContext, cluster: Option<&Result<Cluster>>) -> Option<Finding> {
+    let (Some(Ok(cluster)), Some(_)) = (cluster, &cx.config.cluster.ca) else { return None };
+    // A mount that hangs is reported by `serving_certificate`.
+    let serving = ServingCert::read(cx.host, &cx.config.kubelet, &cx.args, &cx.settings).ok()?;
+    let standing = serving.ca_standing(cx.host, &cluster.roots, &cx.credentials, cx.now);
+    let mut problem = standing.warning(&serving.path)?;
+    if standing == Standing::Due && cx.config.cluster.sync_ca {
+        problem.remedy = "a running nodekeeper replaces it: see `nodekeeper status`".into();
+    }
+    Some(Check::Serving.finds(CheckState::Warning, problem))
 }
 
 /// The fault of a running kubelet that waits for the cluster to issue its serving certificate.

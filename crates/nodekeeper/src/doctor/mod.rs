@@ -147,6 +147,7 @@ async fn examine(host: &Host, config: &Config, files: &[String], deadline: Insta
     let findings = &mut examination.findings;
     findings.extend(around_kubelet);
     findings.extend(kubelet_trust);
+    findings.extend(kubelet::serving_ca(cx, cluster));
     findings.extend(api_server.finding);
     findings.extend(clock::check(&examination.probes));
     if let Some(instance) = &examination.instance_id {

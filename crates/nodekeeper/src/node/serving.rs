@@ -7,11 +7,13 @@ use nodekeeper_core::cert::info::Dates;
 use nodekeeper_core::config;
 use nodekeeper_core::node::kubelet::{Args, Settings, absolute};
 use nodekeeper_core::node::serving::{Served, dialable};
+use nodekeeper_core::node::serving_ca::{ServingCa, Standing};
 use nodekeeper_core::node::serving_expiry::ServingDates;
 use nodekeeper_core::{Result, Time};
-use nodekeeper_crypto::pki::Certificate;
+use nodekeeper_crypto::pki::{self, Certificate};
 use nodekeeper_net::served_certificate;
 
+use super::credentials::{KubeletCredentials, filled};
 use super::kubeconfig::certificates_in;
 use crate::host::Host;
 use crate::host::processes::Process;
@@ -94,6 +96,28 @@ impl ServingCert {
         };
         let cache_key = format!("{} {}", process.id, on_disk.fingerprint());
         self.served = served.get(&cache_key, Instant::now(), fetch_dates, is_settled).cloned();
+    }
+
+    /// How one that the cluster has issued stands with the CAs of `[cluster] ca`, which are `roots`.
+    pub fn ca_standing(
+        &self,
+        host: &Host,
+        roots: &[Certificate],
+        credentials: &KubeletCredentials,
+        now: Time,
+    ) -> Standing {
+        let Some(certificate) = &self.certificate else { return Standing::InPlace };
+        if !self.is_from_cluster() {
+            return Standing::InPlace;
+        }
+        let client = filled(credentials.named()).map(|pair| pair.info(roots));
+        let has_signed_clients = || {
+            let earlier = credentials.store.spares(host);
+            earlier.iter().any(|(_, pair)| pair.leaf().issuer_name() == certificate.issuer_name())
+        };
+        let bundle = &pki::bundle(roots);
+        let serving = &pki::describe(certificate, &[], roots);
+        ServingCa { bundle, serving, client: client.as_ref() }.standing(has_signed_clients, now)
     }
 
     fn is_from_cluster(&self) -> bool {

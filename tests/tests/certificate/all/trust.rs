@@ -6,6 +6,7 @@ use nodekeeper_tests::lab::isolated;
 use nodekeeper_tests::quick::{KUBECONFIG, NAME};
 
 use crate::ca_issues::with_ca_ending_in;
+use crate::serving_ca::{serving, serving_from};
 use crate::trust::{BUNDLE, SYNC, embeds, rotating};
 
 #[test]
@@ -50,6 +51,37 @@ fn a_newer_issue_costs_one_restart() {
             agent.stop();
         }
         assert!(embeds(&node, new.cert_pem()));
+        assert_eq!(node.restarts().len(), 1);
+    });
+}
+
+#[test]
+fn a_serving_certificate_from_the_new_ca_costs_one_restart_also_after_a_crash() {
+    isolated(&[], || {
+        let (node, new) = serving_from(|node| node.ca.clone());
+        node.api.rotate_ca(&new);
+        node.configure(SYNC);
+        node.apply();
+        node.write("/etc/kubernetes/bundle.crt", node.read(BUNDLE));
+        node.configure(SYNC.replace(BUNDLE, "/etc/kubernetes/bundle.crt"));
+        let _kubelet = node.idle_kubelet(&format!(
+            "--kubeconfig={KUBECONFIG} --hostname-override={NAME} --config=/var/lib/kubelet/config.yaml"
+        ));
+        node.api.approve_serving_csrs();
+        node.set_systemctl_broken(true);
+        let agent = node.live_daemon();
+        agent.wait_until("the new certificate", |_| new.issued(&serving(&node)));
+        agent.kill();
+
+        node.set_systemctl_broken(false);
+        for _ in 0..2 {
+            let agent = node.live_daemon();
+            let record =
+                || std::fs::read_to_string("/var/lib/nodekeeper/serving.json").unwrap_or_default();
+            agent.wait_until("a restart", |_| record().contains(r#""restarted": true"#));
+            agent.wait_healthy();
+            agent.stop();
+        }
         assert_eq!(node.restarts().len(), 1);
     });
 }

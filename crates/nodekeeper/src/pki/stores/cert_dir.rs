@@ -14,6 +14,29 @@ const UPDATED: &str = "kubelet-client-updated.pem";
 /// How many earlier pairs are kept beside the current one, to fall back on.
 const SPARES_KEPT: usize = 2;
 
+/// Writes a serving `pair` beside the link at `current`, and points that at it, provided that it
+/// still is as `expected`.
+pub fn install_serving_pair(
+    host: &Host,
+    current: &Path,
+    pair: &Pair,
+    expected: Expected,
+    now: Time,
+) -> Result<()> {
+    let file = current.with_file_name(dated_name("kubelet-server", now));
+    host.files.write(&file, pair.to_pem().expose(), &FileSpec::PRIVATE, Expected::Nothing)?;
+    let updated = current.with_file_name("kubelet-server-updated.pem");
+    host.files.link(&updated, &file)?;
+    host.files.rename(&updated, current, expected)
+}
+
+fn dated_name(prefix: &str, time: Time) -> String {
+    let (year, month, day) = time.to_calendar_date();
+    let (hour, minute, second) = time.to_hms();
+    let month = u8::from(month);
+    format!("{prefix}-{year:04}-{month:02}-{day:02}-{hour:02}-{minute:02}-{second:02}.pem")
+}
+
 impl CertDir {
     /// Writes `pair` under a dated name, makes it current, and removes the oldest pairs.
     /// `expected` is the current link that the renewal was decided on.
@@ -76,12 +99,7 @@ impl CertDir {
 
     /// Kubelet's name for a pair of that time: `kubelet-client-2026-01-02-15-04-05.pem`.
     fn dated_path(&self, time: Time) -> PathBuf {
-        let (year, month, day) = time.to_calendar_date();
-        let (hour, minute, second) = time.to_hms();
-        let month = u8::from(month);
-        self.dir().join(format!(
-            "kubelet-client-{year:04}-{month:02}-{day:02}-{hour:02}-{minute:02}-{second:02}.pem"
-        ))
+        self.dir().join(dated_name("kubelet-client", time))
     }
 
     /// Removes the dated files other than `current` and the newest spares.

@@ -7,6 +7,7 @@ mod issue_watch;
 mod kubelet_cas;
 mod other_writers;
 mod renewal_check;
+mod serving_move;
 mod trust_sync;
 
 use std::path::{Path, PathBuf};
@@ -27,10 +28,12 @@ use self::issue_watch::{IssueWatch, News};
 use self::kubelet_cas::KubeletCaTracker;
 use self::other_writers::{RemovalGrace, reason_to_wait};
 use self::renewal_check::RenewalCheck;
+use self::serving_move::{ServingMove, Subject};
 use self::trust_sync::TrustSync;
 use crate::node::access::has_other_approver;
 use crate::node::credentials::KubeletCredentials;
 use crate::node::enrollment::{DISCOVERY_FILE, ENROLL_MARK};
+use crate::node::kubelet::EffectiveKubelet;
 use crate::node::trust::Cluster;
 use crate::node::{ca_issues, kubelet_trust, recovery};
 use crate::pki::clocks::ClockReader;
@@ -52,6 +55,7 @@ pub struct Certificate {
     kubelet_cas: KubeletCaTracker,
     trust_sync: TrustSync,
     issue_watch: IssueWatch,
+    serving_move: ServingMove,
 }
 
 /// What the step has been told and has yet to act on. A run that has to wait leaves it for the next.
@@ -241,7 +245,13 @@ impl Certificate {
             && kubelet_trust::is_compared(&cx.config, cluster)
             && store.credentials.path != Path::new(DISCOVERY_FILE)
         {
-            self.trust_sync.run(cx, node.identity, cluster, &store.credentials, &mut report);
+            let credentials = &store.credentials;
+            let kubelet = &EffectiveKubelet::read(cx.host, &cx.config.kubelet);
+            self.trust_sync.run(cx, node.identity, cluster, credentials, kubelet, &mut report);
+            if cx.config.cluster.ca.is_some() {
+                let subject = Subject { node, cluster, credentials, kubelet };
+                self.serving_move.run(cx, &subject, &mut report);
+            }
         }
         report
     }

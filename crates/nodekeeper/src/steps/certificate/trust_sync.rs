@@ -55,9 +55,9 @@ impl TrustSync {
         identity: &Identity,
         cluster: &Cluster,
         credentials: &KubeletCredentials,
+        kubelet: &EffectiveKubelet,
         report: &mut Report,
     ) {
-        let kubelet = EffectiveKubelet::read(cx.host, &cx.config.kubelet);
         let files = match TrustFiles::read(cx.host, credentials, &kubelet.settings) {
             Ok(Some(files)) => files,
             Ok(None) => return,
