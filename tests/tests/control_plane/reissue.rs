@@ -118,8 +118,9 @@ fn one_that_is_not_ours_is_reported_and_never_touched() {
 }
 
 #[test]
-fn the_setting_needs_renew() {
-    let node = Node::new();
+fn without_renew_the_ca_is_issued_again_and_no_leaf_is_signed() {
+    let node = control_plane_under_ca(700, 100);
     node.configure("control_plane.renew_ca = true");
-    node.run("apply").exits(2).says("control_plane.renew_ca").says("renew = true");
+    node.apply();
+    assert!(days_left(&node, CA) == 3650 && all_have(&node, 100));
 }

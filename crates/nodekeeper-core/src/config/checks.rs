@@ -20,10 +20,6 @@ pub(super) fn check(config: &Config) -> Result<(), KeyError> {
     check_cluster(&config.cluster)?;
     config.kubeadm.check(&config.cluster)?;
     check_certificate(&config.certificate, &config.cluster)?;
-    if config.control_plane.renew_ca {
-        let why = "it needs [control_plane] renew = true";
-        ensure(config.control_plane.renew, &["control_plane", "renew_ca"], why)?;
-    }
     let is_short_enough = config.boot.hold.as_secs() <= LONGEST_BOOT_HOLD_SECONDS;
     ensure(is_short_enough, &["boot", "hold"], "the most allowed is 1h")
 }

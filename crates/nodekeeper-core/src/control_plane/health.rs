@@ -69,9 +69,10 @@ pub fn health(
         }
     }
     health.warnings.extend(unchecked(&[&situation.inventory.unchecked, unmatched].concat()));
-    if situation.wanted.renew {
-        health.warnings.extend(verdict::not_renewable(entries, now));
-    }
+    // A CA has a reason why it is not renewed only if that is asked for.
+    let mut asked_for = entries.to_vec();
+    asked_for.retain(|entry| entry.is_ca || situation.wanted.renew);
+    health.warnings.extend(verdict::not_renewable(&asked_for, now));
     let at_work = situation.running.kubeadm.as_ref().filter(|kubeadm| !kubeadm.is_forgotten());
     if let Some(kubeadm_running) = at_work.map(Kubeadm::problem) {
         health.allow_for_kubeadm(kubeadm_running);
