@@ -3,12 +3,26 @@
 use nodekeeper_core::Time;
 use nodekeeper_core::cert::ca_issue::{CaIssue, Form};
 use x509_parser::certificate::X509Certificate;
-use x509_parser::oid_registry::{
-    OID_X509_EXT_NAME_CONSTRAINTS, OID_X509_EXT_SUBJECT_KEY_IDENTIFIER,
-};
+use x509_parser::oid_registry::OID_X509_EXT_NAME_CONSTRAINTS;
 
 use super::certificate::{self, Certificate};
 use super::{sha256_hex, verify};
+
+impl Certificate {
+    /// Whether it is a root: a CA that has signed itself.
+    pub fn is_root(&self) -> bool {
+        self.is_signed_by(self)
+    }
+
+    /// Whether it is `root`, or another issue of that CA.
+    pub fn is_an_issue_of(&self, root: &Certificate) -> bool {
+        let lasting =
+            |one: &Certificate| certificate::parse(one.der()).map(|x509| lasting_fields(&x509));
+        self.key_fingerprint() == root.key_fingerprint()
+            && lasting(self) == lasting(root)
+            && self.is_root()
+    }
+}
 
 pub fn ca_issue(ca: &Certificate) -> CaIssue {
     let dates = ca.info().dates.clone();
@@ -23,8 +37,7 @@ pub fn ca_issue(ca: &Certificate) -> CaIssue {
     } else {
         Form::OtherRoot
     };
-    let has_key_id =
-        x509.extensions().iter().any(|one| one.oid == OID_X509_EXT_SUBJECT_KEY_IDENTIFIER);
+    let has_key_id = ca.key_identifier().is_some();
     CaIssue { ca: sha256_hex(&lasting_fields(&x509)).as_str().into(), dates, has_key_id, form }
 }
 

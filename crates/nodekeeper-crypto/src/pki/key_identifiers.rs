@@ -36,7 +36,7 @@ impl Certificate {
         })
     }
 
-    fn key_identifier(&self) -> Option<Vec<u8>> {
+    pub(super) fn key_identifier(&self) -> Option<Vec<u8>> {
         let x509 = parse(self.der())?;
         x509.extensions().iter().find_map(|extension| match extension.parsed_extension() {
             ParsedExtension::SubjectKeyIdentifier(identifier) => Some(identifier.0.to_vec()),
