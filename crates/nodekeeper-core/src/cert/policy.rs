@@ -228,7 +228,7 @@ fn renewal_gains_nothing(end: Time) -> Problem {
     Problem::new(
         Reason::RenewalGainsNothing,
         format!("renewal gains nothing: no certificate can outlast the CA, which ends {end}"),
-        "rotate the cluster's CA before then",
+        "before then, set [control_plane] renew_ca = true on the control-plane nodes, or rotate the CA",
     )
 }
 

@@ -75,7 +75,11 @@ pub fn ca_trouble(end: Time, now: Time) -> Option<Problem> {
         "the cluster's CA {verb} at {}, and every node's certificate with it",
         text::timestamp(end)
     );
-    Some(Problem::new(reason, message, "rotate the cluster's CA"))
+    Some(Problem::new(
+        reason,
+        message,
+        "set [control_plane] renew_ca = true on the control-plane nodes, or rotate the CA",
+    ))
 }
 
 #[cfg(test)]

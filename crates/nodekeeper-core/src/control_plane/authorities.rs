@@ -9,7 +9,7 @@ mod tests;
 use std::time::Duration;
 
 use super::inventory::{Authority, Ca, CaCopy};
-use super::lifetime::YEAR;
+use super::lifetime::{LONGEST, YEAR};
 use super::plan::{Change, Situation};
 use super::verdict::Renewer;
 use crate::cert::clocks::{Validity, clocks_differ};
@@ -139,7 +139,7 @@ impl Situation<'_> {
         match recorded {
             Some(signing) => signing.lifetime(),
             None if dates.life() < SHORTEST => KUBEADMS_LIFETIME,
-            None => dates.life(),
+            None => dates.life().min(LONGEST),
         }
     }
 
@@ -171,7 +171,8 @@ impl Situation<'_> {
             }
         };
         // A later end is what tells every reader that this issue is the newer one.
-        let not_after = validity.not_after.max(old.not_after + Duration::from_secs(1));
+        let not_after =
+            validity.not_after.max(old.not_after.saturating_add(time::Duration::SECOND));
         Ok(Validity { not_after, ..validity })
     }
 

@@ -13,6 +13,8 @@ use crate::cert::info::{BACKDATE, Dates};
 const HOUR: Duration = Duration::from_secs(3600);
 const DAY: Duration = Duration::from_secs(86400);
 pub const YEAR: Duration = Duration::from_secs(365 * 86400);
+/// Some certificates end in the year 9999, and a successor of that length could not be dated.
+pub const LONGEST: Duration = YEAR.saturating_mul(101);
 /// A certificate that is shorter than this would be due again as soon as it is signed.
 const SHORTEST: Duration = Duration::from_secs(5);
 

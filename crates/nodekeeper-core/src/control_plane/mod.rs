@@ -9,6 +9,7 @@ pub mod component;
 pub mod health;
 pub mod inventory;
 pub mod layout;
+pub mod leaves;
 mod lifetime;
 mod loadable;
 pub mod manifest;

@@ -14,19 +14,16 @@ use std::path::PathBuf;
 use std::time::Duration;
 
 use super::authorities::CaReissue;
-use super::inventory::{Inventory, Leaf, LeafCertificate, Reader, Reload};
-use super::lifetime;
+use super::inventory::{Inventory, Reader, Reload};
+use super::leaves::LeafSigning;
 use super::manifest::ContainerId;
-use super::origin::Origin;
 use super::processes::ProcessMatch;
 use super::readers::{self, PodRestart};
 use super::state::ControlPlaneState;
-use super::verdict::{DEGRADED_WITHIN, Renewer};
-use crate::cert::clocks::{Clocks, Validity, successor};
-use crate::cert::info::{BACKDATE, CertInfo, Dates};
+use crate::cert::clocks::Clocks;
 use crate::cert::policy::Policy;
 use crate::status::condition::Condition;
-use crate::{Problem, Reason, Result, Time, text};
+use crate::{Problem, Reason, Time};
 
 /// An upgrade takes a few minutes. A kubeadm that is older than this has probably been forgotten.
 const KUBEADM_TAKES_AT_MOST: Duration = Duration::from_secs(15 * 60);
@@ -82,16 +79,6 @@ pub enum Change {
     Restart(PodRestart),
     /// Something is to be done, and this is why it cannot be yet.
     Report(Condition),
-}
-
-/// Signs a leaf again, for the same key and with the CA that signed it before.
-#[derive(Clone, Debug, PartialEq)]
-pub struct LeafSigning {
-    /// Its place in the inventory.
-    pub leaf: usize,
-    pub validity: Validity,
-    /// How long it is meant to last, which the CA's end or a wrong clock may keep it from.
-    pub lifetime: Duration,
 }
 
 /// Every change to a file that is due, followed by at most one restart. A change may call for
@@ -161,42 +148,12 @@ fn next_restart(situation: &Situation, changes: &[Change]) -> Option<PodRestart>
 }
 
 impl Situation<'_> {
-    /// Who replaces the certificate of `leaf`, and when if it is the agent.
-    pub fn renewer(&self, leaf: &Leaf) -> Renewer {
-        let certificate = match &leaf.certificate {
-            Ok(certificate) => certificate,
-            Err(why) => return Renewer::Other(why.clone()),
-        };
-        if !self.is_kubeadms(leaf, certificate) {
-            return Renewer::Owner;
-        }
-        if let Err(why) = self.check_signable(leaf, certificate) {
-            return Renewer::Other(why);
-        }
-        if !self.wanted.renew {
-            return Renewer::Operator;
-        }
-        let own = &certificate.own_dates;
-        let not_before = own.not_after - self.lifetime(leaf, certificate) - BACKDATE;
-        Renewer::Agent {
-            due: self.wanted.policy.renewal_time(&Dates { not_before, ..own.clone() }),
-        }
-    }
-
     /// Whether anything would be signed or reported on the word of this node's clock alone. Only
     /// then is IMDS asked for the time.
     pub fn depends_on_the_clock(&self) -> bool {
         let now = self.clocks.own;
-        let is_doubtful = |leaf: &Leaf| {
-            let Ok(certificate) = &leaf.certificate else { return false };
-            if leaf.is_needed() && !certificate.info.dates.is_in_date(now) {
-                return true;
-            }
-            let Renewer::Agent { due } = self.renewer(leaf) else { return false };
-            due <= now || self.lasts_too_long(leaf, certificate) || self.is_incomplete(certificate)
-        };
         let mut cas = self.inventory.cas.iter().filter_map(|ca| ca.dates.as_ref().ok());
-        self.inventory.leaves.iter().any(is_doubtful)
+        self.inventory.leaves.iter().any(|leaf| self.is_due_or_out_of_date(leaf))
             || self.is_any_ca_due()
             || cas.any(|ca| !ca.is_in_date(now))
     }
@@ -204,99 +161,6 @@ impl Situation<'_> {
     /// This node's time, unless that of IMDS contradicts it.
     pub(super) fn true_time(&self) -> Time {
         self.clocks.imds_if_skewed().unwrap_or(self.clocks.own)
-    }
-
-    pub(super) fn lifetime(&self, leaf: &Leaf, certificate: &LeafCertificate) -> Duration {
-        lifetime::of(leaf, certificate, self.inventory, self.state)
-    }
-
-    fn is_kubeadms(&self, leaf: &Leaf, certificate: &LeafCertificate) -> bool {
-        match leaf.origin {
-            Origin::Kubeadm => true,
-            Origin::Other => false,
-            Origin::Doubtful => {
-                // One that we have signed may no longer end with the others.
-                let signing = self.state.signing_of(&leaf.name, certificate.info.fingerprint());
-                signing.is_some_and(|signing| signing.replaces.is_some())
-                    || lifetime::was_made_with_the_others(leaf, self.inventory, self.state)
-            }
-        }
-    }
-
-    /// Fails if the certificate cannot be signed again, or if that would gain nothing.
-    fn check_signable(&self, leaf: &Leaf, certificate: &LeafCertificate) -> Result<()> {
-        if let Some(why) = self.wanted.off_limits.get(&certificate.file) {
-            return Err(why.clone());
-        }
-        let ca = certificate.signer.as_ref().map_err(Problem::clone)?;
-        let (own_end, chain_end) =
-            (certificate.own_dates.not_after, certificate.info.dates.not_after);
-        if chain_end < own_end {
-            let issuer = format!("an intermediate CA in {}", leaf.path.display());
-            return Err(cannot_outlast(&issuer, chain_end, "put a later issue of it there"));
-        }
-        if !self.has_room_under(ca, certificate) && !self.renews_ca(&ca.key_fingerprint) {
-            let name = text::quoted(ca.subject.common_name.as_deref().unwrap_or_default());
-            let issuer = format!("the CA {name}");
-            return Err(cannot_outlast(
-                &issuer,
-                ca.dates.not_after,
-                "set [control_plane] renew_ca = true, or have that CA issued again",
-            ));
-        }
-        Ok(())
-    }
-
-    /// Whether a successor of `certificate` could end later than it does.
-    fn has_room_under(&self, ca: &CertInfo, certificate: &LeafCertificate) -> bool {
-        !ca.dates.is_expired(self.true_time())
-            && certificate.own_dates.not_after < ca.dates.not_after
-    }
-
-    fn is_incomplete(&self, certificate: &LeafCertificate) -> bool {
-        let has_room =
-            certificate.signer.as_ref().is_ok_and(|ca| self.has_room_under(ca, certificate));
-        self.wanted.renew_ca && certificate.lacks_key_identifier && has_room
-    }
-
-    /// Whether one of `changes` writes the file of `leaf`, or gives it a CA with more time. It is
-    /// not put off if that CA still works and its own end is near.
-    fn waits_for_its_ca(&self, leaf: &Leaf, changes: &[Change]) -> bool {
-        let Ok(certificate) = &leaf.certificate else { return false };
-        let Ok(ca) = &certificate.signer else { return false };
-        let copies = &self.inventory.ca_copies;
-        let has_time = self.clocks.own + DEGRADED_WITHIN < certificate.own_dates.not_after;
-        changes.iter().any(|change| match change {
-            Change::ReissueCa(reissue) => has_time && copies[reissue.copy].dates == ca.dates,
-            Change::UpdateCopy(copy) => {
-                copies[*copy].is_embedded && copies[*copy].file == certificate.file
-            }
-            Change::Sign(_) | Change::Restart(_) | Change::Report(_) => false,
-        })
-    }
-
-    /// `None` if nothing is due. The error says why the clock forbids what is.
-    fn signing(&self, index: usize, leaf: &Leaf) -> Result<Option<LeafSigning>> {
-        let Renewer::Agent { due } = self.renewer(leaf) else { return Ok(None) };
-        let Ok(certificate) = &leaf.certificate else { return Ok(None) };
-        let Ok(ca) = &certificate.signer else { return Ok(None) };
-        let now = self.clocks.own;
-        let is_misdated = certificate.own_dates.is_not_yet_valid(now)
-            || (self.lasts_too_long(leaf, certificate) && self.clocks.agree());
-        let is_due = due <= now || is_misdated || self.is_incomplete(certificate);
-        if !is_due || !self.has_room_under(ca, certificate) {
-            return Ok(None);
-        }
-        let lifetime = self.lifetime(leaf, certificate);
-        let validity = successor(&certificate.own_dates, lifetime, &ca.dates, self.clocks)?;
-        Ok(Some(LeafSigning { leaf: index, validity, lifetime }))
-    }
-
-    /// Whether it is longer than we meant it to be, since it had to suit a wrong clock too.
-    fn lasts_too_long(&self, leaf: &Leaf, certificate: &LeafCertificate) -> bool {
-        let dates = &certificate.own_dates;
-        lifetime::recorded(leaf, dates, self.state)
-            .is_some_and(|meant| dates.life() > meant + BACKDATE)
     }
 
     /// A restart waits for every other. One that has failed holds up only those that have time.
@@ -346,10 +210,4 @@ impl Kubeadm {
             Condition::waiting(self.problem())
         }
     }
-}
-
-fn cannot_outlast(issuer: &str, end: Time, remedy: &str) -> Problem {
-    let end = text::timestamp(end);
-    let message = format!("no certificate can outlast {issuer}, whose end is {end}");
-    Problem::new(Reason::ControlPlaneNotRenewable, message, remedy)
 }

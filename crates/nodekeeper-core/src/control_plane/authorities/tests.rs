@@ -132,3 +132,14 @@ fn an_asset_or_a_ca_that_is_not_self_signed_is_reported_and_left() {
         assert!(node.condition().detail.remedy.contains(words), "{:?}", node.condition());
     }
 }
+
+#[test]
+fn one_that_ends_with_the_calendar_gets_its_key_identifier_and_keeps_its_end() {
+    let mut node = node(3000, 300);
+    let end = time::Date::MAX.with_hms(23, 59, 59).unwrap().assume_utc();
+    node.inventory.ca_copies[0].dates.not_after = end;
+    node.inventory.authorities[0].issue.dates.not_after = end;
+    node.inventory.authorities[0].lacks_key_identifier = true;
+    assert_eq!(node.step(), ["reissue"]);
+    assert_eq!(node.inventory.authorities[0].issue.dates.not_after.date(), end.date());
+}

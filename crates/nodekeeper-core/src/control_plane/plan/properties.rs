@@ -5,10 +5,13 @@ use proptest::prelude::*;
 
 use super::node::{DAY, Node, PODS, container};
 use super::*;
+use crate::cert::clocks::Validity;
+use crate::cert::info::BACKDATE;
+use crate::control_plane::lifetime::YEAR;
+use crate::control_plane::origin::Origin;
 use crate::control_plane::samples::{CA_START, day};
 
 const HOUR: Duration = Duration::from_secs(3600);
-const YEAR: Duration = lifetime::YEAR;
 const LEAVES: [&str; 4] = ["apiserver", "controller-manager.conf", "scheduler.conf", "admin.conf"];
 /// Enough for each signing after a crash, and for each restart.
 const MOST_ROUNDS: usize = 16;

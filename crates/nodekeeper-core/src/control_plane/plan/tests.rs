@@ -1,5 +1,7 @@
 use super::node::{DAY, Node, PODS, container};
 use super::*;
+use crate::cert::info::BACKDATE;
+use crate::control_plane::origin::Origin;
 use crate::control_plane::samples::day;
 use crate::status::condition::State;
 

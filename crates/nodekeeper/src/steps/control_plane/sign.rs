@@ -2,7 +2,7 @@
 
 use std::time::Instant;
 
-use nodekeeper_core::control_plane::plan::LeafSigning;
+use nodekeeper_core::control_plane::leaves::LeafSigning;
 use nodekeeper_core::control_plane::state::Signing;
 use nodekeeper_core::status::cluster::EventKind;
 use nodekeeper_core::{Problem, Result, text};
