@@ -48,6 +48,9 @@ pub const RECOVERY_REMEDY: &str = "set [certificate.instance_identity] or [certi
 /// The remedy when a CSR that carries a proof of identity is not approved.
 pub const APPROVER_REMEDY: &str = "see `journalctl -u nodekeeper-approver` and `nodekeeper-approver doctor` \
     on a control-plane node";
+/// The remedy when the API server does not accept the ticket.
+pub const TICKET_REMEDY: &str = "check [certificate.instance_identity] ticket: it must be the one that \
+    `nodekeeper-approver manifests` printed, and those manifests must be applied to this cluster";
 /// The remedy when a CSR that was sent with kubelet's certificate is not approved.
 pub const BINDING_REMEDY: &str = "bind the ClusterRole \
     system:certificates.k8s.io:certificatesigningrequests:selfnodeclient to the group system:nodes";

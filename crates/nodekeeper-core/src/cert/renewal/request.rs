@@ -5,7 +5,7 @@ use std::time::{Duration, Instant};
 use super::{Action, Answer, NewKey, Phase, Renewal, TransitionContext, pace};
 use crate::backoff::Schedule;
 use crate::cert::assess::CertHealth;
-use crate::cert::issuer::{APPROVER_REMEDY, IssuerKind, RECOVERY_REMEDY};
+use crate::cert::issuer::{APPROVER_REMEDY, IssuerKind, RECOVERY_REMEDY, TICKET_REMEDY};
 use crate::cert::policy::Cooldown;
 use crate::cert::state::Pending;
 use crate::instance_identity::proof;
@@ -265,7 +265,10 @@ impl Renewal {
             }
             return self.back_off(why, cx);
         }
-        let why = why.about(format_args!("with {issuer}"));
+        let mut why = why.about(format_args!("with {issuer}"));
+        if issuer == IssuerKind::InstanceIdentity && why.reason == Reason::ApiUnauthorized {
+            why.remedy = TICKET_REMEDY.into();
+        }
         self.attempt.refused_issuers.push(RefusedIssuer { issuer, why });
         self.request(cx)
     }

@@ -526,6 +526,15 @@ fn what_is_not_ours_is_left_alone() {
 }
 
 #[test]
+fn the_remedy_for_a_refused_ticket_names_the_ticket() {
+    let mut rig = Rig::at(LIFE, &[IssuerKind::InstanceIdentity]);
+    rig.submit(IssuerKind::InstanceIdentity);
+    rig.fail(Reason::ApiUnauthorized);
+    let remedy = rig.machine.status(rig.now).unwrap().condition.detail.remedy;
+    assert!(remedy.starts_with("check [certificate.instance_identity] ticket"), "{remedy}");
+}
+
+#[test]
 fn a_proof_that_has_waited_ten_minutes_is_made_again_for_the_same_key_under_another_name() {
     let identity = IssuerKind::InstanceIdentity;
     let mut rig = Rig::at(LIFE, &[identity, BootstrapToken]);
