@@ -1,15 +1,20 @@
 //! The credentials that can get this node a certificate when it has no usable one.
 
+use std::path::Path;
+
 use nodekeeper_core::cert::issuer::{IssuerKind, RECOVERY_REMEDY};
 use nodekeeper_core::config::Config;
 use nodekeeper_core::{Problem, Reason, Result};
 use nodekeeper_crypto::pki::Pair;
 
+use super::credentials::{KubeletCredentials, filled};
+use super::store::CertDir;
 use super::trust::Cluster;
 use crate::host::{Host, unreadable_as_absent};
 
 /// The recovery credentials that the node has, in the order in which to try them.
 pub fn on_hand(host: &Host, config: &Config) -> Vec<IssuerKind> {
+    let cert_dir = &config.kubelet.cert_dir;
     let config = &config.certificate;
     let can_read_ca_key = match &config.ca_key {
         Some(path) => host.files.is_file(path) == Ok(true),
@@ -22,7 +27,8 @@ pub fn on_hand(host: &Host, config: &Config) -> Vec<IssuerKind> {
     if config.instance_identity.is_some() && !can_read_ca_key {
         credentials.push(IssuerKind::InstanceIdentity);
     }
-    if has_kubeconfig == Ok(true) {
+    if has_kubeconfig == Ok(true) && !is_kubelets_own(host, &config.bootstrap_kubeconfig, cert_dir)
+    {
         credentials.push(IssuerKind::BootstrapKubeconfig);
     }
     if config.bootstrap_token.is_some() {
@@ -37,6 +43,17 @@ pub fn on_hand(host: &Host, config: &Config) -> Vec<IssuerKind> {
         credentials.push(IssuerKind::BootstrapKubeconfig);
     }
     credentials
+}
+
+/// Whether `kubeconfig` presents kubelet's current certificate, which cannot stand in for itself.
+/// `kubeadm join` writes such a bootstrap kubeconfig from the agent's discovery file.
+fn is_kubelets_own(host: &Host, kubeconfig: &Path, cert_dir: &Path) -> bool {
+    let Ok(credentials) = KubeletCredentials::at(host, kubeconfig, cert_dir) else { return false };
+    if credentials.kubeconfig().is_none() || credentials.has_other_auth() {
+        return false;
+    }
+    let Ok(Some(current)) = CertDir::new(cert_dir).current(host) else { return false };
+    filled(credentials.named()).is_some_and(|pair| pair.chain_pem() == current.chain_pem())
 }
 
 /// The warning for a node that has no recovery credential.
