@@ -10,6 +10,14 @@ use crate::{Problem, Reason, Result, Time, text};
 /// Jitter adds up to a tenth. Together with the heartbeat of the Node condition, this keeps a
 /// healthy node under one request a minute.
 const READ_INTERVAL: Duration = Duration::from_secs(65);
+/// Between the readings of a Lease that has never been seen. Kubelet makes it about ten seconds
+/// after its Node.
+const FIRST_LEASE_PAUSES: [Duration; 4] = [
+    Duration::from_secs(4),
+    Duration::from_secs(8),
+    Duration::from_secs(16),
+    Duration::from_secs(16),
+];
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Lease {
@@ -45,6 +53,11 @@ pub fn check_lease(lease: Option<Lease>, name: &NodeName, unit: &str, now: Time)
     ))
 }
 
+/// For a Lease whose absence says nothing about the Node yet.
+pub fn awaiting_first_lease() -> Problem {
+    Problem::new(Reason::Fetching, "kubelet has yet to make the node's Lease", "")
+}
+
 /// The remedy for a Node that does not exist. `unit` is kubelet's.
 pub fn registration_remedy(unit: &str) -> String {
     format!(
@@ -57,6 +70,8 @@ pub fn registration_remedy(unit: &str) -> String {
 #[derive(Clone, Copy, Default)]
 pub struct LeaseSchedule {
     next: Option<Instant>,
+    /// How many of [`FIRST_LEASE_PAUSES`] are spent. A Lease that is found spends them all.
+    first_pauses_spent: usize,
 }
 
 impl LeaseSchedule {
@@ -76,6 +91,19 @@ impl LeaseSchedule {
         let retry_after = failure.and_then(|problem| problem.retry_after).unwrap_or_default();
         let pause = READ_INTERVAL.max(retry_after);
         self.next = Some(now + pause.mul_f64(1.0 + jitter / 10.0));
+    }
+
+    pub fn lease_was_found(&mut self) {
+        self.first_pauses_spent = FIRST_LEASE_PAUSES.len();
+    }
+
+    /// For a reading that found no Lease. If the first one may still be on its way, this brings the
+    /// next reading forward and returns true.
+    pub fn await_first_lease(&mut self, now: Instant) -> bool {
+        let Some(&pause) = FIRST_LEASE_PAUSES.get(self.first_pauses_spent) else { return false };
+        self.first_pauses_spent += 1;
+        self.next = Some(now + pause);
+        true
     }
 }
 
@@ -99,6 +127,20 @@ mod tests {
         assert_eq!(check(Some(now - secs(41))), Err(Reason::LeaseStale));
         assert_eq!(check(Some(now + secs(41))), Err(Reason::LeaseStale));
         assert_eq!(check(None), Err(Reason::NodeNotRegistered));
+    }
+
+    #[test]
+    fn only_the_first_lease_is_waited_for_and_only_for_a_few_prompt_readings() {
+        let now = Instant::now();
+        let mut schedule = LeaseSchedule::default();
+        for (is_awaited, pause) in [(true, 4), (true, 8), (true, 16), (true, 16), (false, 65)] {
+            schedule.was_read(None, now, 0.0);
+            assert_eq!(schedule.await_first_lease(now), is_awaited);
+            assert_eq!(schedule.wait(now), Some(secs(pause)));
+        }
+        let mut schedule = LeaseSchedule::default();
+        schedule.lease_was_found();
+        assert!(!schedule.await_first_lease(now));
     }
 
     #[test]

@@ -3,6 +3,7 @@
 
 use std::time::{Duration, Instant};
 
+use super::lease::awaiting_first_lease;
 use crate::status::condition::Condition;
 use crate::{Problem, Reason, Result};
 
@@ -39,6 +40,8 @@ pub enum Observation {
     RunsWithoutCredential,
     /// The checks on this node passed, and the Lease has not been read since they last failed.
     LeaseNotYetRead,
+    /// The checks on this node passed, and kubelet may not have had the time to make its Lease.
+    NoLeaseYet { seen: Instant },
     /// The first check that failed. A reading of the Lease stands for about a minute, so `seen`
     /// may lie in the past.
     Failed { problem: Problem, seen: Instant },
@@ -123,6 +126,7 @@ impl Liveness {
                 "kubelet runs; without a token or a client certificate in date, its Lease is not read",
             ),
             Observation::LeaseNotYetRead => self.awaiting_lease(),
+            Observation::NoLeaseYet { seen } => self.no_lease_yet(seen),
             Observation::Failed { problem, seen } => self.failed(problem, seen),
         }
     }
@@ -141,6 +145,19 @@ impl Liveness {
         };
         self.last_failure = Some(condition.clone());
         condition
+    }
+
+    /// The wait counts towards the grace period, but neither raises an alarm nor ends one.
+    fn no_lease_yet(&mut self, seen: Instant) -> Condition {
+        self.grace_period.is_over(seen);
+        match self.last_failure.as_ref().filter(|failure| failure.state.is_alarm()) {
+            Some(alarm) if alarm.detail.reason == Reason::NodeNotRegistered => alarm.clone(),
+            Some(alarm) => Condition::degraded(Problem {
+                reason: alarm.detail.reason,
+                ..awaiting_first_lease()
+            }),
+            None => Condition::waiting(awaiting_first_lease()),
+        }
     }
 
     /// An alarm stands, with its reason, until the Lease shows that it is over.
@@ -195,6 +212,19 @@ mod tests {
         let mut liveness = Liveness::resuming(alarm, now);
         assert!(liveness.check_uptime("new", "kubelet", now).is_err());
         assert_eq!(liveness.judge(failed(Reason::KubeletNotRunning, now)).state, State::Degraded);
+    }
+
+    #[test]
+    fn the_wait_for_the_first_lease_has_no_remedy_and_ends_no_alarm() {
+        let seen = Instant::now() + GRACE;
+        let mut liveness = Liveness::default();
+        let wait = liveness.judge(Observation::NoLeaseYet { seen });
+        assert_eq!((wait.state, wait.detail.remedy.as_str()), (State::Waiting, ""));
+        let alarm = liveness.judge(failed(Reason::NodeNotRegistered, seen + GRACE));
+        assert_eq!(alarm.state, State::Degraded);
+
+        let mut liveness = Liveness::resuming(alarm.detail.clone(), seen);
+        assert_eq!(liveness.judge(Observation::NoLeaseYet { seen }), alarm);
     }
 
     #[test]

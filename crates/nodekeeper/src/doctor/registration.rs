@@ -5,7 +5,7 @@ use nodekeeper_core::cert::assess::Assessment;
 use nodekeeper_core::cert::state::RenewalState;
 use nodekeeper_core::config::NamePolicy;
 use nodekeeper_core::node::cloud_provider;
-use nodekeeper_core::node::lease::check_lease;
+use nodekeeper_core::node::lease::{awaiting_first_lease, check_lease};
 use nodekeeper_core::{Problem, Reason, Result, Time, text};
 use nodekeeper_net::Counters;
 use nodekeeper_net::kube::{Auth, Client, Node};
@@ -81,10 +81,13 @@ impl AsKubelet<'_> {
         let name = self.node.name();
         let lease = self.cx.ask(&self.peer, self.client.lease(name.as_str())).await;
         // Kubelet makes its Lease a few seconds after its Node, whose absence has a check of its own.
-        let state = if lease == Ok(None) { CheckState::Waiting } else { CheckState::Degraded };
-        let outcome =
-            lease.and_then(|lease| check_lease(lease, name, &config.unit, Time::now_utc()));
-        let finding = Check::Lease.judge(state, outcome.map(|()| "kubelet renews its Lease"));
+        let finding = if lease == Ok(None) {
+            Check::Lease.finds(CheckState::Waiting, awaiting_first_lease())
+        } else {
+            let outcome =
+                lease.and_then(|lease| check_lease(lease, name, &config.unit, Time::now_utc()));
+            Check::Lease.judge(CheckState::Degraded, outcome.map(|()| "kubelet renews its Lease"))
+        };
         Some(finding.needs(PREREQUISITES).needs([Check::Runtime, Check::Kubelet, Check::Node]))
     }
 

@@ -37,6 +37,12 @@ impl LeaseReader {
         if self.schedule.is_due(now) {
             self.last_reading = Some(match self.check(cx, name, login, now) {
                 Ok(()) => Observation::RenewsLease,
+                Err(problem)
+                    if problem.reason == Reason::NodeNotRegistered
+                        && self.schedule.await_first_lease(now) =>
+                {
+                    Observation::NoLeaseYet { seen: now }
+                }
                 Err(problem) => Observation::Failed { problem, seen: now },
             });
         }
@@ -47,6 +53,12 @@ impl LeaseReader {
     /// so that a kubelet that keeps restarting causes no further requests.
     pub fn forget_reading(&mut self) {
         self.last_reading = None;
+    }
+
+    /// For a node that is not in the cluster, and will have a first Lease again when it joins.
+    pub fn start_over(&mut self) {
+        self.forget_reading();
+        self.schedule = LeaseSchedule::default();
     }
 
     /// Whether the Lease has shown, since the last call, that the Node was deleted and made anew.
@@ -66,6 +78,7 @@ impl LeaseReader {
 
         let own = lease?;
         if let Some(own) = &own {
+            self.schedule.lease_was_found();
             self.is_of_new_node |= self.uid.is_some() && self.uid != own.uid;
             self.uid.clone_from(&own.uid);
         }

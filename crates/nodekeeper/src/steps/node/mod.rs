@@ -107,7 +107,7 @@ impl Node {
 
     fn stop_watching(&mut self, condition: Condition) -> Report {
         self.liveness = Liveness::default();
-        self.lease.forget_reading();
+        self.lease.start_over();
         self.reporter = Reporter::default();
         self.recovery_trial = DailyTrial::default();
         self.serving_request = ServingRequestCache::default();
@@ -167,7 +167,7 @@ impl Node {
             Some(login) => self.lease.observe(cx, name, login),
             None => Observation::RunsWithoutCredential,
         };
-        if matches!(observation, Observation::Failed { .. } | Observation::LeaseNotYetRead) {
+        if !matches!(observation, Observation::RenewsLease | Observation::RunsWithoutCredential) {
             return observation;
         }
         match self.check_serving_certificate(cx, name, kubelet, login) {
