@@ -2,6 +2,7 @@
 
 use std::time::Duration;
 
+use base64::prelude::{BASE64_STANDARD, Engine};
 use nix::sys::signal::Signal;
 use nodekeeper_sim::{Fault, Login, Signer};
 use nodekeeper_tests::quick::{
@@ -235,4 +236,38 @@ fn a_kubeconfig_with_a_certificate_outside_the_store_is_not_an_attempts() {
     node.write_kubeconfig(KUBECONFIG, Login::Files { certificate: pair, key: pair });
     assert_joins(&node, start(&node, "join"));
     assert_eq!(runs(&node).len(), 1);
+}
+
+#[test]
+fn a_kubeadm_that_ends_well_has_not_joined_the_node_until_the_cluster_shows_it() {
+    let node = worker(&[WORKS]);
+    let (_agent, join) = boot(&node);
+    await_record(&node, "\"obstacle\":null");
+    node.api.inject(Fault::reply(503, "").on("/nodes/"));
+    join.wait_for_log("cannot tell whether kubelet has registered");
+    assert_eq!(record(&node)["stage"], "kubeadm-running");
+    assert!(record(&node)["last_failure"].is_null() && node.exists(KUBECONFIG));
+    node.api.heal();
+    assert_joins(&node, join);
+    assert_eq!(runs(&node).len(), 1);
+}
+
+#[test]
+fn doctor_takes_an_attempts_bootstrap_kubeconfig_for_no_recovery_credential() {
+    let node = worker(&["files hang"]);
+    let (_agent, join) = boot(&node);
+    join.wait_for_log("[kubelet-check]");
+    // Real kubeadm embeds the store's file, as both the certificate and the key.
+    let pair = BASE64_STANDARD.encode(node.read(CURRENT_PAIR));
+    let user = serde_json::json!({ "client-certificate-data": pair, "client-key-data": pair });
+    let kubeconfig = serde_json::json!({
+        "current-context": "a",
+        "contexts": [{ "name": "a", "context": { "cluster": "a", "user": "a" } }],
+        "clusters": [{ "name": "a", "cluster": { "server": node.api.url() } }],
+        "users": [{ "name": "a", "user": user }],
+    });
+    node.write(BOOTSTRAP_KUBECONFIG, kubeconfig.to_string());
+    let report = node.run("doctor").stdout;
+    assert!(report.contains("the bootstrap token would get a certificate"), "{report}");
+    assert!(!report.contains("bootstrap kubeconfig"), "{report}");
 }

@@ -12,7 +12,9 @@ mod all;
 use std::time::Duration;
 
 use nodekeeper_sim::{BOOTSTRAP_TOKEN, Login};
-use nodekeeper_tests::quick::{CURRENT_PAIR, KUBECONFIG, Node, Process, eventually, holds_for};
+use nodekeeper_tests::quick::{
+    CURRENT_PAIR, KUBECONFIG, NAME, Node, Process, eventually, holds_for,
+};
 use serde_json::Value;
 
 const RECORD: &str = "/var/lib/nodekeeper/join.json";
@@ -55,9 +57,29 @@ fn start(node: &Node, words: &str) -> Process {
     Process::start(node.command(words).env("PATH", path))
 }
 
+/// Does kubelet's part, once kubeadm has ended well.
+fn register_if_awaited(node: &Node) {
+    // A record may be damaged on purpose.
+    let stored = node.try_read(RECORD).and_then(|json| json.parse::<Value>().ok());
+    if stored.is_none_or(|stored| stored["data"]["awaited_node"].is_null()) {
+        return;
+    }
+    let flags = runs(node).pop().unwrap();
+    let name = flags.split(' ').find_map(|flag| flag.strip_prefix("--node-name="));
+    node.api.put_node(name.unwrap_or(NAME), None);
+}
+
 #[track_caller]
 fn assert_joins(node: &Node, join: Process) {
-    join.finish().exits(0).says("the node has joined");
+    let ended = std::thread::scope(|scope| {
+        let ending = scope.spawn(move || join.finish());
+        while !ending.is_finished() {
+            register_if_awaited(node);
+            std::thread::sleep(Duration::from_millis(20));
+        }
+        ending.join().unwrap()
+    });
+    ended.exits(0).says("the node has joined");
     assert_eq!(record(node)["stage"], "joined");
     assert!(node.exists(KUBECONFIG));
 }

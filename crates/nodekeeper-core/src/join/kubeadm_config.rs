@@ -79,6 +79,11 @@ impl JoinConfiguration {
         if path.is_absolute() { Some(path.to_owned()) } else { None }
     }
 
+    pub fn cri_socket(&self) -> Option<String> {
+        let socket = self.0.get("nodeRegistration")?.get("criSocket")?.as_str()?;
+        if socket.is_empty() { None } else { Some(socket.to_owned()) }
+    }
+
     /// The file for `--config`. It is JSON, in which no label can be taken for a number.
     pub fn render(self, settings: &Settings) -> Secret {
         let mut config = Value::Object(self.0);

@@ -11,7 +11,12 @@ pub fn failure(how: &str, lines: &[String]) -> Problem {
     if !cause.is_empty() {
         message += &format!(": {}", text::one_line(&cause, MAX_QUOTE_CHARS));
     }
-    let remedy = "mend that, and the join is tried again; see `journalctl -u nodekeeper-join`";
+    // Of a kubelet that exits, kubeadm knows only that its health port does not answer.
+    let remedy = if lines.iter().any(|line| line.starts_with("[kubelet-check]")) {
+        "see `journalctl -u kubelet`, and mend what it names; the join is tried again"
+    } else {
+        "mend that, and the join is tried again; see `journalctl -u nodekeeper-join`"
+    };
     Problem::new(Reason::KubeadmFailed, message, remedy)
 }
 
@@ -42,6 +47,16 @@ mod tests {
             error: error execution phase preflight: preflight checks failed\n";
         let expected = "`kubeadm join` failed: [ERROR CRI]: down [ERROR Port-10250]: in use";
         assert_eq!(message(output), expected);
+    }
+
+    #[test]
+    fn kubelets_journal_is_named_once_kubeadm_has_waited_for_kubelet() {
+        for (line, journal) in [
+            ("[kubelet-check] Waiting", "-u kubelet"),
+            ("[preflight] Running", "-u nodekeeper-join"),
+        ] {
+            assert!(failure("failed", &[line.into(), "error: no".into()]).remedy.contains(journal));
+        }
     }
 
     #[test]

@@ -3,7 +3,7 @@
 
 use std::time::{Duration, Instant};
 
-use super::{Attempt, JoinRecord, Stage};
+use super::{Attempt, AwaitedNode, JoinRecord, Stage};
 use crate::{Problem, Reason, Result, Time, backoff};
 
 const FIRST_FAILURE_PAUSE: Duration = Duration::from_secs(2);
@@ -13,8 +13,11 @@ const LONGEST_PAUSE: Duration = Duration::from_secs(300);
 const LIFECYCLE_INTERVAL: Duration = Duration::from_secs(5);
 /// The longest time between two looks at the node, where someone may be joining it by hand.
 const LOOK_INTERVAL: Duration = Duration::from_secs(1);
-/// How long kubelet is given to register after an interrupted attempt, once the API server answers.
+/// How long kubelet is given to register after an attempt, once the API server answers.
 const REGISTRATION_TIMEOUT: Duration = Duration::from_secs(60);
+/// How long after kubeadm's end a new run of the command may take up the wait for the Node. Any
+/// later, the node may have had a Node that nobody saw, and that has been deleted.
+const LONGEST_UNWATCHED: Duration = Duration::from_secs(300);
 
 #[derive(Clone, Copy)]
 pub struct Now {
@@ -55,9 +58,11 @@ pub enum Action {
     /// Kubelet's kubeconfig is of no use, and is not ours to remove. Answered by
     /// [`Join::obstructed`].
     ReportKubeconfig,
-    /// Announced by [`Join::kubeadm_starts`], and answered by [`Join::succeeded`] or
+    /// Announced by [`Join::kubeadm_starts`], and answered by [`Join::kubeadm_ended_well`] or
     /// [`Join::failed`].
     RunKubeadm,
+    /// Answered by [`Join::node_looked_for`].
+    LookForNode,
     /// Answered by [`Join::leftovers_inspected`].
     InspectLeftovers(Attempt),
     /// Answered by [`Join::cleared_up`] or [`Join::failed`].
@@ -151,6 +156,10 @@ enum AttemptEnd {
     Unknown {
         unregistered_since: Option<Instant>,
     },
+    /// kubeadm ended well, which it does even if the API server refuses kubelet's Node.
+    AwaitsNode {
+        absent_since: Option<Instant>,
+    },
     Failed,
 }
 
@@ -243,9 +252,22 @@ impl Join {
         if let Some(sleep) = self.pause(now) {
             return sleep;
         }
+        if matches!(self.attempt_end, AttemptEnd::Unknown { .. }) {
+            self.resume_wait_for_node(now);
+        }
         match self.attempt_end {
             AttemptEnd::Unknown { .. } => Action::InspectLeftovers(attempt),
+            AttemptEnd::AwaitsNode { .. } => Action::LookForNode,
             AttemptEnd::Failed => Action::ClearUp(attempt),
+        }
+    }
+
+    fn resume_wait_for_node(&mut self, now: Now) {
+        let Some(awaited) = &self.record.awaited_node else { return };
+        if (now.wall - awaited.since).unsigned_abs() < LONGEST_UNWATCHED {
+            self.attempt_end = AttemptEnd::AwaitsNode { absent_since: None };
+        } else {
+            self.record.awaited_node = None;
         }
     }
 
@@ -310,9 +332,41 @@ impl Join {
     /// The files of the attempt may be that other kubeadm's from here on.
     pub fn other_kubeadm_seen(&mut self) {
         self.attempt_end = UNKNOWN_END;
+        self.record.awaited_node = None;
     }
 
-    pub fn succeeded(&mut self, now: Now) {
+    pub fn kubeadm_ended_well(&mut self, now: Now) {
+        self.attempt_end = AttemptEnd::AwaitsNode { absent_since: None };
+        self.record.awaited_node = Some(AwaitedNode { since: now.wall, obstacle: None });
+    }
+
+    /// Only an unbroken run of answers that there is no Node fails the attempt.
+    pub fn node_looked_for(&mut self, answer: Result<OwnNode>, now: Now) {
+        let AttemptEnd::AwaitsNode { absent_since } = self.attempt_end else { return };
+        let Some(awaited) = &mut self.record.awaited_node else { return };
+        match answer {
+            Ok(OwnNode::Ready | OwnNode::NotReady) => self.succeeded(now),
+            Ok(OwnNode::Absent) => {
+                awaited.obstacle = None;
+                let since = absent_since.unwrap_or(now.monotonic);
+                if now.monotonic - since >= REGISTRATION_TIMEOUT {
+                    self.record.awaited_node = None;
+                    self.attempt_end = AttemptEnd::Failed;
+                    return self.failed(never_registered(), now);
+                }
+                self.attempt_end = AttemptEnd::AwaitsNode { absent_since: Some(since) };
+                self.paused_until = Some(now.monotonic + LOOK_INTERVAL);
+            }
+            Err(problem) => {
+                awaited.obstacle =
+                    Some(problem.about("cannot tell whether kubelet has registered"));
+                self.attempt_end = AttemptEnd::AwaitsNode { absent_since: None };
+                self.paused_until = Some(now.monotonic + LIFECYCLE_INTERVAL);
+            }
+        }
+    }
+
+    fn succeeded(&mut self, now: Now) {
         self.finish(Stage::Joined, now);
     }
 
@@ -394,6 +448,15 @@ impl Join {
         self.record = JoinRecord::new(stage, now.wall);
         Action::Finish
     }
+}
+
+fn never_registered() -> Problem {
+    Problem::new(
+        Reason::NodeNotRegistered,
+        "`kubeadm join` ended well, but kubelet had registered no Node a minute later",
+        "`journalctl -u kubelet` says why, such as a taint that the API server refuses; mend that, \
+         and the join is tried again",
+    )
 }
 
 fn lifecycle_lost() -> Problem {

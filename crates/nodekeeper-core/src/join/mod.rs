@@ -4,8 +4,9 @@ pub mod kubeadm_config;
 pub mod kubeadm_output;
 mod machine;
 mod record;
+pub mod runtime_socket;
 #[cfg(test)]
 mod tests;
 
 pub use machine::{Action, Credential, Files, Join, Leftovers, Lifecycle, Now, Observed, OwnNode};
-pub use record::{Attempt, JoinRecord, Stage};
+pub use record::{Attempt, AwaitedNode, JoinRecord, Stage};

@@ -41,6 +41,17 @@ pub struct JoinRecord {
     /// The operator has run `join --again`, so an earlier join does not count.
     #[serde(default)]
     pub is_asked_again: bool,
+    /// The attempt's kubeadm has ended well, and the cluster has yet to show the Node.
+    #[serde(default)]
+    pub awaited_node: Option<AwaitedNode>,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct AwaitedNode {
+    #[serde(with = "time::serde::rfc3339")]
+    pub since: Time,
+    /// Why the last look told nothing. That is no failure of the attempt.
+    pub obstacle: Option<Problem>,
 }
 
 /// One run of kubeadm.
@@ -73,6 +84,7 @@ impl JoinRecord {
             was_out_of_service: false,
             has_left_mark: false,
             is_asked_again: false,
+            awaited_node: None,
         }
     }
 
@@ -94,11 +106,18 @@ impl JoinRecord {
         self
     }
 
+    /// What is wrong, as opposed to what is only waited for.
+    pub fn trouble(&self) -> Option<&Problem> {
+        let obstacle = self.awaited_node.as_ref().and_then(|node| node.obstacle.as_ref());
+        obstacle.or(self.last_failure.as_ref())
+    }
+
     /// Why the node is not in the cluster. `None` if it is.
     pub fn problem(&self) -> Option<Problem> {
-        if let Some(failure) = &self.last_failure {
-            return Some(failure.clone());
+        if let Some(trouble) = self.trouble() {
+            return Some(trouble.clone());
         }
+        let see_kubelet = "wait, or see `journalctl -u nodekeeper-join -u kubelet`";
         let see_journal = "wait, or see `journalctl -u nodekeeper-join`";
         let problem = match self.stage {
             Stage::Joined => return None,
@@ -110,8 +129,12 @@ impl JoinRecord {
             Stage::WaitingForCredential | Stage::Failed => {
                 Problem::new(Reason::NotJoined, "the join waits for a certificate", see_journal)
             }
+            Stage::KubeadmRunning if self.awaited_node.is_some() => {
+                let message = "the join waits for kubelet to register the Node";
+                Problem::new(Reason::NotJoined, message, see_kubelet)
+            }
             Stage::KubeadmRunning => {
-                Problem::new(Reason::KubeadmRunning, "`kubeadm join` is running", see_journal)
+                Problem::new(Reason::KubeadmRunning, "`kubeadm join` is running", see_kubelet)
             }
             Stage::Reset => Problem::new(
                 Reason::NodeReset,

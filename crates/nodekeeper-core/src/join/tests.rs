@@ -93,7 +93,8 @@ fn failures_are_cleared_up_at_once_and_back_off_across_reboots() {
     assert_eq!(pauses, [2, 4, 8, 16, 32, 64, 128, 256, 300, 300]);
     run.start_kubeadm();
     assert_eq!(run.join.record().problem(), Some(problem()));
-    run.join.succeeded(run.now);
+    run.join.kubeadm_ended_well(run.now);
+    run.join.node_looked_for(Ok(OwnNode::NotReady), run.now);
     assert_eq!((run.next(HALF_JOINED), run.join.record().problem()), (Action::Finish, None));
 }
 
@@ -248,4 +249,41 @@ fn what_may_be_a_join_by_hand_is_cleared_up_only_if_it_is_damaged() {
     assert!(matches!(judge(OwnNode::NotReady, Files::Missing), Leftovers::Unknown(_)));
     assert_eq!(judge(OwnNode::NotReady, Files::Whole), Leftovers::Registered);
     assert_eq!(judge(OwnNode::Absent, Files::Damaged), Leftovers::Incomplete);
+}
+
+#[test]
+fn a_kubeadm_that_ends_well_has_failed_after_a_minute_of_answers_that_there_is_no_node() {
+    let mut run = Run::in_kubeadm();
+    run.join.kubeadm_ended_well(run.now);
+    run.join.node_looked_for(Ok(OwnNode::Absent), run.now);
+    for _ in 0..100 {
+        assert_eq!(run.after_sleep(HALF_JOINED).0, Action::LookForNode);
+        run.join.node_looked_for(Err(problem()), run.now);
+    }
+    assert_eq!((run.join.record().failures, &run.join.record().last_failure), (0, &None));
+    run.after_sleep(HALF_JOINED);
+    let answered = run.now.monotonic;
+    while run.after_sleep(HALF_JOINED).0 == Action::LookForNode {
+        run.join.node_looked_for(Ok(OwnNode::Absent), run.now);
+    }
+    assert_eq!(run.now.monotonic - answered, Duration::from_secs(60));
+    assert_eq!(run.next(HALF_JOINED), Action::ClearUp(failed_attempt()));
+    assert!(run.join.record().problem().unwrap().remedy.contains("journalctl -u kubelet"));
+    run.join.cleared_up(run.now);
+    assert_eq!(run.after_sleep(MARKED).0, Action::CheckCredential);
+}
+
+#[test]
+fn the_wait_for_the_node_outlasts_a_reboot_but_not_a_long_absence_or_another_kubeadm() {
+    let inspect = Action::InspectLeftovers(attempt());
+    for (seconds, other_kubeadm_runs, action) in
+        [(299, false, Action::LookForNode), (300, false, inspect.clone()), (0, true, inspect)]
+    {
+        let mut run = Run::in_kubeadm();
+        run.join.kubeadm_ended_well(run.now);
+        run = run.rebooted();
+        run.now.wall += Duration::from_secs(seconds);
+        run.next(Observed { other_kubeadm_runs, ..HALF_JOINED });
+        assert_eq!(run.next(HALF_JOINED), action);
+    }
 }

@@ -48,9 +48,16 @@ pub fn lost_kubeconfig(host: &Host, credentials: &KubeletCredentials) -> Option<
 /// Fails if the container runtime's socket takes no connection. If kubelet's settings could not be
 /// read, the socket's path is only a guess, and the check passes.
 pub async fn check_runtime(settings: &Settings) -> Result<()> {
-    let endpoint = &settings.container_runtime_endpoint;
+    if settings.unreadable.is_some() {
+        return Ok(());
+    }
+    check_runtime_at(&settings.container_runtime_endpoint).await
+}
+
+/// An endpoint that is no Unix socket passes.
+pub async fn check_runtime_at(endpoint: &str) -> Result<()> {
     let path = endpoint.strip_prefix("unix://").unwrap_or(endpoint);
-    if settings.unreadable.is_some() || !path.starts_with('/') {
+    if !path.starts_with('/') {
         return Ok(());
     }
     let why = match tokio::time::timeout(CONNECT_TIMEOUT, UnixStream::connect(path)).await {

@@ -9,7 +9,9 @@ use nodekeeper_core::config::Config;
 use nodekeeper_core::identity::InstanceId;
 use nodekeeper_core::join::{Attempt, Files, Leftovers, OwnNode, kubeadm_output};
 use nodekeeper_core::name::NodeName;
+use nodekeeper_core::node::kubeconfig::Kubeconfig;
 use nodekeeper_core::{Problem, Reason, Result, Time, text};
+use nodekeeper_crypto::pki::Pair;
 use nodekeeper_net::Counters;
 use nodekeeper_net::kube::{Auth, Client};
 
@@ -66,10 +68,28 @@ pub fn flush(host: &Host, config: &Config, ca_path: &Path) -> Result<()> {
         return Err(kubeadm_output::failure(&how, &[]));
     }
     for file in files_of_a_join(config, ca_path) {
-        // The node has joined, and must not be taken apart over a failure here.
+        // The node may have joined, and must not be taken apart over a failure here.
         let _ = host.files.flush(&file);
     }
     Ok(())
+}
+
+/// Asks for the Node that kubelet is to register, with kubelet's credentials.
+pub fn look_for_node(host: &Host, config: &Config, instance: &InstanceId) -> Result<OwnNode> {
+    let credentials = KubeletCredentials::read(host, &config.kubelet)?;
+    if let Some(kubeconfig) = credentials.kubeconfig()
+        && let Some(pair) = filled(credentials.named())
+        && let Some(name) = node_of(pair)
+    {
+        return own_node(&client_of(host, config, kubeconfig, pair)?, &name, instance);
+    }
+    let message = format!("{} leads to no certificate of a node", config.kubelet.kubeconfig);
+    Err(Problem::new(Reason::KubeconfigInvalid, message, "see `nodekeeper doctor`"))
+}
+
+fn client_of(host: &Host, config: &Config, kubeconfig: &Kubeconfig, pair: &Pair) -> Result<Client> {
+    let cluster = Cluster::find(host, config, Some(kubeconfig))?;
+    cluster.client(Auth::Certificate(pair.to_pem()), &Counters::default())
 }
 
 /// Finds out whether an attempt whose end nobody saw has made a working node.
@@ -103,10 +123,8 @@ fn try_inspect(
         return Ok(Leftovers::Incomplete);
     };
     let Some(name) = node_of(pair) else { return Ok(Leftovers::Incomplete) };
-    let node = Cluster::find(host, config, Some(kubeconfig)).and_then(|cluster| {
-        let client = cluster.client(Auth::Certificate(pair.to_pem()), &Counters::default())?;
-        own_node(&client, &name, instance)
-    });
+    let node = client_of(host, config, kubeconfig, pair)
+        .and_then(|client| own_node(&client, &name, instance));
     let files = state_of_files(host, attempt)?;
     let leftovers = if has_made_kubeconfig(host, config, attempt)? {
         Leftovers::judge(node, files)

@@ -10,6 +10,7 @@ use std::time::{Duration, Instant};
 use nodekeeper_core::config::Config;
 use nodekeeper_core::join::kubeadm_config::{Settings, file_available_check};
 use nodekeeper_core::join::kubeadm_output::failure;
+use nodekeeper_core::join::runtime_socket;
 use nodekeeper_core::{Problem, Reason, Result, text};
 use nodekeeper_crypto::pki;
 
@@ -19,7 +20,10 @@ use crate::node::credentials::KubeletCredentials;
 use crate::node::enrollment::DISCOVERY_FILE;
 use crate::node::join::{KUBEADM_CONFIG, operators_config};
 use crate::node::kubeconfig::certificates_in;
+use crate::node::kubelet::EffectiveKubelet;
+use crate::node::liveness::{check_runtime_at, has_kubelet};
 use crate::node::trust::{Cluster, KUBEADM_CA};
+use crate::runtime::runtime;
 
 const PROGRAM: &str = "kubeadm";
 /// How often the time limit is checked, and another kubeadm is looked for.
@@ -32,6 +36,8 @@ pub struct Invocation {
     flags: Vec<String>,
     /// Where kubeadm writes the cluster's CA.
     pub ca_path: PathBuf,
+    /// The container runtime that the operator's file names.
+    cri_socket: Option<String>,
 }
 
 impl Invocation {
@@ -40,6 +46,7 @@ impl Invocation {
         let operators = operators_config(host, config)?;
         let ca_path = operators.as_ref().and_then(|file| file.ca_cert_path());
         let ca_path = ca_path.unwrap_or_else(|| KUBEADM_CA.into());
+        let cri_socket = operators.as_ref().and_then(|file| file.cri_socket());
         let credentials =
             KubeletCredentials::at(host, Path::new(DISCOVERY_FILE), &config.kubelet.cert_dir)?;
         let Some(node_name) = &credentials.current_name() else {
@@ -52,11 +59,29 @@ impl Invocation {
             settings.ignored_check = Some(file_available_check(&ca_path));
         }
         let Some(operators) = operators else {
-            return Ok(Self { flags: settings.as_flags(), ca_path });
+            return Ok(Self { flags: settings.as_flags(), ca_path, cri_socket });
         };
         let content = operators.render(&settings);
         host.files.write_own(Path::new(KUBEADM_CONFIG), content.expose(), &FileSpec::PRIVATE)?;
-        Ok(Self { flags: vec!["--config".into(), KUBEADM_CONFIG.into()], ca_path })
+        Ok(Self { flags: vec!["--config".into(), KUBEADM_CONFIG.into()], ca_path, cri_socket })
+    }
+
+    /// Fails if no container runtime that kubelet could be given takes a connection. kubeadm may
+    /// only warn of that, and then wait four minutes for kubelet.
+    pub fn check_runtime(&self, host: &Host, config: &Config) -> Result<()> {
+        if !has_kubelet(host, &config.kubelet) {
+            return Ok(());
+        }
+        let kubelet = EffectiveKubelet::at_next_start(host, &config.kubelet.unit);
+        let own = &kubelet.settings.container_runtime_endpoint;
+        let mut first_failure = None;
+        for endpoint in runtime_socket::candidates(self.cri_socket.as_deref(), own) {
+            let Err(problem) = runtime()?.block_on(check_runtime_at(endpoint)) else {
+                return Ok(());
+            };
+            first_failure.get_or_insert(problem);
+        }
+        first_failure.map_or(Ok(()), |problem| Err(runtime_socket::for_join(problem)))
     }
 
     /// Passes kubeadm's output on to stderr. Under a `root`, kubeadm changes its own root to that.

@@ -168,9 +168,13 @@ impl Joiner<'_> {
                 self.machine.obstructed(useless_kubeconfig(&self.config), now())
             }
             Action::RunKubeadm => match self.run_kubeadm() {
-                Ok(()) => self.machine.succeeded(now()),
+                Ok(()) => self.machine.kubeadm_ended_well(now()),
                 Err(problem) => self.machine.failed(problem, now()),
             },
+            Action::LookForNode => {
+                let answer = attempt::look_for_node(self.host, &self.config, &self.instance);
+                self.machine.node_looked_for(answer, now());
+            }
             Action::InspectLeftovers(attempt) => {
                 self.author = Author::Unknown;
                 let leftovers = attempt::inspect(self.host, &self.config, &self.instance, &attempt);
@@ -257,13 +261,20 @@ impl Joiner<'_> {
 
     fn run_kubeadm(&mut self) -> Result<()> {
         let invocation = Invocation::prepare(self.host, &self.config)?;
+        invocation.check_runtime(self.host, &self.config)?;
         let attempt = attempt::begin(self.host, &self.config, &invocation.ca_path)?;
         self.author = Author::OwnKubeadm;
         self.machine.kubeadm_starts(attempt, now());
         self.save()?;
         let root = self.globals.root.as_deref();
         let machine = &mut self.machine;
-        invocation.run(self.host, root, self.kubeadm_timeout, || machine.other_kubeadm_seen())?;
+        let outcome =
+            invocation.run(self.host, root, self.kubeadm_timeout, || machine.other_kubeadm_seen());
+        if let Err(failure) = outcome {
+            // Of a runtime that has stopped since, kubeadm says only that kubelet does not answer.
+            invocation.check_runtime(self.host, &self.config)?;
+            return Err(failure);
+        }
         attempt::flush(self.host, &self.config, &invocation.ca_path)
     }
 
@@ -282,7 +293,7 @@ impl Joiner<'_> {
         });
         if let Some(problem) = record.problem()
             && is_news
-            && (record.last_failure.is_some() || problem.reason == Reason::WaitingForService)
+            && (record.trouble().is_some() || problem.reason == Reason::WaitingForService)
         {
             note(format_args!("not joined yet: {problem}"));
         }
