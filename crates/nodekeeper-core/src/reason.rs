@@ -205,6 +205,8 @@ reasons! {
     ControlPlaneRestartNeeded = "control-plane-restart-needed", Operator;
     ControlPlaneRestarting = "control-plane-restarting", Retry;
     ControlPlaneRestartFailed = "control-plane-restart-failed", Operator;
+    ControlPlaneWaitingForTurn = "control-plane-waiting-for-turn", Retry;
+    ClusterInfoNotUpdated = "cluster-info-not-updated", Retry;
     KubeadmRunning = "kubeadm-running", Retry;
 
     // Instance identity.

@@ -1,4 +1,4 @@
-//! Clients for IMDS, AWS and the Kubernetes API, on one HTTP stack.
+//! Clients for IMDS, AWS, the Kubernetes API and etcd, on one HTTP stack.
 //!
 //! Every call is bounded. Backing off is the caller's job, except for Parameter Store's throttling
 //! and between the pages of a listing. A failure's message stays the same from one attempt to the
@@ -9,6 +9,8 @@
 
 pub mod aws;
 mod counters;
+pub mod etcd;
+mod health;
 pub mod kube;
 pub mod kubelet;
 pub mod limits;

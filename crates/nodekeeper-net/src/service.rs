@@ -12,9 +12,11 @@ pub enum Service {
     Sts,
     Ec2,
     Kubernetes,
+    Etcd,
 }
 
 impl Service {
+    /// All that the configuration gives an address for, which etcd is not.
     pub const ALL: [Self; 8] = [
         Self::Imds,
         Self::S3,
@@ -37,6 +39,7 @@ impl Service {
             Self::Sts => "sts",
             Self::Ec2 => "ec2",
             Self::Kubernetes => "kubernetes",
+            Self::Etcd => "etcd",
         }
     }
 
@@ -44,6 +47,7 @@ impl Service {
     pub(crate) fn setting(self) -> String {
         match self {
             Self::Kubernetes => "the kubeconfig's server (or cluster.server)".into(),
+            Self::Etcd => "etcd's client URLs".into(),
             _ => format!("aws.endpoints.{}", self.as_str()),
         }
     }
@@ -70,6 +74,7 @@ impl std::fmt::Display for Service {
             Self::Sts => "STS",
             Self::Ec2 => "EC2",
             Self::Kubernetes => "the API server",
+            Self::Etcd => "etcd",
         })
     }
 }

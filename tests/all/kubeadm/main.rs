@@ -1,6 +1,7 @@
 //! The installed agent on a whole cluster: `kubeadm init` with its static pods, and joined nodes.
 #![cfg(test)]
 
+mod authorities;
 mod boot;
 mod control_plane;
 mod health;

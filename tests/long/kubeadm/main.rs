@@ -1,5 +1,6 @@
 //! The release checks on a whole cluster.
 
+mod authorities;
 mod control_plane;
 mod joining;
 mod upgrade;

@@ -1,5 +1,6 @@
 //! kubeadm's certificates on a control-plane node. The `kubeadm` suite has the real static pods.
 
+mod cluster_info;
 mod discovery;
 mod installers;
 mod manifests;

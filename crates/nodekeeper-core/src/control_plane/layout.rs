@@ -100,6 +100,10 @@ pub const ETCD_CLIENT: &str = "apiserver-etcd-client";
 pub const FRONT_PROXY_CLIENT: &str = "front-proxy-client";
 pub const KUBELET_CLIENT: &str = "apiserver-kubelet-client";
 
+// The names of the certificates with which the agent calls the cluster.
+pub const ADMIN: &str = "admin.conf";
+pub const ETCD_HEALTH_CLIENT: &str = "etcd-healthcheck-client";
+
 /// They are in the order in which a control plane needs them to start.
 pub(super) static LEAVES: [KubeadmLeaf; 11] = [
     KubeadmLeaf {
@@ -191,7 +195,7 @@ pub(super) static LEAVES: [KubeadmLeaf; 11] = [
         must_be_trusted: true,
     },
     KubeadmLeaf {
-        name: "etcd-healthcheck-client",
+        name: ETCD_HEALTH_CLIENT,
         reader: None,
         storage: Storage::FilesBesideCa { file_name: "healthcheck-client.crt" },
         ca: ETCD_CA,
@@ -199,7 +203,7 @@ pub(super) static LEAVES: [KubeadmLeaf; 11] = [
         must_be_trusted: true,
     },
     KubeadmLeaf {
-        name: "admin.conf",
+        name: ADMIN,
         reader: None,
         storage: Storage::Kubeconfig { usual_path: "admin.conf" },
         ca: CA,

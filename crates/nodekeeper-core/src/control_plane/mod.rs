@@ -5,6 +5,7 @@
 
 pub mod annotation;
 pub mod authorities;
+pub mod cluster_info;
 pub mod component;
 pub mod health;
 pub mod inventory;
@@ -23,5 +24,6 @@ mod samples;
 mod settings;
 pub mod state;
 pub mod trust;
+pub mod turns;
 pub mod usage;
 pub mod verdict;

@@ -30,6 +30,8 @@ const KUBEADM_TAKES_AT_MOST: Duration = Duration::from_secs(15 * 60);
 /// A manifest that changes between kubelet's first read of it and the start of its sync loop
 /// costs the pod two minutes, in which kubelet waits for the volumes of the pod that has gone.
 const KUBELET_STARTS_WITHIN: Duration = Duration::from_secs(15);
+/// With `sync_ca`, a new issue of the CA has kubelet restarted within this time.
+const KUBELET_FOLLOWS_WITHIN: Duration = Duration::from_secs(5);
 
 /// What the configuration asks for.
 #[derive(Clone, Debug)]
@@ -49,6 +51,8 @@ pub struct Running {
     pub kubelet_started: Option<Time>,
     /// The pods whose restart has taken too long.
     pub failed_restarts: BTreeSet<String>,
+    /// The node has asked for its turn to restart etcd or the API server, and has to wait.
+    pub is_waiting_for_turn: bool,
 }
 
 /// A kubeadm process that may write the control plane's files.
@@ -175,8 +179,13 @@ impl Situation<'_> {
         others.all(|other| next.is_urgent && self.running.failed_restarts.contains(&other.pod))
     }
 
+    /// Whether it has only just started, or may be about to restart for a CA that has just changed.
     fn is_kubelet_starting(&self) -> bool {
-        self.running.kubelet_started.is_some_and(|at| self.clocks.own < at + KUBELET_STARTS_WITHIN)
+        let Some(started) = self.running.kubelet_started else { return false };
+        let now = self.clocks.own;
+        let is_recent = |written: Time| written <= now && now < written + KUBELET_FOLLOWS_WITHIN;
+        let mut writes = self.inventory.ca_copies.iter().filter_map(|copy| copy.written);
+        now < started + KUBELET_STARTS_WITHIN || (self.wanted.renew_ca && writes.any(is_recent))
     }
 }
 

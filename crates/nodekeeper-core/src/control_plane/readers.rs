@@ -37,6 +37,13 @@ pub struct PodRestart {
     pub needs_turn: bool,
 }
 
+impl PodRestart {
+    /// A server whose CA has expired accepts no new connection, so it has nothing to wait for.
+    pub fn waits_for_turn(&self, now: Time) -> bool {
+        self.needs_turn && self.loaded_end.is_none_or(|end| now < end)
+    }
+}
+
 /// A running process that has another certificate than the one on the disk.
 struct StaleReader<'a> {
     on_disk: &'a Loadable<'a>,
@@ -98,16 +105,9 @@ pub(super) fn restarts_needed(situation: &Situation) -> Vec<PodRestart> {
     for on_disk in &all {
         needed.extend(crash_loops(on_disk, situation));
     }
-    // The others cannot come back without the servers. But a server that has time may wait long for
-    // its turn, and must hold up nothing meanwhile.
     let pods = &situation.inventory.pods;
     needed.sort_by_key(|one| {
-        (
-            one.needs_turn && !one.is_urgent,
-            pods[one.pod].components().min(),
-            one.pod,
-            !one.is_urgent,
-        )
+        (goes_last(one, situation), pods[one.pod].components().min(), one.pod, !one.is_urgent)
     });
     let mut restarts: Vec<PodRestart> = Vec::new();
     for restart in needed {
@@ -118,12 +118,23 @@ pub(super) fn restarts_needed(situation: &Situation) -> Vec<PodRestart> {
     restarts
 }
 
+/// The other pods cannot come back without the servers. But a server may wait long for its turn, and
+/// must hold up nothing meanwhile.
+fn goes_last(restart: &PodRestart, situation: &Situation) -> bool {
+    restart.waits_for_turn(situation.clocks.own)
+        && (!restart.is_urgent || situation.running.is_waiting_for_turn)
+}
+
 /// Whether a restart of etcd or the API server is needed or under way.
 pub fn needs_turn(situation: &Situation) -> bool {
+    is_restarting_a_server(situation)
+        || restarts_needed(situation).iter().any(|restart| restart.needs_turn)
+}
+
+pub fn is_restarting_a_server(situation: &Situation) -> bool {
     let Situation { inventory, state, .. } = situation;
     let mut servers = (0..inventory.pods.len()).filter(|pod| is_a_server(*pod, inventory));
     servers.any(|pod| state.restart_of(&inventory.pods[pod].name).is_some())
-        || restarts_needed(situation).iter().any(|restart| restart.needs_turn)
 }
 
 fn restart_of(

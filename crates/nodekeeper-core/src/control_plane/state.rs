@@ -20,6 +20,9 @@ pub struct ControlPlaneState {
     pub loaded: BTreeMap<String, LoadedLeaves>,
     /// The restarts that have not finished. All but the last have failed.
     pub restarts: Vec<Restart>,
+    /// The issue of the cluster's CA that `cluster-info` was last held against.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub cluster_info_checked: Option<Fingerprint>,
 }
 
 /// By the leaf's name. `None` for a certificate that was gone from the disk before we looked.

@@ -1,4 +1,4 @@
-//! Reads the kubeconfig in the ConfigMap `kube-public/cluster-info`.
+//! Reads and edits the kubeconfig in the ConfigMap `kube-public/cluster-info`.
 
 use base64::Engine;
 use base64::engine::general_purpose::STANDARD;
@@ -21,9 +21,26 @@ pub fn embedded_cas(kubeconfig: &str) -> Vec<Vec<u8>> {
     found
 }
 
+/// The same text, with `ca_pem` embedded for its first cluster. `None` if anything else would change.
+pub fn with_embedded_ca(kubeconfig: &str, ca_pem: &[u8]) -> Option<String> {
+    let mut document = yaml::read(kubeconfig.as_bytes()).ok()?.value;
+    let field = document.pointer_mut("/clusters/0/cluster/certificate-authority-data")?;
+    let data = STANDARD.encode(ca_pem);
+    let edited = kubeconfig.replace(field.as_str()?, &data);
+    *field = data.into();
+    if yaml::read(edited.as_bytes()).ok()?.value == document { Some(edited) } else { None }
+}
+
 #[cfg(test)]
 mod tests {
     use super::*;
+
+    #[test]
+    fn an_edit_changes_only_the_ca() {
+        let text = "# ours\nclusters:\n- cluster:\n    certificate-authority-data: b2xk\n";
+        assert_eq!(with_embedded_ca(text, b"new"), Some(text.replace("b2xk", "bmV3")));
+        assert_eq!(with_embedded_ca(&format!("{text}kind: b2xk\n"), b"new"), None);
+    }
 
     #[test]
     fn only_embedded_cas_are_read() {

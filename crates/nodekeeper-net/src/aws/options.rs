@@ -55,7 +55,7 @@ impl Options {
             Service::SecretsManager => self.secretsmanager.as_ref(),
             Service::Sts => self.sts.as_ref(),
             Service::Ec2 => self.ec2.as_ref(),
-            Service::Kubernetes => None,
+            Service::Kubernetes | Service::Etcd => None,
         }
     }
 

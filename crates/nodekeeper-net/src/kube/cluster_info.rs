@@ -8,7 +8,7 @@ use serde::Deserialize;
 
 use super::{Client, replies};
 
-const PATH: &str = "api/v1/namespaces/kube-public/configmaps/cluster-info";
+pub(super) const PATH: &str = "api/v1/namespaces/kube-public/configmaps/cluster-info";
 
 #[derive(Deserialize)]
 struct ConfigMap {

@@ -4,6 +4,7 @@ mod approval;
 mod approver_events;
 mod auth;
 mod cluster_info;
+mod control_plane;
 mod event;
 mod fleet;
 mod node;
@@ -29,6 +30,7 @@ pub use nodekeeper_core::instance_identity::csr::Node;
 
 pub use self::approval::CsrChange;
 pub use self::auth::Auth;
+pub use self::control_plane::{ClusterInfo, ControlPlaneNode, Written};
 pub use self::fleet::Fleet;
 pub use self::node::OwnLease;
 pub use self::objects::CsrStatus;
@@ -89,16 +91,31 @@ impl Client {
         Self::with_rules(server, Auth::Anonymous, Rules::Kubelet, counters)
     }
 
+    /// A client for one node's own API server, which no proxy may answer for.
+    pub fn direct(server: Server, auth: Auth, counters: Counters) -> Result<Self> {
+        Self::with_proxies(server, auth, Rules::Cluster, Proxies::default(), counters)
+    }
+
     fn with_rules(server: Server, auth: Auth, rules: Rules, counters: Counters) -> Result<Self> {
+        let proxies = match &server.proxy_url {
+            Some(proxy) => Proxies::always(proxy),
+            None if is_loopback(&server.url) => Proxies::default(),
+            None => Proxies::from_variables(&crate::env),
+        };
+        Self::with_proxies(server, auth, rules, proxies, counters)
+    }
+
+    fn with_proxies(
+        server: Server,
+        auth: Auth,
+        rules: Rules,
+        proxies: Proxies,
+        counters: Counters,
+    ) -> Result<Self> {
         // Go's rules are applied only to CAs that are named, and the system's are not.
         let rules = if server.ca_pem.is_empty() { Rules::Rustls } else { rules };
         let url = checked_url(server.url)?;
         let server_name = parse_server_name(server.tls_server_name)?;
-        let proxies = match &server.proxy_url {
-            Some(proxy) => Proxies::always(proxy),
-            None if is_loopback(&url) => Proxies::default(),
-            None => Proxies::from_variables(&crate::env),
-        };
         let mut tls = Tls { only_ca: server.ca_pem, rules, server_name, ..Tls::default() };
         let mut bearer = None;
         match auth {

@@ -91,6 +91,7 @@ impl Peer {
     fn outage_remedy(&self) -> &'static str {
         match self.service {
             Service::Kubernetes => "if it lasts, check kube-apiserver, etcd and the load balancer",
+            Service::Etcd => "if it lasts, see etcd's log",
             _ => "if it lasts, check the AWS Health Dashboard and any proxy on the way",
         }
     }
@@ -148,6 +149,7 @@ impl Peer {
                  in front of it"
                     .into(),
             ),
+            Service::Etcd => (Reason::ConnectFailed, "check that etcd is running".into()),
             aws => (
                 Reason::ConnectFailed,
                 format!(

@@ -50,6 +50,7 @@ struct State {
     published_cas: String,
     /// All that an administrator's lists show.
     lists: BTreeMap<Collection, Vec<Value>>,
+    cluster_info_version: u64,
 }
 
 impl KubeApi {
@@ -68,6 +69,7 @@ impl KubeApi {
                 lease_age: Duration::ZERO,
                 published_cas: ca.cert_pem().into(),
                 lists: BTreeMap::new(),
+                cluster_info_version: 1,
             },
         )
     }
@@ -96,7 +98,11 @@ impl KubeApi {
 
     /// Puts `pem` in `kube-public/cluster-info`, which at first holds the CA.
     pub fn publish_cas(&self, pem: &str) {
-        self.state().published_cas = pem.into();
+        self.state().publish_cas(pem.into());
+    }
+
+    pub fn published_cas(&self) -> String {
+        self.state().published_cas.clone()
     }
 
     pub fn grant(&self, binding: Binding) {
@@ -219,6 +225,7 @@ impl State {
         match (request.method.as_str(), path, path.rsplit_once('/')) {
             ("GET", "/version", _) => Ok((200, json!({ "gitVersion": "v1.34.3" }))),
             ("GET", CLUSTER_INFO, _) => Ok((200, self.cluster_info(&user)?)),
+            ("PATCH", CLUSTER_INFO, _) => Ok((200, self.patch_cluster_info(&user, &body()?)?)),
             ("POST", CSRS, _) => Ok((201, self.create_csr(user, &body()?, request.service_time)?)),
             ("GET", CSRS, _) => {
                 self.access.admit_to_csrs(&user, "list")?;
@@ -243,9 +250,9 @@ impl State {
         }
     }
 
-    /// kubeadm binds the right to read it to the anonymous user alone.
+    /// kubeadm binds the right to read it to the anonymous user alone. An administrator has every right.
     fn cluster_info(&self, user: &User) -> Result<Value, Refusal> {
-        if user.name != "system:anonymous" {
+        if user.name != "system:anonymous" && !user.is_administrator() {
             return Err(Refusal::forbidden(user, "get", "configmaps"));
         }
         let data = BASE64_STANDARD.encode(&self.published_cas);
@@ -253,7 +260,30 @@ impl State {
             "apiVersion: v1\nclusters:\n- cluster:\n    certificate-authority-data: {data}\n    \
              server: https://kubernetes:6443\n  name: \"\"\ncontexts: null\nkind: Config\n"
         );
-        Ok(json!({ "kind": "ConfigMap", "apiVersion": "v1", "data": { "kubeconfig": kubeconfig } }))
+        Ok(json!({
+            "kind": "ConfigMap", "apiVersion": "v1", "data": { "kubeconfig": kubeconfig },
+            "metadata": { "resourceVersion": self.cluster_info_version.to_string() },
+        }))
+    }
+
+    /// Stricter than the real one: the patch must name the version that it is for.
+    fn patch_cluster_info(&mut self, user: &User, patch: &Value) -> Result<Value, Refusal> {
+        if !user.is_administrator() {
+            return Err(Refusal::forbidden(user, "patch", "configmaps"));
+        }
+        if patch["metadata"] != self.cluster_info(user)?["metadata"] {
+            return Err(Refusal(409, "Conflict", "the object has been modified".into()));
+        }
+        let mut lines = patch["data"]["kubeconfig"].as_str().expect("a kubeconfig").lines();
+        let data = lines.find_map(|line| line.trim().strip_prefix("certificate-authority-data: "));
+        let pem = BASE64_STANDARD.decode(data.expect("a CA")).expect("base64");
+        self.publish_cas(String::from_utf8(pem).expect("PEM"));
+        self.cluster_info(user)
+    }
+
+    fn publish_cas(&mut self, pem: String) {
+        self.published_cas = pem;
+        self.cluster_info_version += 1;
     }
 
     fn csr(&self, name: &str) -> Option<&Csr> {

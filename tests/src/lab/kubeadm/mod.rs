@@ -18,6 +18,7 @@
 
 mod ageing;
 mod api;
+pub mod authorities;
 mod balancer;
 mod disk;
 mod http;

@@ -143,3 +143,36 @@ fn one_that_ends_with_the_calendar_gets_its_key_identifier_and_keeps_its_end() {
     assert_eq!(node.step(), ["reissue"]);
     assert_eq!(node.inventory.authorities[0].issue.dates.not_after.date(), end.date());
 }
+
+#[test]
+fn a_server_with_little_time_goes_first_unless_it_has_to_wait_and_never_waits_once_expired() {
+    let mut node = node(5, 300);
+    for _ in 0..3 {
+        for change in node.plan() {
+            if !matches!(change, Change::Restart(_)) {
+                node.carry_out(&change);
+            }
+        }
+    }
+    let next = |node: &mut Node| {
+        let plan = node.plan();
+        let [Change::Restart(restart)] = &plan[..] else { panic!("{plan:?}") };
+        (PODS[restart.pod].0, restart.waits_for_turn(node.clocks.own))
+    };
+    assert_eq!(next(&mut node), ("kube-apiserver", true));
+    node.running.is_waiting_for_turn = true;
+    assert_eq!(next(&mut node), ("kube-vip", false));
+    node.pass(5 * DAY);
+    assert_eq!(next(&mut node), ("kube-apiserver", false));
+}
+
+#[test]
+fn no_manifest_changes_while_kubelet_may_be_restarting_for_the_same_issue() {
+    let mut node = node(729, 300);
+    node.running.kubelet_started = Some(node.clocks.own - DAY);
+    node.step();
+    node.step();
+    assert_eq!(node.step(), ["Waiting control-plane-restarting"]);
+    node.pass(Duration::from_secs(5));
+    assert_eq!(node.step(), ["restart kube-vip"]);
+}

@@ -86,6 +86,7 @@ impl Peer {
                  insecure-skip-tls-verify is not honoured, since an impostor would get this \
                  node's token and choose its certificate"
             }
+            Service::Etcd => "check etcd's --trusted-ca-file",
             _ => {
                 "for a private CA or an inspecting proxy, name its certificate in aws.ca_bundle; \
                  otherwise install the ca-certificates package"
@@ -96,6 +97,10 @@ impl Peer {
 
     fn expired(&self, not_after: UnixTime) -> Problem {
         let what = format!("expired at {}", date(not_after));
+        if self.service == Service::Etcd {
+            let cause = format!("by this node's clock, its certificate {what}");
+            return self.tls_failed(&cause, "renew it (`kubeadm certs renew etcd-server`)");
+        }
         // AWS renews its certificates in time. Those of a cluster do expire.
         if self.service != Service::Kubernetes {
             return self.clock_is_suspect(&what);

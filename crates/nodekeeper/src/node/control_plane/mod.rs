@@ -2,6 +2,7 @@
 
 mod authorities;
 mod cas;
+pub mod clients;
 mod leaves;
 pub mod running;
 mod signer;

@@ -9,13 +9,16 @@ use nodekeeper_core::cert::info::Dates;
 use nodekeeper_core::control_plane::inventory::{Inventory, Leaf};
 use nodekeeper_core::control_plane::plan::Change;
 use nodekeeper_core::control_plane::readers::PodRestart;
+use nodekeeper_core::control_plane::turns::WaitReport;
 use nodekeeper_core::status::condition::Condition;
-use nodekeeper_core::{Problem, Reason, Result};
+use nodekeeper_core::{Problem, Reason, Result, Time};
 
 use super::ca;
 use super::record::StateRecord;
 use super::restarts::Restarts;
 use super::sign::sign;
+use super::turns::Turns;
+use crate::node::control_plane::running;
 use crate::pki::control_plane::Observed;
 use crate::runtime::{Context, POLL, jitter};
 
@@ -26,6 +29,7 @@ const TRANSIENT: [Reason; 2] = [Reason::KubeadmRunning, Reason::FileBeingWritten
 #[derive(Default)]
 pub struct Changes {
     pub restarts: Restarts,
+    pub turns: Turns,
     /// By what was being done, as in `restarting kube-scheduler`.
     failures: BTreeMap<String, Failure>,
     /// By the certificate. They keep us from a fight with a program that puts an old file back.
@@ -63,6 +67,7 @@ pub struct Progress {
     /// The names of the leaves and CAs that were written, or that a dry run would have.
     pub changed: Vec<String>,
     pub conditions: Vec<Condition>,
+    pub warnings: Vec<Problem>,
     /// How soon a change that is held back may be tried again.
     pub again: Duration,
 }
@@ -153,22 +158,41 @@ impl Changes {
         if self.is_backing_off(&doing, progress) {
             return;
         }
-        // Nodes do not coordinate, so the restart of a server is left to the operator.
-        if restart.needs_turn {
-            let pod = &observed.files.inventory.pods[restart.pod].name;
-            let message = format!("{pod} takes the new {} only at a restart", restart.name);
-            let remedy = nodekeeper_core::control_plane::verdict::restart_remedy(&[pod]);
-            progress.add(Condition::degraded(Problem::new(
-                Reason::ControlPlaneRestartNeeded,
-                message,
-                remedy,
-            )));
+        if restart.waits_for_turn(Time::now_utc())
+            && !cx.host.is_dry_run()
+            && !self.has_turn(cx, observed, restart, progress)
+        {
             return;
         }
         let outcome = self.restarts.begin(cx, observed, restart, record);
+        // Or a node that cannot restart its pod would keep the turn by trying again.
+        if outcome.is_err() && restart.needs_turn {
+            self.turns.release(cx, &observed.files);
+        }
         if let Some(Some(under_way)) = self.note(doing, outcome, progress) {
             progress.add(under_way);
         }
+    }
+
+    /// If not, the wait is reported.
+    fn has_turn(
+        &mut self,
+        cx: &Context,
+        observed: &Observed,
+        restart: &PodRestart,
+        progress: &mut Progress,
+    ) -> bool {
+        let pod = &observed.files.inventory.pods[restart.pod].name;
+        match self.turns.ask(cx, &observed.files, pod, restart.is_urgent) {
+            Some(WaitReport::Condition(condition)) => progress.add(condition),
+            Some(WaitReport::Warning(warning)) => progress.warnings.push(warning),
+            // The calls took time, and kubeadm may have started since.
+            None => match running::kubeadm(cx.host) {
+                Some(kubeadm) => progress.add(Condition::waiting(kubeadm.problem())),
+                None => return true,
+            },
+        }
+        false
     }
 
     /// If so, the last failure is reported again.
@@ -204,7 +228,7 @@ fn keeps_changing(path: &Path) -> Problem {
 
 impl Default for Progress {
     fn default() -> Self {
-        Self { changed: Vec::new(), conditions: Vec::new(), again: POLL }
+        Self { changed: Vec::new(), conditions: Vec::new(), warnings: Vec::new(), again: POLL }
     }
 }
 

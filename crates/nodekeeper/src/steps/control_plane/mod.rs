@@ -3,10 +3,12 @@
 
 mod ca;
 mod changes;
+mod cluster_info;
 mod record;
 mod restarts;
 mod served;
 mod sign;
+mod turns;
 
 use std::collections::BTreeMap;
 use std::path::PathBuf;
@@ -16,12 +18,14 @@ use nodekeeper_core::cert::clocks::Clocks;
 use nodekeeper_core::config::Config;
 use nodekeeper_core::control_plane::plan::plan;
 use nodekeeper_core::control_plane::state::ControlPlaneState;
+use nodekeeper_core::control_plane::turns::Need;
 use nodekeeper_core::control_plane::verdict::{Entry, LOOPBACK, Outdated, Renewer, Uptake};
 use nodekeeper_core::control_plane::{health, readers};
 use nodekeeper_core::status::condition::{Condition, State};
 use nodekeeper_core::{Result, Time};
 
 use self::changes::{Changes, Progress};
+use self::cluster_info::ClusterInfoUpdate;
 use self::record::StateRecord;
 use self::served::ServedCertificates;
 use crate::host::{Host, Record};
@@ -42,6 +46,7 @@ pub struct ControlPlane {
     record: StateRecord,
     changes: Changes,
     served: ServedCertificates,
+    cluster_info: ClusterInfoUpdate,
     /// Since when each pod without a process of its own has been so.
     unmatched_since: BTreeMap<String, Instant>,
     /// Those of the last complete run. They stand while a mount hangs, so that no alert is lost.
@@ -87,7 +92,10 @@ impl ControlPlane {
             }
             round = self.round(cx, &clocks)?;
         }
+        self.call_the_cluster(cx, &round);
         let mut report = self.report(cx, round);
+        self.changes.turns.add_to(&mut report);
+        self.cluster_info.add_to(&mut report);
         if let Err(why) = self.record.save(cx.host) {
             report.warnings.push(why);
         }
@@ -106,6 +114,7 @@ impl ControlPlane {
         readers::track(state, &observed.files.inventory, &observed.running, clocks.own);
         let restarts = self.changes.restarts.follow(cx.host, &observed, state);
         observed.running.failed_restarts = restarts.failed;
+        observed.running.is_waiting_for_turn = self.changes.turns.is_waiting();
         // While kubeadm runs the step looks every second, and signs nothing.
         if observed.running.kubeadm.is_none()
             && observed.situation(state, clocks).depends_on_the_clock()
@@ -120,6 +129,17 @@ impl ControlPlane {
         }
         progress.conditions.extend(restarts.conditions);
         Ok(Round { observed, clocks, progress })
+    }
+
+    /// Only `renew_ca` gives either anything to do.
+    fn call_the_cluster(&mut self, cx: &Context, round: &Round) {
+        if cx.host.is_dry_run() || !self.record.is_open() {
+            return;
+        }
+        let Round { observed, clocks, .. } = round;
+        let need = Need::of(&observed.situation(&self.record.state, *clocks));
+        self.changes.turns.follow(cx, &observed.files, need);
+        self.cluster_info.run(cx, observed, &mut self.record.state);
     }
 
     fn report(&mut self, cx: &Context, round: Round) -> Report {
@@ -147,6 +167,7 @@ impl ControlPlane {
             is_waiting |= condition.state == State::Waiting;
             health.add(condition);
         }
+        health.warnings.extend(progress.warnings);
         let mut again = progress.again.min(until_next_renewal(&entries, clocks.own));
         if is_waiting {
             again = again.min(POLL_WHILE_WAITING);
