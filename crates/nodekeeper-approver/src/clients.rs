@@ -52,15 +52,7 @@ pub fn from_kubeconfig(path: &Path) -> Result<(Server, Auth)> {
         Some(ca) => files::blob(ca)?.expose().to_vec(),
         None => Vec::new(),
     };
-    let server = Server {
-        ca_pem,
-        url: kubeconfig.server,
-        tls_server_name: kubeconfig.tls_server_name,
-        proxy_url: kubeconfig.proxy_url,
-        origin: path.display().to_string(),
-        local_remedy: None,
-    };
-    Ok((server, auth))
+    Ok((Server::of_kubeconfig(path, kubeconfig, ca_pem), auth))
 }
 
 /// The API server on this node, and a certificate that is signed with the CA key at `path`.

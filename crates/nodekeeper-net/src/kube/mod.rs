@@ -13,6 +13,7 @@ mod replacement;
 mod replies;
 mod serving;
 
+use std::path::Path;
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -21,6 +22,7 @@ use http::{HeaderValue, Method, header};
 use nodekeeper_core::instance_identity::csr::CLIENT_SIGNER;
 use nodekeeper_core::instance_identity::proof::{self, Proof};
 use nodekeeper_core::instance_identity::rights::Right;
+use nodekeeper_core::node::kubeconfig::Kubeconfig;
 use nodekeeper_core::{Problem, Reason, Result, Secret, text};
 use rustls::pki_types::ServerName;
 use serde_json::{Value, json};
@@ -59,6 +61,20 @@ pub struct Server {
     pub origin: String,
     /// Takes the place of the remedy that blames the network, if this node knows better.
     pub local_remedy: Option<String>,
+}
+
+impl Server {
+    /// The server of the kubeconfig at `path`, to be verified by the CAs in `ca_pem`.
+    pub fn of_kubeconfig(path: &Path, kubeconfig: Kubeconfig, ca_pem: Vec<u8>) -> Self {
+        Self {
+            url: kubeconfig.server,
+            ca_pem,
+            tls_server_name: kubeconfig.tls_server_name,
+            proxy_url: kubeconfig.proxy_url,
+            origin: path.display().to_string(),
+            local_remedy: None,
+        }
+    }
 }
 
 /// Leaves out the proxy, whose URL can hold a password.

@@ -68,13 +68,6 @@ fn connect(host: &Host, path: &Path, kubeconfig: Kubeconfig) -> Result<Client> {
         Some(ca) => read(ca)?.expose().to_vec(),
         None => Vec::new(),
     };
-    let server = Server {
-        ca_pem,
-        url: kubeconfig.server,
-        tls_server_name: kubeconfig.tls_server_name,
-        proxy_url: kubeconfig.proxy_url,
-        origin: path.display().to_string(),
-        local_remedy: None,
-    };
+    let server = Server::of_kubeconfig(path, kubeconfig, ca_pem);
     Client::new(server, auth, Counters::default())
 }

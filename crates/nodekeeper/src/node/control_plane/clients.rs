@@ -42,14 +42,7 @@ impl Administrator {
         let (usage, used_as) = usage_of(files, ADMIN)?;
         let kubeconfig = read_kubeconfig(host, &usage.path)?.ok_or_else(|| missing(ADMIN))?;
         let auth = Auth::of_kubeconfig(&usage.path, &kubeconfig, |blob| read_blob(host, blob))?;
-        let endpoint = Server {
-            url: kubeconfig.server,
-            ca_pem: ca_pem(host, used_as)?,
-            tls_server_name: kubeconfig.tls_server_name,
-            proxy_url: kubeconfig.proxy_url,
-            origin: usage.path.display().to_string(),
-            local_remedy: None,
-        };
+        let endpoint = Server::of_kubeconfig(&usage.path, kubeconfig, ca_pem(host, used_as)?);
         Ok(Self {
             endpoint,
             auth: auth.ok_or_else(|| missing("certificate or token in admin.conf"))?,
