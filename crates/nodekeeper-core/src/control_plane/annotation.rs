@@ -7,6 +7,13 @@ use crate::{Fingerprint, Secret, text};
 
 /// This annotation holds the fingerprint of the certificate that the pod was last restarted for.
 pub(super) const ANNOTATION: &str = "nodekeeper/client-certificate";
+/// Follows the fingerprint at every other restart for one certificate, so that the manifest changes.
+const AGAIN: &str = " again";
+
+/// The certificate that an annotation with this `value` is for.
+pub(super) fn certificate_in(value: &str) -> Fingerprint {
+    value.trim_end_matches(AGAIN).into()
+}
 
 /// The same manifest, annotated with `fingerprint`. Kubelet replaces a pod whose manifest has changed,
 /// and the manifest is never absent meanwhile. `None` if it cannot be written back.
@@ -17,14 +24,18 @@ pub fn annotated(bytes: &[u8], fingerprint: &Fingerprint) -> Option<Secret> {
     if annotations.is_null() {
         *annotations = Value::Object(Default::default());
     }
-    annotations.as_object_mut()?.insert(ANNOTATION.into(), fingerprint.to_string().into());
+    let mut value = fingerprint.to_string();
+    if annotations.get(ANNOTATION).is_some_and(|old| *old == value) {
+        value += AGAIN;
+    }
+    annotations.as_object_mut()?.insert(ANNOTATION.into(), value.as_str().into());
 
     // Kubelet would take YAML in its place, but the operator's tools may not.
     if serde_json::from_slice::<Value>(bytes).is_ok() {
         return Some(Secret::new(format!("{pod:#}\n")));
     }
     // An edit of the text keeps the operator's comments, so it is used if it gives the same pod.
-    if let Some(edited) = with_annotation_line(bytes, fingerprint)
+    if let Some(edited) = with_annotation_line(bytes, &value)
         && yaml::read(edited.expose()).is_ok_and(|read| read.value == pod)
     {
         return Some(edited);
@@ -33,13 +44,13 @@ pub fn annotated(bytes: &[u8], fingerprint: &Fingerprint) -> Option<Secret> {
 }
 
 /// Puts the annotation into the text of a manifest that is indented as kubeadm's are.
-fn with_annotation_line(bytes: &[u8], fingerprint: &Fingerprint) -> Option<Secret> {
+fn with_annotation_line(bytes: &[u8], value: &str) -> Option<Secret> {
     let text = text::decode(bytes).ok()?;
     let mut lines: Vec<&str> = text.split_inclusive('\n').collect();
     lines.retain(|line| !line.trim_start().starts_with(ANNOTATION));
     let end = if text.contains("\r\n") { "\r\n" } else { "\n" };
     let heading = format!("  annotations:{end}");
-    let annotation = format!("    {ANNOTATION}: \"{fingerprint}\"{end}");
+    let annotation = format!("    {ANNOTATION}: \"{value}\"{end}");
     if let Some(index) = index_of_line(&lines, "  annotations:") {
         lines.insert(index + 1, &annotation);
     } else {
@@ -74,7 +85,11 @@ spec:
         let second = annotated(first.expose(), &"2".into()).unwrap();
         let added = format!("metadata:\n  annotations:\n    {ANNOTATION}: \"2\"\n");
         assert_eq!(second.expose(), MANIFEST.replace("metadata:\n", &added).as_bytes());
-        assert_eq!(annotated(second.expose(), &"2".into()), Some(second));
+
+        let again = annotated(second.expose(), &"2".into()).unwrap();
+        assert_ne!(again, second);
+        let pod = StaticPod::parse("m".as_ref(), again.expose()).unwrap();
+        assert_eq!(pod.restarted_for, Some("2".into()));
     }
 
     #[test]

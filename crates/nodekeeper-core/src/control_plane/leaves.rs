@@ -114,7 +114,8 @@ impl Situation<'_> {
         let Ok(ca) = &certificate.signer else { return false };
         let copies = &self.inventory.ca_copies;
         let has_time = self.clocks.own + DEGRADED_WITHIN < certificate.own_dates.not_after;
-        changes.iter().any(|change| match change {
+        let mut changes = changes.iter().filter(|change| self.is_likely_to_work(change));
+        changes.any(|change| match change {
             Change::ReissueCa(reissue) => has_time && copies[reissue.copy].dates == ca.dates,
             Change::UpdateCopy(copy) => {
                 copies[*copy].is_embedded && copies[*copy].file == certificate.file

@@ -65,7 +65,7 @@ pub fn was_made_with_the_others(
     let Ok(certificate) = &leaf.certificate else { return false };
     let own = &certificate.own_dates;
     let is_alike = |other: &Dates| {
-        is_about(other.not_after, own.not_after) && own.not_before <= other.not_before + HOUR
+        is_about(other.not_after, own.not_after) && own.not_before - other.not_before <= HOUR
     };
     siblings(certificate, inventory).any(|(leaf, sibling)| {
         let replaced = state.signed.get(&leaf.name).and_then(|signing| signing.replaces.as_ref());

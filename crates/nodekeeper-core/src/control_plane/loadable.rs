@@ -21,7 +21,7 @@ pub(super) struct Loadable<'a> {
     pub written: Option<Time>,
     /// `None` for a CA.
     pub leaf: Option<&'a Leaf>,
-    /// When it was signed, by its dates.
+    /// When it was signed at the latest, by its dates.
     signed: Time,
     readers: &'a [Reader],
 }
@@ -44,7 +44,7 @@ impl<'a> Loadable<'a> {
             dates: &certificate.info.dates,
             written: certificate.written,
             leaf: Some(leaf),
-            signed: (own.not_before + BACKDATE).max(own.not_after - lifetime),
+            signed: latest_signing(own.not_before).max(own.not_after - lifetime + SIGNING_SLACK),
             readers: &leaf.readers,
         })
     }
@@ -56,7 +56,7 @@ impl<'a> Loadable<'a> {
             dates: &copy.dates,
             written: copy.written,
             leaf: None,
-            signed: copy.dates.not_before + BACKDATE,
+            signed: latest_signing(copy.dates.not_before),
             readers: &copy.readers,
         }
     }
@@ -81,8 +81,12 @@ impl<'a> Loadable<'a> {
     /// signing and that of the file must say so: a file can be touched, and not every signer backdates.
     pub fn is_newer_than(&self, started: Time, state: &ControlPlaneState, now: Time) -> bool {
         let Some(written) = self.written else { return false };
-        let made =
-            if self.is_ours(state) { written } else { written.min(self.signed + SIGNING_SLACK) };
+        let made = if self.is_ours(state) { written } else { written.min(self.signed) };
         started < made && made <= now
     }
+}
+
+/// A certificate may start on the calendar's last day.
+fn latest_signing(not_before: Time) -> Time {
+    not_before.checked_add(time::Duration::ZERO + BACKDATE + SIGNING_SLACK).unwrap_or(not_before)
 }

@@ -8,7 +8,7 @@ use std::path::{Path, PathBuf};
 use serde_json::Value;
 
 use self::command::Command;
-use super::annotation::ANNOTATION;
+use super::annotation::{ANNOTATION, certificate_in};
 use super::component::Component;
 use crate::node::kubelet::absolute;
 use crate::node::yaml;
@@ -81,7 +81,7 @@ impl StaticPod {
             written: None,
             containers,
             has_host_network: pod["spec"]["hostNetwork"] == true,
-            restarted_for: metadata["annotations"][ANNOTATION].as_str().map(Fingerprint::from),
+            restarted_for: metadata["annotations"][ANNOTATION].as_str().map(certificate_in),
         })
     }
 

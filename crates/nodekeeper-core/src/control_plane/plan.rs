@@ -51,6 +51,8 @@ pub struct Running {
     pub kubelet_started: Option<Time>,
     /// The pods whose restart has taken too long.
     pub failed_restarts: BTreeSet<String>,
+    /// The files whose last write has failed. They are tried again, but nothing waits for them.
+    pub unwritable: BTreeSet<PathBuf>,
     /// The node has asked for its turn to restart etcd or the API server, and has to wait.
     pub is_waiting_for_turn: bool,
 }
@@ -132,7 +134,7 @@ pub fn plan(situation: &Situation) -> Vec<Change> {
 fn next_restart(situation: &Situation, changes: &[Change]) -> Option<PodRestart> {
     let inventory = situation.inventory;
     let mut affected: Vec<&Reader> = Vec::new();
-    for change in changes {
+    for change in changes.iter().filter(|change| situation.is_likely_to_work(change)) {
         match change {
             Change::ReissueCa(reissue) => {
                 let authority = inventory.ca_copies[reissue.copy].authority;
@@ -145,7 +147,11 @@ fn next_restart(situation: &Situation, changes: &[Change]) -> Option<PodRestart>
         }
     }
     affected.retain(|reader| reader.reload != Reload::ByItself);
-    readers::restarts_needed(situation).into_iter().find(|restart| {
+    let mut needed = readers::restarts_needed(situation);
+    needed.sort_by_key(|one| {
+        situation.running.unwritable.contains(&inventory.pods[one.pod].manifest)
+    });
+    needed.into_iter().find(|restart| {
         !affected.iter().any(|reader| reader.container.pod == restart.pod)
             && situation.is_next(restart)
     })
@@ -160,6 +166,20 @@ impl Situation<'_> {
         self.inventory.leaves.iter().any(|leaf| self.is_due_or_out_of_date(leaf))
             || self.is_any_ca_due()
             || cas.any(|ca| !ca.is_in_date(now))
+    }
+
+    /// Whether the last write to the file of `change`, if there was one, has worked.
+    pub(super) fn is_likely_to_work(&self, change: &Change) -> bool {
+        let inventory = self.inventory;
+        let file = match change {
+            Change::ReissueCa(CaReissue { copy, .. }) | Change::UpdateCopy(copy) => {
+                &inventory.ca_copies[*copy].file
+            }
+            Change::Sign(signing) => &inventory.leaves[signing.leaf].path,
+            Change::Restart(restart) => &inventory.pods[restart.pod].manifest,
+            Change::Report(_) => return true,
+        };
+        !self.running.unwritable.contains(file)
     }
 
     /// This node's time, unless that of IMDS contradicts it.

@@ -59,6 +59,8 @@ pub struct RunningProcess<'a> {
 
 pub enum RestartOutcome {
     Done,
+    /// The pod has had no process that we can find, before or since.
+    Unknown,
     /// The condition is `waiting` at first, and `degraded` once the restart has taken too long.
     Unfinished(Condition),
 }
@@ -88,10 +90,12 @@ impl RestartCheck {
             *self = Self::default();
             return RestartOutcome::Done;
         }
-        if self.grace.is_over(now) {
-            RestartOutcome::Unfinished(Condition::degraded(restart.failure(running)))
-        } else {
+        if !self.grace.is_over(now) {
             RestartOutcome::Unfinished(Condition::waiting(restart.under_way()))
+        } else if restart.process.is_none() && running.is_none() {
+            RestartOutcome::Unknown
+        } else {
+            RestartOutcome::Unfinished(Condition::degraded(restart.failure(running)))
         }
     }
 
@@ -125,12 +129,21 @@ mod tests {
     }
 
     #[test]
+    fn the_restart_of_a_pod_that_is_never_found_is_neither_done_nor_failed() {
+        let (mut check, start) = (RestartCheck::default(), Instant::now());
+        let restart = Restart { process: None, ..restart() };
+        assert!(matches!(check.judge(&restart, None, start), RestartOutcome::Unfinished(_)));
+        let later = start + Duration::from_secs(120);
+        assert!(matches!(check.judge(&restart, None, later), RestartOutcome::Unknown));
+    }
+
+    #[test]
     fn a_restart_is_over_only_when_one_new_process_has_served_for_a_while() {
         let (mut check, start) = (RestartCheck::default(), Instant::now());
         let mut at = |seconds, process: Option<(&str, bool)>| {
             let running = process.map(|(id, is_serving)| RunningProcess { id, is_serving });
             match check.judge(&restart(), running, start + Duration::from_secs(seconds)) {
-                RestartOutcome::Done => None,
+                RestartOutcome::Done | RestartOutcome::Unknown => None,
                 RestartOutcome::Unfinished(condition) => Some(condition.state),
             }
         };

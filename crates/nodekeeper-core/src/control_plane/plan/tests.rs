@@ -182,3 +182,30 @@ fn a_pod_without_a_process_is_named_unless_kubelet_has_just_started() {
     node.running.kubelet_started = Some(node.clocks.own);
     assert_eq!(readers::unmatched(&node.situation()), NOTHING);
 }
+
+#[test]
+fn a_manifest_that_cannot_be_written_holds_up_no_other_restart() {
+    let mut node = Node::new(100);
+    node.step();
+    node.running.unwritable.insert("kube-vip".into());
+    assert_eq!(node.step(), ["restart kube-controller-manager"]);
+}
+
+#[test]
+fn a_ca_that_cannot_be_written_holds_up_no_leaf_and_no_restart() {
+    let mut node = Node::new(100);
+    node.renew_ca_with(700);
+    node.running.unwritable.insert("ca.crt".into());
+    for change in node.plan().iter().filter(|change| matches!(change, Change::Sign(_))) {
+        node.carry_out(change);
+    }
+    assert!(matches!(node.plan()[..], [Change::ReissueCa(_), Change::Restart(_)]));
+}
+
+#[test]
+fn a_certificate_that_starts_on_the_calendars_last_day_is_replaced() {
+    let mut node = Node::new(200);
+    let last_second = time::Date::MAX.with_hms(23, 59, 59).unwrap().assume_utc();
+    node.write("apiserver", last_second, day(1200));
+    assert_eq!(node.step(), ["sign apiserver"]);
+}

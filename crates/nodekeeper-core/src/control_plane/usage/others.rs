@@ -51,18 +51,18 @@ pub(super) fn add(usages: &mut Usages, id: ContainerId, files: &impl Files) {
     let mut search = Search { usages, id, files, to_open };
     while let Some(mention) = search.to_open.pop_front() {
         let path = search.container().on_node(&mention.path);
-        if !mention.is_worth_opening()
-            || search.usages.is_listed(id, &path)
-            || opened.contains(&path)
-        {
+        if search.usages.is_listed(id, &path) || opened.contains(&path) {
             continue;
         }
-        if opened.len() == MAX_FILES {
+        if opened.len() >= MAX_FILES {
             search.usages.note_unchecked(id, &format!("it names more than {MAX_FILES} files"));
             return;
         }
         opened.push(path.clone());
-        search.open(&mention, path);
+        // A log that is left alone here must not be opened for its mount either.
+        if mention.is_worth_opening() {
+            search.open(&mention, path);
+        }
     }
 }
 

@@ -92,7 +92,7 @@ fn other_files_are_recognised_by_their_content_through_any_number_of_configurati
     let api_server = pod(
         "api",
         "command: [kube-apiserver, '--tls-sni-cert-key=/sni.crt,/sni.key:a.example', \
-         --admission-control-config-file=/admission, --audit-log-path=/audit, --cert-dir=/dir]",
+         --admission-control-config-file=/admission, --audit-log-path=/audit, --other=/audit, --cert-dir=/dir]",
     );
     let disk = Disk(&[
         ("/admission", "plugins: [{path: webhook.yaml}, {path: /admission}]"),

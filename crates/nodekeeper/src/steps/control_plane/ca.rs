@@ -4,7 +4,9 @@ use std::path::Path;
 use std::time::{Duration, Instant};
 
 use nodekeeper_core::control_plane::authorities::CaReissue;
+use nodekeeper_core::control_plane::component::Component;
 use nodekeeper_core::control_plane::inventory::CaCopy;
+use nodekeeper_core::control_plane::layout::ETCD_CA_NAME;
 use nodekeeper_core::control_plane::state::Signing;
 use nodekeeper_core::node::kubeconfig::{self, Blob, Kubeconfig};
 use nodekeeper_core::status::cluster::EventKind;
@@ -37,6 +39,11 @@ pub fn reissue(
     let message = format!("issued the CA {name} again, with its own key; it is valid until {end}");
     tracing::info!("{message}");
     cx.add_event(EventKind::Renewed, message);
+    if name == ETCD_CA_NAME && files.usages.settings_of(Component::Etcd).is_none() {
+        tracing::warn!(
+            "no static pod runs etcd here, so restart it yourself before the old issue ends"
+        );
+    }
     Ok(())
 }
 

@@ -1,7 +1,7 @@
 //! Makes the changes that the plan asks for, and backs off from one that fails.
 
-use std::collections::BTreeMap;
-use std::path::Path;
+use std::collections::{BTreeMap, BTreeSet};
+use std::path::{Path, PathBuf};
 use std::time::{Duration, Instant};
 
 use nodekeeper_core::backoff::{FlapDamper, RepairTime, Schedule};
@@ -37,6 +37,7 @@ pub struct Changes {
 }
 
 struct Failure {
+    file: PathBuf,
     why: Problem,
     schedule: Schedule,
 }
@@ -76,6 +77,12 @@ impl Changes {
     pub fn forget_failures(&mut self) {
         self.failures.clear();
         self.dampers.clear();
+    }
+
+    /// The files whose last write has failed, for a cause that does not pass by itself.
+    pub fn unwritable(&self) -> BTreeSet<PathBuf> {
+        let lasting = self.failures.values().filter(|one| !TRANSIENT.contains(&one.why.reason));
+        lasting.map(|one| one.file.clone()).collect()
     }
 
     pub fn make(
@@ -141,7 +148,7 @@ impl Changes {
             progress.again = progress.again.min(pause);
             return;
         }
-        if self.note(doing, replace(record), progress).is_some() {
+        if self.note(doing, target.path, replace(record), progress).is_some() {
             progress.changed.push(target.name.to_owned());
         }
     }
@@ -154,7 +161,8 @@ impl Changes {
         record: &mut StateRecord,
         progress: &mut Progress,
     ) {
-        let doing = format!("restarting {}", observed.files.inventory.pods[restart.pod].name);
+        let pod = &observed.files.inventory.pods[restart.pod];
+        let doing = format!("restarting {}", pod.name);
         if self.is_backing_off(&doing, progress) {
             return;
         }
@@ -169,7 +177,7 @@ impl Changes {
         if outcome.is_err() && restart.needs_turn {
             self.turns.release(cx, &observed.files);
         }
-        if let Some(Some(under_way)) = self.note(doing, outcome, progress) {
+        if let Some(Some(under_way)) = self.note(doing, &pod.manifest, outcome, progress) {
             progress.add(under_way);
         }
     }
@@ -206,7 +214,13 @@ impl Changes {
     }
 
     /// Remembers and reports a failure, or forgets the last one.
-    fn note<T>(&mut self, doing: String, outcome: Result<T>, progress: &mut Progress) -> Option<T> {
+    fn note<T>(
+        &mut self,
+        doing: String,
+        file: &Path,
+        outcome: Result<T>,
+        progress: &mut Progress,
+    ) -> Option<T> {
         let earlier = self.failures.remove(&doing);
         let why = match outcome {
             Ok(value) => return Some(value),
@@ -214,7 +228,7 @@ impl Changes {
         };
         let mut schedule = earlier.map(|failure| failure.schedule).unwrap_or_default();
         schedule.failed(why.reason, Instant::now(), jitter());
-        let failure = Failure { why, schedule };
+        let failure = Failure { file: file.to_owned(), why, schedule };
         progress.add_failure(&doing, &failure);
         self.failures.insert(doing, failure);
         None

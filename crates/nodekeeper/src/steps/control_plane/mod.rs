@@ -114,6 +114,7 @@ impl ControlPlane {
         readers::track(state, &observed.files.inventory, &observed.running, clocks.own);
         let restarts = self.changes.restarts.follow(cx.host, &observed, state);
         observed.running.failed_restarts = restarts.failed;
+        observed.running.unwritable = self.changes.unwritable();
         observed.running.is_waiting_for_turn = self.changes.turns.is_waiting();
         // While kubeadm runs the step looks every second, and signs nothing.
         if observed.running.kubeadm.is_none()

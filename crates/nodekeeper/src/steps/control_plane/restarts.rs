@@ -74,6 +74,8 @@ impl Restarts {
         let check = self.0.entry(restart.pod.clone()).or_default();
         match check.judge(restart, running, Instant::now()) {
             RestartOutcome::Unfinished(condition) => Some(condition),
+            // The warning about a pod without a process takes over.
+            RestartOutcome::Unknown => None,
             RestartOutcome::Done => {
                 tracing::info!("{} is up with its new certificate", restart.pod);
                 None
@@ -134,9 +136,6 @@ fn annotate_manifest(host: &Host, pod: &StaticPod, certificate: &Fingerprint) ->
         let remedy = restart_remedy(&[&pod.name]);
         return Err(Problem::new(Reason::ControlPlaneRestartNeeded, message, remedy));
     };
-    if new == old {
-        return Ok(());
-    }
     // Only the annotation changes, so a full disk is no reason to leave the pod as it is.
     if let Err(why) = host.backups.keep_latest(&path) {
         tracing::info!("{} is changed without a backup: {}", path.display(), why.message);
