@@ -1,7 +1,7 @@
 //! Issues a CA again with its own key, and puts a CA's latest issue in a file that has an older one.
 
 use std::path::Path;
-use std::time::{Duration, Instant};
+use std::time::Duration;
 
 use nodekeeper_core::control_plane::authorities::CaReissue;
 use nodekeeper_core::control_plane::component::Component;
@@ -14,9 +14,9 @@ use nodekeeper_core::{Problem, Reason, Result, Secret, text};
 use nodekeeper_crypto::pki::{self, Certificate};
 
 use super::record::StateRecord;
+use super::replace;
 use crate::host::FileSpec;
-use crate::host::files::writers::Writers;
-use crate::node::control_plane::{ControlPlaneFiles, running};
+use crate::node::control_plane::ControlPlaneFiles;
 use crate::runtime::Context;
 
 pub fn reissue(
@@ -90,16 +90,7 @@ fn write(
     } else {
         pki::with_issue(old.expose(), new).map_err(|why| why.about(copy.file.display()))?
     };
-    // The backup of a CA that has expired is not worth a longer outage.
-    if let Err(why) = host.backups.keep_latest(&copy.file)
-        && !copy.dates.is_expired(cx.now)
-    {
-        return Err(why);
-    }
-    if let Some(kubeadm) = running::kubeadm(host) {
-        return Err(kubeadm.problem());
-    }
-    Writers::new(&host.files).check_target(&copy.file, Instant::now())?;
+    replace::prepare(cx, &copy.file, &copy.dates)?;
     host.files.write(&copy.file, content.expose(), &FileSpec::SECRET_AS_FOUND, expected)
 }
 

@@ -5,6 +5,7 @@ mod ca;
 mod changes;
 mod cluster_info;
 mod record;
+mod replace;
 mod restarts;
 mod served;
 mod sign;

@@ -1,7 +1,5 @@
 //! Signs one certificate again, and puts it in place of the old one.
 
-use std::time::Instant;
-
 use nodekeeper_core::control_plane::leaves::LeafSigning;
 use nodekeeper_core::control_plane::state::Signing;
 use nodekeeper_core::status::cluster::EventKind;
@@ -9,8 +7,8 @@ use nodekeeper_core::{Problem, Result, text};
 use nodekeeper_crypto::pki;
 
 use super::record::StateRecord;
-use crate::host::files::writers::Writers;
-use crate::node::control_plane::{ControlPlaneFiles, running};
+use super::replace;
+use crate::node::control_plane::ControlPlaneFiles;
 use crate::runtime::Context;
 
 pub fn sign(
@@ -46,18 +44,7 @@ pub fn sign(
     record.state.signed.insert(name.clone(), noted);
     record.save_if_possible(host);
 
-    let path = host.files.follow(&content.file)?;
-    // The backup of a certificate that has expired is not worth a longer outage.
-    if let Err(why) = host.backups.keep_latest(&path)
-        && !old_dates.is_expired(cx.now)
-    {
-        return Err(why);
-    }
-    // The writes so far took time, and kubeadm may have started since.
-    if let Some(kubeadm) = running::kubeadm(host) {
-        return Err(kubeadm.problem());
-    }
-    Writers::new(&host.files).check_target(&path, Instant::now())?;
+    replace::prepare(cx, &host.files.follow(&content.file)?, old_dates)?;
     content.replace(host, &new)?;
 
     let end = text::timestamp(new.not_after());
