@@ -1,9 +1,11 @@
 //! The rules of the agent's configuration that a value's own type cannot check.
 
 use std::collections::BTreeMap;
+use std::path::Path;
 
 use super::error::{KeyError, ensure};
-use super::{Certificate, Cluster, Config, Endpoint, Kubelet, MAX_ASSETS, Target};
+use super::{Certificate, Cluster, Config, ControlPlane, Endpoint, Kubelet, MAX_ASSETS, Target};
+use crate::control_plane::layout::KUBEADM_DIR;
 
 const SHORTEST_EXPIRATION_SECONDS: u64 = 600;
 const LONGEST_BOOT_HOLD_SECONDS: u64 = 3600;
@@ -20,6 +22,7 @@ pub(super) fn check(config: &Config) -> Result<(), KeyError> {
     check_cluster(&config.cluster)?;
     config.kubeadm.check(&config.cluster)?;
     check_certificate(&config.certificate, &config.cluster)?;
+    check_control_plane(&config.control_plane)?;
     let is_short_enough = config.boot.hold.as_secs() <= LONGEST_BOOT_HOLD_SECONDS;
     ensure(is_short_enough, &["boot", "hold"], "the most allowed is 1h")
 }
@@ -58,6 +61,15 @@ fn check_cluster(cluster: &Cluster) -> Result<(), KeyError> {
         check_api_server_url(url, &["cluster", "server"])?;
     }
     Ok(())
+}
+
+fn check_control_plane(control_plane: &ControlPlane) -> Result<(), KeyError> {
+    let Some(dir) = &control_plane.shared_pki else { return Ok(()) };
+    let key = ["control_plane", "shared_pki"];
+    let why = "it needs `renew = true`, since a new CA must sign kubeadm's certificates again";
+    ensure(control_plane.renew, &key, why)?;
+    let why = "kubeadm's copies follow it, so name another directory than kubeadm's own";
+    ensure(dir.to_path_buf() != Path::new(KUBEADM_DIR).join("pki"), &key, why)
 }
 
 pub(super) fn check_api_server_url(url: &Endpoint, key: &[&str]) -> Result<(), KeyError> {

@@ -188,6 +188,8 @@ pub struct ControlPlane {
     pub renew: bool,
     /// Issue kubeadm's CAs again, each with its own key.
     pub renew_ca: bool,
+    /// The directory with the published copies of the files that control-plane nodes share.
+    pub shared_pki: Option<AbsPath>,
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]

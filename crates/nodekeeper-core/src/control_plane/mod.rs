@@ -22,6 +22,7 @@ pub mod restart;
 #[cfg(test)]
 mod samples;
 mod settings;
+pub mod shared_pki;
 pub mod state;
 pub mod trust;
 pub mod turns;
