@@ -33,7 +33,7 @@ use self::endpoints::{AwsService, ServiceEndpoint};
 pub use self::imds::Imds;
 pub use self::options::Options;
 pub use self::paging::OnStall;
-pub use self::s3::{Listed, Object};
+pub use self::s3::{Creation, Listed, Object};
 pub use crate::Probe;
 use crate::transport::{Proxies, Reply, Request, Tls, Transport, host_of};
 use crate::{Counters, Service, Variables, limits};

@@ -1,8 +1,9 @@
 //! Reading and listing S3 objects, with one hop to a bucket's own region.
 
+mod create;
 mod errors;
 
-use aws_sdk_s3::config::ResponseChecksumValidation;
+use aws_sdk_s3::config::{RequestChecksumCalculation, ResponseChecksumValidation};
 use aws_sdk_s3::operation::RequestId;
 use aws_sdk_s3::operation::get_object::GetObjectOutput;
 use aws_sdk_s3::operation::list_objects_v2::ListObjectsV2Output;
@@ -10,6 +11,7 @@ use nodekeeper_core::identity::Region;
 use nodekeeper_core::paging::PageRetries;
 use nodekeeper_core::{Problem, Reason, Result, Secret};
 
+pub use self::create::Creation;
 use super::call::{ClientParts, Failure, Operation, SdkFuture};
 use super::endpoints::AwsService;
 use super::refusal::AwsError;
@@ -91,11 +93,7 @@ impl Aws {
     ) -> Result<T> {
         let ObjectRequest { bucket, key, limit, .. } = request;
         let about = |problem: Problem| problem.about(format_args!("s3://{bucket}/{key}"));
-        // URL parsing would fold these away, and so ask for another object.
-        if key.split('/').any(|part| part == "." || part == "..") {
-            let message = "a key with . or .. between its slashes cannot be fetched";
-            return Err(about(Problem::new(Reason::UnsafeName, message, "rename the object")));
-        }
+        check_key(key).map_err(about)?;
         let operation = Operation {
             service: AwsService::S3,
             limit,
@@ -183,6 +181,15 @@ impl Aws {
     }
 }
 
+fn check_key(key: &str) -> Result<()> {
+    // URL parsing would fold these away, and so ask for another object.
+    if key.split('/').any(|part| part == "." || part == "..") {
+        let message = "a key with . or .. between its slashes cannot be fetched";
+        return Err(Problem::new(Reason::UnsafeName, message, "rename the object"));
+    }
+    Ok(())
+}
+
 /// Returns the bucket's region, if S3 refused the call for being sent to another.
 fn redirected_to(failure: &Failure) -> Option<Region> {
     if failure.problem.reason != Reason::S3WrongRegion {
@@ -253,6 +260,7 @@ fn client(parts: ClientParts) -> aws_sdk_s3::Client {
         .force_path_style(path_style)
         .disable_s3_express_session_auth(true)
         .disable_multi_region_access_points(true)
+        .request_checksum_calculation(RequestChecksumCalculation::WhenRequired)
         .response_checksum_validation(ResponseChecksumValidation::WhenRequired);
     aws_sdk_s3::Client::from_conf(config.build())
 }

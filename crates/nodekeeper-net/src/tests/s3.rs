@@ -1,10 +1,10 @@
-//! S3: conditional reads, listings, the region hop and each way of refusing.
+//! S3: conditional reads and writes, listings, the region hop and each way of refusing.
 
 use nodekeeper_core::{Reason, Secret};
 use nodekeeper_sim::{Denial, Fault};
 
 use super::{Cloud, fails, fetch};
-use crate::aws::Object;
+use crate::aws::{Creation, Object};
 
 #[tokio::test]
 async fn an_object_is_sent_again_only_when_it_has_changed() {
@@ -130,4 +130,47 @@ async fn each_broken_reply_has_its_reason_and_is_not_retried() {
         fails(fetch(&aws).await, reason, &["S3 at 127.0.0.1:"]);
         assert_eq!(cloud.s3.requests().len(), 1);
     }
+}
+
+#[tokio::test]
+async fn an_object_is_created_once_even_if_the_reply_is_lost() {
+    let cloud = Cloud::new();
+    let aws = cloud.aws();
+    assert_eq!(aws.create_object("assets", "lock", b"a").await, Ok(Creation::Created));
+    assert_eq!(aws.create_object("assets", "lock", b"b").await, Ok(Creation::Exists));
+    assert_eq!(aws.read_object("assets", "lock", 9).await, Ok(Some(b"a".to_vec())));
+
+    cloud.s3.delete("assets", "lock");
+    cloud.s3.inject(Fault::DropReply.once());
+    fails(aws.create_object("assets", "lock", b"c").await, Reason::BadReply, &["s3://assets/lock"]);
+    assert_eq!(aws.create_object("assets", "lock", b"c").await, Ok(Creation::Exists));
+    assert_eq!(cloud.s3.object("assets", "lock"), Some(b"c".to_vec()));
+}
+
+#[tokio::test]
+async fn no_conflict_refusal_or_nonsense_passes_for_a_created_object() {
+    let cloud = Cloud::new();
+    let aws = cloud.aws();
+    let create = || aws.create_object("assets", "lock", b"a");
+    let conflict = "<Error><Code>ConditionalRequestConflict</Code></Error>";
+    cloud.s3.inject(Fault::reply(409, conflict).once());
+    assert_eq!(create().await, Ok(Creation::TryAgain));
+    for fault in [Fault::Nonsense, Fault::reply(200, ""), Fault::reply(412, "<html>")] {
+        cloud.s3.inject(fault.once());
+        fails(create().await, Reason::BadReply, &[]);
+    }
+    cloud.s3.deny_writing("assets");
+    fails(create().await, Reason::S3AccessDenied, &["s3:PutObject on assets/lock"]);
+}
+
+#[tokio::test]
+async fn an_object_is_absent_only_if_s3_says_so() {
+    let cloud = Cloud::new();
+    let aws = cloud.aws();
+    assert_eq!(aws.read_object("assets", "lock", 9).await, Ok(None));
+    fails(aws.read_object("other", "lock", 9).await, Reason::S3NoSuchBucket, &[]);
+    cloud.s3.inject(Fault::reply(403, "<Error><Code>InvalidObjectState</Code></Error>").once());
+    fails(aws.read_object("assets", "lock", 9).await, Reason::S3NoSuchObject, &["archive"]);
+    cloud.s3.deny_listing("assets");
+    fails(aws.read_object("assets", "lock", 9).await, Reason::S3AccessDenied, &["s3:ListBucket"]);
 }

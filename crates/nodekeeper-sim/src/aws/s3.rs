@@ -1,4 +1,4 @@
-//! S3's read operations, with its addressing, regions and errors.
+//! S3's reads and its conditional write, with its addressing, regions and errors.
 
 use std::collections::BTreeMap;
 
@@ -10,7 +10,7 @@ use crate::server::{Answer, Reply, Service, stand_in};
 use crate::{Listen, Request, Time, timestamp};
 
 stand_in! {
-    /// GetObject, HeadObject, HeadBucket and ListObjectsV2.
+    /// GetObject, HeadObject, HeadBucket, ListObjectsV2 and PutObject.
     ///
     /// A request to a regional host name is in that region. Under any other name the service
     /// stands for its own region and for that of each bucket, going by the signature.
@@ -42,6 +42,7 @@ struct Bucket {
     objects: BTreeMap<String, Object>,
     denials: Vec<(String, Denial)>,
     listing_denied: bool,
+    writing_denied: bool,
     retry_after: Option<std::time::Duration>,
 }
 
@@ -49,6 +50,13 @@ pub(super) struct Object {
     pub body: Bytes,
     pub etag: String,
     pub modified: Time,
+}
+
+impl Object {
+    fn new(body: Bytes) -> Self {
+        let etag = format!("\"{}\"", hex::encode(&crate::sha256(&body)[..16]));
+        Self { body, etag, modified: Time::now_utc() }
+    }
 }
 
 impl S3 {
@@ -65,10 +73,12 @@ impl S3 {
 
     /// Stores an object. A bucket that does not exist is created in the service's region.
     pub fn put(&self, bucket: &str, key: &str, body: impl AsRef<[u8]>) {
-        let body = Bytes::copy_from_slice(body.as_ref());
-        let etag = format!("\"{}\"", hex::encode(&crate::sha256(&body)[..16]));
-        let object = Object { body, etag, modified: Time::now_utc() };
+        let object = Object::new(Bytes::copy_from_slice(body.as_ref()));
         self.change(bucket, |bucket| drop(bucket.objects.insert(key.into(), object)));
+    }
+
+    pub fn object(&self, bucket: &str, key: &str) -> Option<Vec<u8>> {
+        Some(self.state().buckets.get(bucket)?.objects.get(key)?.body.to_vec())
     }
 
     pub fn delete(&self, bucket: &str, key: &str) {
@@ -85,9 +95,18 @@ impl S3 {
         self.change(bucket, |bucket| bucket.listing_denied = true);
     }
 
+    /// Takes `s3:PutObject` away.
+    pub fn deny_writing(&self, bucket: &str) {
+        self.change(bucket, |bucket| bucket.writing_denied = true);
+    }
+
     /// Lifts the bucket's denials.
     pub fn allow(&self, bucket: &str) {
-        self.change(bucket, |bucket| (bucket.denials, bucket.listing_denied) = (vec![], false));
+        self.change(bucket, |bucket| {
+            bucket.denials.clear();
+            bucket.listing_denied = false;
+            bucket.writing_denied = false;
+        });
     }
 
     /// Answers every request with `SlowDown`, and names this pause in `Retry-After`.
@@ -143,6 +162,7 @@ impl Service for State {
         let retry_after = self.buckets.get(name).and_then(|bucket| bucket.retry_after);
         let outcome = match retry_after {
             Some(_) => Err(Error::new(503, "SlowDown", "Please reduce your request rate.")),
+            None if request.method == "PUT" && !key.is_empty() => self.write(request, name, key),
             None => self.handle(request, name, key),
         };
         let tells_region =
@@ -211,6 +231,22 @@ impl State {
             }
             _ => Err(Error::new(501, "NotImplemented", "The stand-in lacks this operation.")),
         }
+    }
+
+    fn write(&mut self, request: &Request, name: &str, key: &str) -> Result<Reply, Error> {
+        let bucket = self.admit(request, name)?;
+        if bucket.writing_denied {
+            return Err(Error::denied("s3:PutObject", &format!("arn:aws:s3:::{name}/{key}")));
+        }
+        if request.header("if-none-match") == Some("*") && bucket.objects.contains_key(key) {
+            let message = "At least one of the pre-conditions you specified did not hold";
+            let error = Error::new(412, "PreconditionFailed", message);
+            return Err(error.with("Condition", "If-None-Match"));
+        }
+        let object = Object::new(request.body.clone());
+        let reply = Reply::text(200, "").header("etag", &object.etag);
+        self.buckets.entry(name.into()).or_default().objects.insert(key.into(), object);
+        Ok(reply)
     }
 
     fn refusal(&self, denial: Denial, object: &str) -> Error {

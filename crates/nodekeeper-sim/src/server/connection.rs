@@ -78,7 +78,7 @@ async fn exchange(
         }
         Some(Fault::Nonsense) => Reply::new(200, "text/html", PORTAL),
         Some(Fault::Endless | Fault::Oversized(_)) => Reply::text(200, ""),
-        None | Some(Fault::Delay(_) | Fault::LoseReply | Fault::CutOff) => {
+        None | Some(Fault::Delay(_) | Fault::LoseReply | Fault::DropReply | Fault::CutOff) => {
             let answer = lock(&shared.service).answer(&request);
             match answer {
                 Answer::Reply(reply) => reply,
@@ -88,6 +88,9 @@ async fn exchange(
     };
     if let Some(Fault::LoseReply) = fault {
         std::future::pending::<()>().await;
+    }
+    if let Some(Fault::DropReply) = fault {
+        return Err(io::ErrorKind::ConnectionAborted.into());
     }
     Ok(respond(&request, reply, fault))
 }

@@ -10,6 +10,8 @@ pub enum Fault {
     Hang,
     /// Acts on the request, then never answers.
     LoseReply,
+    /// Acts on the request, then closes the connection without an answer.
+    DropReply,
     /// Closes the connection without an answer.
     Close,
     /// Answers correctly, but late.

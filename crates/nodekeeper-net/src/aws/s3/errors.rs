@@ -48,6 +48,22 @@ pub(super) fn explain(refusal: &Refusal, bucket: &str, key: Option<&str>) -> Opt
     Some(problem)
 }
 
+/// Explains a refusal to create `key`.
+pub(super) fn explain_write(refusal: &Refusal, bucket: &str, key: &str) -> Option<Problem> {
+    let Refusal { reply, error, signer } = refusal;
+    if reply.status.as_u16() != 403 || error.code.is_empty() {
+        return explain(refusal, bucket, Some(key));
+    }
+    Some(Problem::new(
+        Reason::S3AccessDenied,
+        format!("{} denied s3:PutObject to {signer} ({})", reply.peer, refusal.quote()),
+        format!(
+            "allow s3:PutObject on {bucket}/{key} in the role, bucket and VPC endpoint policies; \
+             a bucket that uses SSE-KMS also needs kms:GenerateDataKey on its key"
+        ),
+    ))
+}
+
 fn access_denied(refusal: &Refusal, bucket: &str, key: Option<&str>) -> Problem {
     let peer = &refusal.reply.peer;
     let signer = refusal.signer;
