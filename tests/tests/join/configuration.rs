@@ -17,7 +17,9 @@ nodeRegistration:
 fn a_configuration_that_cannot_join_is_refused_with_what_it_lacks() {
     let token = "certificate.bootstrap_token.source = 's3://assets/token.enc'";
     for (toml, words) in [
-        ("kubeadm.join = 'control-plane'".to_owned(), "only workers"),
+        ("kubeadm.join = 'control-plane'".to_owned(), "[control_plane] shared_pki"),
+        ("kubeadm.init_lock = 's3://assets/locks/'".to_owned(), "name one object"),
+        ("kubeadm = { join = 'worker', replace_etcd_member = true }".to_owned(), "only for"),
         ("kubeadm.join = 'worker'\ncluster.join = true".to_owned(), "only one of them"),
         ("kubeadm.join = 'worker'".to_owned(), "needs a credential"),
         (format!("kubeadm.join = 'worker'\n{token}"), "[cluster] server and ca"),

@@ -21,7 +21,7 @@ use serde::{Deserialize, Serialize};
 pub use asset::{Asset, AssetName, Decrypt, Encrypted, Target};
 pub use cloud_config::CloudConfig;
 pub use instance_identity::{InstanceIdentity, Ticket};
-pub use kubeadm::Kubeadm;
+pub use kubeadm::{Kubeadm, S3Object};
 pub use layers::{Layer, MAX_FILE_BYTES, MAX_FILES, parse};
 pub use name_policy::NamePolicy;
 pub use source::{SecretPin, Source, Store, StoreName};

@@ -48,6 +48,10 @@ pub fn join(globals: &Globals, options: Options) -> Result<Outcome> {
     if !has_kubeconfig(&host, &config)? {
         config.check_can_join()?;
     }
+    if config.kubeadm.joins_control_plane() {
+        let remedy = "on a control-plane node, run kubeadm yourself";
+        return Err(Problem::new(Reason::ConfigInvalid, "this version joins only workers", remedy));
+    }
     let _lock = host.run_dir.lock_join()?;
     let instance = await_instance(&host);
     let record = first_record(&host, &config, &instance, options.again)?;
