@@ -117,6 +117,13 @@ impl Ca {
         self.0.info()
     }
 
+    /// The SHA-256 of its public key, by which `nodes` and kubeadm's join command name it.
+    pub fn key_hash(&self) -> String {
+        let der = self.info().der;
+        let (_, certificate) = X509Certificate::from_der(&der).expect("a certificate");
+        hex::encode(crate::sha256(certificate.public_key().raw))
+    }
+
     /// A kubelet's client certificate.
     pub fn node(&self, name: &str, validity: Validity) -> Pair {
         self.client(&format!("system:node:{name}"), "system:nodes", validity)

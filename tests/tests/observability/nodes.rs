@@ -1,7 +1,7 @@
 //! `nodekeeper nodes`, against lists that the tests put on the stand-in.
 
 use base64::prelude::*;
-use nodekeeper_sim::{Collection, Fault, Login, Time, Validity};
+use nodekeeper_sim::{Ca, Collection, Fault, Login, Time, Validity};
 use nodekeeper_tests::quick::{Node, Output, Process};
 use serde_json::{Value, json};
 use time::Duration;
@@ -115,6 +115,30 @@ fn nodes_come_soonest_expiry_first_and_no_stale_report_is_shown_as_current() {
 
     let output = node.run("nodes").exits(0).says("csr-denied").says("renewed 10m");
     assert_fits_a_terminal(&output.says("stage 2, sign with the new CA (B), waits for 4 nodes"));
+}
+
+#[test]
+fn stage_2_is_for_the_ca_that_came_last_and_waits_until_both_config_maps_hold_it() {
+    let node = workstation();
+    let new = Ca::new("second");
+    // The old CA, which signs, has the later dates.
+    let mut ready = report(9, "01").to_string().replace(&"0".repeat(64), &new.key_hash());
+    ready.insert_str(1, &format!(r#""latest_ca": "{}","#, new.key_hash()));
+    add_node(&node, "a", Some(serde_json::from_str(&ready).unwrap()), LIVE);
+    let rotation = || node.run("nodes --json").exits(0).json()["rotation"].clone();
+    let both = [node.ca.cert_pem(), new.cert_pem()].concat();
+
+    node.run("nodes").exits(0).says("stage 2").says("kube-root-ca.crt, kube-public/cluster-info");
+    node.api.publish_root_cas(&both);
+    assert_eq!(rotation()["waits_for_config_maps"], json!(["kube-public/cluster-info"]));
+    assert_eq!(rotation()["may_begin"], false);
+    node.api.publish_cas(&both);
+    node.run("nodes").exits(0).says("new CA (B), may begin").never_says("came last");
+    assert_eq!(rotation()["signer"], new.key_hash());
+
+    node.api.inject(Fault::reply(403, "").on("kube-root-ca.crt"));
+    assert_fits_a_terminal(&node.run("nodes").exits(0).says("not known").never_says("may begin"));
+    assert_eq!(rotation()["config_maps_error"]["reason"], "api-forbidden");
 }
 
 #[test]

@@ -28,6 +28,9 @@ pub struct NodeReport {
     pub next_expiry: Option<Expiry>,
     /// `None` if they are not known.
     pub kubelet_cas: Option<KubeletCas>,
+    /// Which of kubelet's CAs for the API server came last, if it has several and the node saw that.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub latest_ca: Option<KeyFingerprint>,
     /// Of the client certificate that the running kubelet has loaded.
     pub client_issuer: Issuer,
     pub serving_issuer: Issuer,
@@ -45,7 +48,7 @@ pub struct Expiry {
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Ca {
     pub key: KeyFingerprint,
-    /// Tells the new CA of a rotation from the old one.
+    /// Stands in for the order in which the CAs came, where no node saw that.
     #[serde(with = "rfc3339")]
     pub not_before: Time,
 }
@@ -120,6 +123,7 @@ impl NodeReport {
         let mut cas = self.cluster_cas().chain(for_callers);
         cas.all(|ca| is_key(&ca.key) && ca.not_before.offset().is_utc())
             && self.issuers().filter_map(Issuer::key).all(is_key)
+            && self.latest_ca.as_ref().is_none_or(is_key)
             && self.reason.as_deref().is_none_or(is_reason)
             && self.next_expiry.as_ref().is_none_or(Expiry::is_well_formed)
     }

@@ -7,6 +7,7 @@ use std::collections::BTreeSet;
 
 use serde::Serialize;
 
+use super::bundles::{ClusterBundles, ConfigMap};
 use super::member::{Member, Presence, Standing};
 use super::report::{Ca, Issuer, NodeReport};
 use crate::KeyFingerprint;
@@ -64,10 +65,28 @@ pub struct Readiness {
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct NextStage {
     pub stage: Stage,
-    /// Every CA that a current report trusts, oldest first.
+    /// Every CA that a current report trusts, with the new one last.
     pub cas: Vec<Ca>,
+    /// There are several, and no node saw which came last.
+    pub is_new_ca_assumed: bool,
     pub change: CaChange,
     pub readiness: Readiness,
+    /// Those that are not known to hold the CA that is to sign.
+    pub waits_for_config_maps: Vec<ConfigMap>,
+}
+
+impl NextStage {
+    /// Stage 2 waits for the cluster's own bundles too. `None` if they could not be read.
+    pub fn wait_for_bundles(&mut self, bundles: Option<&ClusterBundles>) {
+        let (Stage::SignWithNew, Some(new)) = (self.stage, &self.change.signer) else { return };
+        self.waits_for_config_maps = match bundles {
+            Some(bundles) => bundles.lacking(new),
+            None => vec![ConfigMap::RootCa, ConfigMap::ClusterInfo],
+        };
+        if !self.waits_for_config_maps.is_empty() {
+            self.readiness.may_begin = false;
+        }
+    }
 }
 
 /// A node that is not down is waited for until its current report shows that it is safe.
@@ -88,11 +107,17 @@ pub fn readiness(change: &CaChange, members: &[Member]) -> Readiness {
     Readiness { may_begin: waits_for.is_empty() && !members.is_empty(), waits_for, down }
 }
 
-/// The new CA is the one that was made last. Once it signs, what is left is to drop the others.
+/// The new CA is the one that came last. Once it signs, what is left is to drop the others.
 pub fn next_stage(members: &[Member]) -> NextStage {
     let reports: Vec<&NodeReport> = members.iter().filter_map(Member::current_report).collect();
     let trusted = reports.iter().flat_map(|report| report.cluster_cas());
-    let cas = Ca::oldest_first(trusted.cloned().collect());
+    let mut cas = Ca::oldest_first(trusted.cloned().collect());
+    let latest = latest_ca(members);
+    match latest {
+        Some(latest) => cas.sort_by_key(|ca| ca.key == *latest),
+        // A CA that has reached no kubelet is taken to be on its way in, which lets nothing begin.
+        None => cas.sort_by_key(|ca| !has_reached_a_kubelet(&ca.key, &reports)),
+    }
 
     let mut change = CaChange::default();
     let mut stage = Stage::TrustBoth;
@@ -105,7 +130,35 @@ pub fn next_stage(members: &[Member]) -> NextStage {
             stage = Stage::SignWithNew;
         }
     }
-    NextStage { stage, cas, readiness: readiness(&change, members), change }
+    NextStage {
+        stage,
+        is_new_ca_assumed: cas.len() > 1 && latest.is_none(),
+        cas,
+        readiness: readiness(&change, members),
+        change,
+        waits_for_config_maps: Vec::new(),
+    }
+}
+
+/// The oldest Node has seen the most. The control plane's word goes first, since a worker's is
+/// easier to forge.
+fn latest_ca(members: &[Member]) -> Option<&KeyFingerprint> {
+    let mut witnesses = Vec::new();
+    for member in members {
+        if let Some(report) = member.current_report()
+            && let Some(latest) = &report.latest_ca
+            && has_reached_a_kubelet(latest, &[report])
+        {
+            witnesses.push((&member.node, latest));
+        }
+    }
+    witnesses.sort_by_key(|(node, _)| (!node.has_control_plane_label, node.created));
+    witnesses.first().map(|(_, latest)| *latest)
+}
+
+fn has_reached_a_kubelet(key: &KeyFingerprint, reports: &[&NodeReport]) -> bool {
+    let mut trusted = reports.iter().flat_map(|one| &one.kubelet_cas).flat_map(|cas| &cas.server);
+    trusted.any(|ca| ca.key == *key)
 }
 
 /// The control plane's own certificates tell. Where it does not report, the kubelets' do.

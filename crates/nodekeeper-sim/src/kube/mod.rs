@@ -28,6 +28,7 @@ pub const BOOTSTRAP_TOKEN: &str = "abcdef.0123456789abcdef";
 const CSRS: &str = "/apis/certificates.k8s.io/v1/certificatesigningrequests";
 const REVIEWS: &str = "/apis/authorization.k8s.io/v1/selfsubjectaccessreviews";
 const CLUSTER_INFO: &str = "/api/v1/namespaces/kube-public/configmaps/cluster-info";
+const ROOT_CA: &str = "/api/v1/namespaces/kube-system/configmaps/kube-root-ca.crt";
 const NODES: &str = "/api/v1/nodes";
 const LEASES: &str = "/apis/coordination.k8s.io/v1/namespaces/kube-node-lease/leases";
 
@@ -48,6 +49,8 @@ struct State {
     lease_age: Duration,
     /// The PEM in `kube-public/cluster-info`.
     published_cas: String,
+    /// The PEM in `kube-system/kube-root-ca.crt`.
+    root_cas: String,
     /// All that an administrator's lists show.
     lists: BTreeMap<Collection, Vec<Value>>,
     cluster_info_version: u64,
@@ -68,6 +71,7 @@ impl KubeApi {
                 nodes: BTreeMap::new(),
                 lease_age: Duration::ZERO,
                 published_cas: ca.cert_pem().into(),
+                root_cas: ca.cert_pem().into(),
                 lists: BTreeMap::new(),
                 cluster_info_version: 1,
             },
@@ -99,6 +103,11 @@ impl KubeApi {
     /// Puts `pem` in `kube-public/cluster-info`, which at first holds the CA.
     pub fn publish_cas(&self, pem: &str) {
         self.state().publish_cas(pem.into());
+    }
+
+    /// Puts `pem` in `kube-system/kube-root-ca.crt`, which at first holds the CA.
+    pub fn publish_root_cas(&self, pem: &str) {
+        self.state().root_cas = pem.into();
     }
 
     pub fn published_cas(&self) -> String {
@@ -225,6 +234,9 @@ impl State {
         match (request.method.as_str(), path, path.rsplit_once('/')) {
             ("GET", "/version", _) => Ok((200, json!({ "gitVersion": "v1.34.3" }))),
             ("GET", CLUSTER_INFO, _) => Ok((200, self.cluster_info(&user)?)),
+            ("GET", ROOT_CA, _) if user.is_administrator() => {
+                Ok((200, json!({ "kind": "ConfigMap", "data": { "ca.crt": self.root_cas } })))
+            }
             ("PATCH", CLUSTER_INFO, _) => Ok((200, self.patch_cluster_info(&user, &body()?)?)),
             ("POST", CSRS, _) => Ok((201, self.create_csr(user, &body()?, request.service_time)?)),
             ("GET", CSRS, _) => {

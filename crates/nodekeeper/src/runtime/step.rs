@@ -8,7 +8,7 @@ use nodekeeper_core::fleet::report::{ControlPlaneCas, Issuer, KubeletCas};
 use nodekeeper_core::node::trust::CaSet;
 use nodekeeper_core::status::CertificateStatus;
 use nodekeeper_core::status::condition::{Condition, StepName};
-use nodekeeper_core::{Problem, Time};
+use nodekeeper_core::{KeyFingerprint, Problem, Time};
 
 use super::{Context, Facts, News};
 
@@ -70,8 +70,9 @@ pub struct Gauges {
     pub asset_expiry: Arc<[(String, PathBuf, Time)]>,
     /// The certificate's name, its file, and the end of what is there or of what its reader still holds.
     pub control_plane_expiry: Vec<(String, PathBuf, Time)>,
-    /// This and the three below are the fields of that name in the Node's report.
+    /// This and the four below are the fields of that name in the Node's report.
     pub kubelet_cas: Option<KubeletCas>,
+    pub latest_ca: Option<KeyFingerprint>,
     pub client_issuer: Issuer,
     pub serving_issuer: Issuer,
     pub control_plane_cas: Option<ControlPlaneCas>,

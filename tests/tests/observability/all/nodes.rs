@@ -65,7 +65,10 @@ fn a_control_plane_node_reports_cas_by_key_and_what_its_running_kubelet_trusts()
         assert_eq!(first_report(&node)["kubelet_cas"], report["kubelet_cas"]);
         drop(running);
         let _restarted = kubelet(&node, &flags);
-        assert_eq!(keys(&first_report(&node)["kubelet_cas"]["server"]), of_api_server);
+        let restarted = first_report(&node);
+        assert_eq!(keys(&restarted["kubelet_cas"]["server"]), of_api_server);
+        let latest = &restarted["latest_ca"];
+        assert!(of_api_server.contains(&latest) && latest != old, "{restarted:#}");
     });
 }
 

@@ -122,3 +122,37 @@ fn a_publication_that_skips_a_stage_would_cut_nodes_off() {
     assert_eq!(reason(worker("a", 'a')), KubeletLacksCa);
     assert_eq!(reason(worker("ab", 'a')), OldClientCertificate);
 }
+
+fn having_seen_last(name: char, report: NodeReport) -> NodeReport {
+    NodeReport { latest_ca: Some(key(name)), ..report }
+}
+
+#[test]
+fn the_new_ca_is_the_one_that_came_last_though_the_old_one_has_the_later_dates() {
+    for (signer, stage) in [("b", SignWithNew), ("a", DropOld)] {
+        let next = next_stage(&[live(having_seen_last('a', control_plane("ab", signer)))]);
+        assert_eq!((next.stage, next.change.signer), (stage, Some(key('a'))));
+        assert_eq!((next.cas, next.is_new_ca_assumed), (cas("ba"), false));
+    }
+    assert!(next_stage(&[live(control_plane("ab", "a"))]).is_new_ca_assumed);
+    assert!(!next_stage(&[live(control_plane("a", "a"))]).is_new_ca_assumed);
+}
+
+#[test]
+fn a_ca_that_only_the_api_server_has_is_not_taken_for_one_to_drop() {
+    let report =
+        NodeReport { kubelet_cas: worker("b", 'b').kubelet_cas, ..control_plane("ab", "b") };
+    assert_eq!(verdict(&[live(report)]), (SignWithNew, vec![KubeletLacksCa]));
+}
+
+#[test]
+fn where_nodes_disagree_on_the_new_ca_the_control_plane_is_believed_and_then_the_oldest() {
+    let saw = |name| reporting(having_seen_last(name, control_plane("ab", "b")));
+    let signer = |nodes: [ListedNode; 2]| {
+        next_stage(&nodes.map(|node| with_lease_of_age(0, node))).change.signer.unwrap()
+    };
+    let young = ListedNode { created: NOW, ..saw('b') };
+    assert_eq!(signer([young.clone(), saw('a')]), key('a'));
+    assert_eq!(signer([ListedNode { has_control_plane_label: true, ..young }, saw('a')]), key('b'));
+    assert_eq!(signer([saw('c'), saw('a')]), key('a'));
+}

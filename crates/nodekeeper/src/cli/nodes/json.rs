@@ -2,6 +2,7 @@
 
 use std::collections::BTreeSet;
 
+use nodekeeper_core::fleet::bundles::ConfigMap;
 use nodekeeper_core::fleet::joins::Join;
 use nodekeeper_core::fleet::member::{Member, Presence, Standing};
 use nodekeeper_core::fleet::report::NodeReport;
@@ -42,8 +43,11 @@ struct Rotation<'a> {
     next_stage: Stage,
     signer: Option<&'a KeyFingerprint>,
     dropped: &'a BTreeSet<KeyFingerprint>,
+    new_ca_assumed: bool,
     #[serde(flatten)]
     readiness: &'a Readiness,
+    waits_for_config_maps: &'a [ConfigMap],
+    config_maps_error: Option<&'a Problem>,
 }
 
 pub fn document(overview: &Overview) -> Document<'_> {
@@ -56,7 +60,10 @@ pub fn document(overview: &Overview) -> Document<'_> {
             next_stage: rotation.stage,
             signer: rotation.change.signer.as_ref(),
             dropped: &rotation.change.dropped,
+            new_ca_assumed: rotation.is_new_ca_assumed,
             readiness: &rotation.readiness,
+            waits_for_config_maps: &rotation.waits_for_config_maps,
+            config_maps_error: overview.bundles_error.as_ref(),
         },
     }
 }

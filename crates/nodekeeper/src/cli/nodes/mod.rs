@@ -8,8 +8,8 @@ use std::path::Path;
 
 use nodekeeper_core::fleet::joins::Join;
 use nodekeeper_core::fleet::member::{Member, sort_by_expiry};
-use nodekeeper_core::fleet::rotation::{NextStage, next_stage};
-use nodekeeper_core::{Result, Time};
+use nodekeeper_core::fleet::rotation::{NextStage, Stage, next_stage};
+use nodekeeper_core::{Problem, Result, Time};
 use nodekeeper_net::kube::{Client, Fleet};
 
 use super::{Globals, Outcome, print, print_json};
@@ -22,6 +22,8 @@ struct Overview {
     /// The rest is worth showing to someone who may not list CSRs.
     joins: Result<Vec<Join>>,
     rotation: NextStage,
+    /// Why the ConfigMaps that stage 2 waits for could not be read.
+    bundles_error: Option<Problem>,
     /// By the API server's clock.
     now: Time,
 }
@@ -44,5 +46,12 @@ async fn read(client: &Client) -> Result<Overview> {
     let Fleet { mut members, time } = client.fleet().await?;
     sort_by_expiry(&mut members);
     let joins = client.held_or_denied_joins().await;
-    Ok(Overview { rotation: next_stage(&members), members, joins, now: time })
+    let mut rotation = next_stage(&members);
+    let mut bundles_error = None;
+    if rotation.stage == Stage::SignWithNew {
+        let bundles = client.cluster_bundles().await;
+        rotation.wait_for_bundles(bundles.as_ref().ok());
+        bundles_error = bundles.err();
+    }
+    Ok(Overview { rotation, bundles_error, members, joins, now: time })
 }

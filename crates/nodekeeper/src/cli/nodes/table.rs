@@ -5,7 +5,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use nodekeeper_core::fleet::joins::{Join, JoinState};
 use nodekeeper_core::fleet::member::{Member, Presence, Standing};
 use nodekeeper_core::fleet::report::{Ca, Issuer, NodeReport};
-use nodekeeper_core::fleet::rotation::{Stage, WaitReason};
+use nodekeeper_core::fleet::rotation::{NextStage, Stage, WaitReason};
 use nodekeeper_core::{KeyFingerprint, Time, text};
 
 use super::Overview;
@@ -16,7 +16,7 @@ const MAX_NAME_WIDTH: usize = 43;
 const CERTIFICATE_WIDTH: usize = 15;
 /// How many joins, and how many nodes for one reason, are named. `--json` has them all.
 const MAX_NAMED: usize = 10;
-/// The table names each CA by a letter, oldest first.
+/// The table names each CA by a letter, and the new one by the last.
 const LETTERS: &str = "ABCDEFGHIJKLMNOPQRSTUVWXYZ";
 
 pub fn render(overview: &Overview) -> String {
@@ -186,9 +186,7 @@ fn write_joins(page: &mut Page, joins: &[Join], now: Time) {
     }
 }
 
-fn write_rotation(page: &mut Page, overview: &Overview) {
-    let rotation = &overview.rotation;
-    let readiness = &rotation.readiness;
+fn headline(rotation: &NextStage) -> String {
     let named = |key| letter(&rotation.cas, key);
     let signer = with_commas(rotation.change.signer.iter().map(named).collect());
     let dropped = with_commas(rotation.change.dropped.iter().map(named).collect());
@@ -197,13 +195,25 @@ fn write_rotation(page: &mut Page, overview: &Overview) {
         Stage::SignWithNew => format!("stage 2, sign with the new CA ({signer}),"),
         Stage::DropOld => format!("stage 3, drop the old CA ({dropped}),"),
     };
-    let verdict = match readiness.waits_for.len() {
-        _ if readiness.may_begin => "may begin".to_owned(),
+    let verdict = match rotation.readiness.waits_for.len() {
+        _ if rotation.readiness.may_begin => "may begin".to_owned(),
+        0 => "waits for the cluster's ConfigMaps".to_owned(),
         1 => "waits for 1 node".to_owned(),
         count => format!("waits for {count} nodes"),
     };
+    format!("CA rotation: {stage} {verdict}.")
+}
+
+fn write_rotation(page: &mut Page, overview: &Overview) {
+    let rotation = &overview.rotation;
+    let readiness = &rotation.readiness;
     page.line("");
-    page.wrap("", &format!("CA rotation: {stage} {verdict}."));
+    page.wrap("", &headline(rotation));
+    if rotation.is_new_ca_assumed {
+        page.line(
+            "  no node saw which CA came last, so check that the last one above is your new one",
+        );
+    }
 
     let mut by_reason: BTreeMap<WaitReason, Vec<String>> = BTreeMap::new();
     for wait in &readiness.waits_for {
@@ -211,6 +221,12 @@ fn write_rotation(page: &mut Page, overview: &Overview) {
     }
     for (reason, nodes) in &by_reason {
         write_group(page, &reason.to_string(), nodes);
+    }
+    if let Some(why) = &overview.bundles_error {
+        page.wrap("  ", &format!("whether the ConfigMaps hold the new CA is not known: {why}"));
+    } else if !rotation.waits_for_config_maps.is_empty() {
+        let names = Vec::from_iter(rotation.waits_for_config_maps.iter().map(ToString::to_string));
+        write_group(page, "the ConfigMap lacks the CA that is to sign", &names);
     }
     if !readiness.down.is_empty() {
         write_group(page, "down, and not waited for", &readiness.down);

@@ -1,6 +1,8 @@
 //! Finds the keys of the CAs that the running kubelet started with, and the issuer of its serving
 //! certificate, for the Node's report. It runs ahead of every change to kubelet's CAs.
 
+use nodekeeper_core::KeyFingerprint;
+use nodekeeper_core::fleet::ca_history::CaHistory;
 use nodekeeper_core::fleet::report::{Ca, Issuer, KubeletCas};
 use nodekeeper_core::identity::Identity;
 use nodekeeper_core::node::kubelet::Settings;
@@ -8,7 +10,7 @@ use nodekeeper_core::node::trust::{LoadedTrust, RestartGain};
 use nodekeeper_crypto::pki::Certificate;
 use serde::{Deserialize, Serialize};
 
-use crate::host::{FileSpec, Host};
+use crate::host::{FileSpec, Host, Record};
 use crate::node::credentials::KubeletCredentials;
 use crate::node::issuers;
 use crate::node::kubeconfig::certificates_in;
@@ -27,9 +29,15 @@ struct Started {
     cas: KubeletCas,
 }
 
+impl Record for CaHistory {
+    const FILE: &'static str = "ca-history.json";
+    const VERSION: u32 = 1;
+}
+
 #[derive(Default)]
 pub struct KubeletCaTracker {
     started: Option<Started>,
+    history: Option<CaHistory>,
 }
 
 impl KubeletCaTracker {
@@ -67,6 +75,27 @@ impl KubeletCaTracker {
             save(cx.host, self.started.insert(Started { process: process.id.clone(), cas }));
         }
         gauges.kubelet_cas = self.started.as_ref().map(|started| started.cas.clone());
+        if let Some(cas) = &gauges.kubelet_cas {
+            gauges.latest_ca = self.latest_of(cx.host, identity, &cas.server);
+        }
+    }
+
+    fn latest_of(
+        &mut self,
+        host: &Host,
+        identity: &Identity,
+        cas: &[Ca],
+    ) -> Option<KeyFingerprint> {
+        let instance = &identity.instance_id;
+        let history =
+            self.history.get_or_insert_with(|| host.state.load_own(instance).unwrap_or_default());
+        let before = history.clone();
+        history.note(cas);
+        if *history != before {
+            // Without the record, `nodes` asks another node.
+            let _ = host.state.save(instance, history);
+        }
+        history.latest_of(cas)
     }
 }
 

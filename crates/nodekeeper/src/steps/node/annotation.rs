@@ -15,6 +15,7 @@ pub fn node_report(cx: &Context, status: &Status) -> NodeReport {
         reason: first_cause(status).map(|cause| cause.reason.to_string()),
         next_expiry: next_expiry(cx),
         kubelet_cas: certificate.kubelet_cas,
+        latest_ca: certificate.latest_ca,
         client_issuer: certificate.client_issuer,
         serving_issuer: certificate.serving_issuer,
         control_plane: cx.gauges(StepName::ControlPlane).control_plane_cas,
