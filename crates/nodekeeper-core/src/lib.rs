@@ -12,6 +12,7 @@ pub mod fleet;
 pub mod identity;
 pub mod instance_identity;
 pub mod join;
+pub mod member_replacement;
 pub mod name;
 pub mod node;
 pub mod paging;

@@ -7,7 +7,7 @@ use crate::text::text_value;
 use crate::{Problem, Reason, Result};
 
 /// A lower-case DNS name, as Kubernetes wants for a Node.
-#[derive(Clone, Debug, PartialEq, Eq)]
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub struct NodeName(String);
 
 /// Whose a name such as `ip-10-0-0-5` or `i-0123abcd` is.

@@ -68,6 +68,9 @@ reasons! {
     KubeadmFailed = "kubeadm-failed", Retry;
     JoinNotRunning = "join-not-running", Operator;
     NodeReset = "node-reset", Operator;
+    EtcdMemberInTheWay = "etcd-member-in-the-way", Retry;
+    EtcdNoQuorum = "etcd-no-quorum", Retry;
+    EtcdUnchecked = "etcd-unchecked", Retry;
 
     // The agent and the host.
     ConfigInvalid = "config-invalid", Operator;

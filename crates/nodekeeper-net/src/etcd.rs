@@ -1,5 +1,7 @@
 //! etcd's members and their health, over the HTTP that its client port also speaks.
 
+mod membership;
+
 use std::time::Instant;
 
 use http::Method;
@@ -8,6 +10,7 @@ use nodekeeper_core::{Result, Secret, text};
 use serde::Deserialize;
 use url::Url;
 
+pub use self::membership::{Membership, Removal, https_url};
 use crate::transport::{Proxies, Reply, Request, Rules, Tls, Transport};
 use crate::{Service, health};
 
@@ -35,6 +38,7 @@ struct MemberList {
 
 #[derive(Deserialize)]
 struct Header {
+    cluster_id: Option<String>,
     member_id: String,
 }
 
@@ -45,6 +49,10 @@ struct ListedMember {
     name: Option<String>,
     #[serde(rename = "clientURLs", default)]
     client_urls: Vec<String>,
+    #[serde(rename = "peerURLs", default)]
+    peer_urls: Vec<String>,
+    #[serde(rename = "isLearner", default)]
+    is_learner: bool,
 }
 
 #[derive(Deserialize)]

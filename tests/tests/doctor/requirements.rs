@@ -139,3 +139,24 @@ fn a_parameter_or_secret_is_allowed_by_its_own_arn() {
     );
     output.says("com.amazonaws.eu-west-1.secretsmanager").says("com.amazonaws.us-east-1.ssm");
 }
+
+#[test]
+fn a_control_plane_node_may_write_only_its_lock_and_only_describe_ec2() {
+    let config = "[kubeadm]\njoin = 'control-plane'\ninit_lock = 's3://files/prod/lock'\n\
+                  replace_etcd_member = true";
+    let output = requirements(config, "--region eu-west-1");
+    let lock = ["arn:aws:s3:::files/prod/lock"];
+    let expected = json!([
+        ["s3:PutObject", lock, null],
+        ["s3:GetObject", lock, null],
+        ["ec2:DescribeInstances", ["*"], null],
+        ["ec2:DescribeNetworkInterfaces", ["*"], null],
+        ["ec2:DescribeSubnets", ["*"], null],
+    ]);
+    assert_eq!(statements(&output), expected);
+    output.says("eu-west-1.s3 ").says("eu-west-1.ec2 ").says("2379");
+
+    let role = "aws.assume_role = 'arn:aws:iam::444455556666:role/assets'";
+    let output = requirements(&format!("{role}\n{config}"), "").says("instance's own role");
+    assert_eq!(statements(&output).as_array().unwrap().len(), 2);
+}

@@ -89,6 +89,8 @@ pub struct Endpoints {
     pub secretsmanager: Option<Endpoint>,
     /// For assuming a role. A proof of identity is signed for this host too.
     pub sts: Option<Endpoint>,
+    /// For `[kubeadm] replace_etcd_member`.
+    pub ec2: Option<Endpoint>,
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]

@@ -15,4 +15,4 @@ pub mod rights;
 pub mod ticket;
 
 #[cfg(test)]
-mod samples;
+pub(crate) mod samples;

@@ -16,12 +16,15 @@ pub(super) fn for_agent(usage: &AwsUsage, setting: &Setting) -> Vec<String> {
     for fetch in &usage.kms {
         interfaces.insert(interface_endpoint("kms", fetch.key_region().as_ref(), setting));
     }
+    if usage.calls_ec2 {
+        interfaces.insert(interface_endpoint("ec2", None, setting));
+    }
     if usage.calls_sts() {
         interfaces.insert(interface_endpoint("sts", None, setting));
     }
 
     let mut lines = Vec::new();
-    if !usage.s3.is_empty() {
+    if usage.calls_s3() {
         lines.push(s3_endpoint(setting));
     }
     lines.extend(interfaces);

@@ -10,7 +10,7 @@ use serde_json::Value;
 
 pub use self::fetch::{Fetch, listing};
 pub(crate) use self::policy::{allow, document};
-use crate::config::{Config, CredentialSource};
+use crate::config::{Config, CredentialSource, S3Object};
 use crate::identity::Region;
 
 /// What the configuration and the environment together say about reaching AWS.
@@ -46,6 +46,9 @@ struct AwsUsage<'a> {
     /// Parameter Store and Secrets Manager.
     stores: Vec<Fetch<'a>>,
     kms: Vec<Fetch<'a>>,
+    init_lock: Option<&'a S3Object>,
+    /// For `replace_etcd_member`. No role is assumed for that.
+    calls_ec2: bool,
     has_role_to_assume: bool,
 }
 
@@ -55,17 +58,23 @@ impl<'a> AwsUsage<'a> {
             s3: Fetch::all(config).filter(|fetch| fetch.bucket().is_some()).collect(),
             stores: Fetch::all(config).filter(|fetch| fetch.store().is_some()).collect(),
             kms: Fetch::all(config).filter(|fetch| fetch.may_decrypt()).collect(),
+            init_lock: config.kubeadm.init_lock.as_ref(),
+            calls_ec2: config.kubeadm.replace_etcd_member,
             has_role_to_assume: config.aws.assume_role.is_some(),
         }
     }
 
-    fn is_empty(&self) -> bool {
-        self.s3.is_empty() && self.stores.is_empty() && self.kms.is_empty()
+    fn calls_s3(&self) -> bool {
+        !self.s3.is_empty() || self.init_lock.is_some()
+    }
+
+    fn fetches(&self) -> bool {
+        self.calls_s3() || !self.stores.is_empty() || !self.kms.is_empty()
     }
 
     /// The role is assumed only when there is something to fetch with it.
     fn calls_sts(&self) -> bool {
-        self.has_role_to_assume && !self.is_empty()
+        self.has_role_to_assume && self.fetches()
     }
 
     /// The partition of `region`. Without a region it is that of a key's ARN, or else the standard one.
@@ -78,10 +87,11 @@ impl<'a> AwsUsage<'a> {
 }
 
 fn notes(config: &Config, usage: &AwsUsage, region: Option<&Region>) -> Vec<&'static str> {
-    if usage.is_empty() {
-        return vec!["This configuration reads nothing from AWS: it needs no policy."];
+    let mut notes = control_plane_notes(config, usage);
+    if !usage.fetches() && !usage.calls_ec2 {
+        notes.push("This configuration reads nothing from AWS: it needs no policy.");
+        return notes;
     }
-    let mut notes = Vec::new();
     if usage.calls_sts() {
         notes.push("The policy is for the role in aws.assume_role. The instance's role needs only sts:AssumeRole on that role, which must trust it.");
     }
@@ -104,6 +114,20 @@ fn notes(config: &Config, usage: &AwsUsage, region: Option<&Region>) -> Vec<&'st
     }
     if !matches!(usage.partition(region), "aws" | "aws-us-gov") {
         notes.push("Service names may have another prefix here: see `aws ec2 describe-vpc-endpoint-services`.");
+    }
+    notes
+}
+
+fn control_plane_notes(config: &Config, usage: &AwsUsage) -> Vec<&'static str> {
+    let mut notes = Vec::new();
+    if config.kubeadm.joins_control_plane() {
+        notes.push("Control-plane nodes must reach one another on TCP ports 2379 and 2380, unless etcd is external.");
+    }
+    if usage.init_lock.is_some() {
+        notes.push("In a bucket that uses SSE-KMS, init_lock also needs kms:GenerateDataKey and kms:Decrypt on the bucket's key.");
+    }
+    if usage.calls_ec2 && usage.calls_sts() {
+        notes.push("EC2 is called without aws.assume_role. Give the instance's own role ec2:DescribeInstances, ec2:DescribeNetworkInterfaces and ec2:DescribeSubnets.");
     }
     notes
 }

@@ -1,4 +1,4 @@
-//! The least IAM policy that allows a configuration's fetches.
+//! The least IAM policy that allows a configuration's calls.
 
 use std::collections::{BTreeMap, BTreeSet};
 
@@ -6,7 +6,7 @@ use serde_json::{Map, Value, json};
 
 use super::fetch::KmsKey;
 use super::{AwsUsage, Fetch, listing};
-use crate::config::{Source, Store, StoreName};
+use crate::config::{S3Object, Source, Store, StoreName};
 use crate::identity::Region;
 
 /// Where the node runs, as an ARN says it.
@@ -23,7 +23,26 @@ pub(super) fn for_agent(usage: &AwsUsage, region: Option<&Region>) -> Value {
     let mut statements = s3_statements(&usage.s3, node.partition);
     statements.extend(store_statements(&usage.stores, node));
     statements.extend(kms_statements(&usage.kms, node));
+    if let Some(lock) = usage.init_lock {
+        statements.extend(lock_statements(lock, node.partition));
+    }
+    // With a role to assume, the policy is that role's.
+    if usage.calls_ec2 && !usage.calls_sts() {
+        statements.extend(ec2_statements());
+    }
     document(statements)
+}
+
+/// The lock is read only once it exists, which needs no right to list.
+fn lock_statements(lock: &S3Object, partition: &str) -> [Value; 2] {
+    let arn = format!("arn:{partition}:s3:::{}/{}", lock.bucket, escape(&lock.key));
+    ["s3:PutObject", "s3:GetObject"].map(|action| allow(action, [arn.clone()], Value::Null))
+}
+
+/// These calls cannot be limited to a resource.
+fn ec2_statements() -> [Value; 3] {
+    let actions = ["ec2:DescribeInstances", "ec2:DescribeNetworkInterfaces", "ec2:DescribeSubnets"];
+    actions.map(|action| allow(action, ["*".to_owned()], Value::Null))
 }
 
 pub(crate) fn document(statements: Vec<Value>) -> Value {

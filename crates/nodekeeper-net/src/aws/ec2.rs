@@ -1,4 +1,6 @@
-//! EC2 `DescribeInstances`, the one call. Its SDK crate is far too large for that.
+//! EC2's `Describe` calls. Its SDK crate is far too large for those.
+
+mod network;
 
 use std::collections::BTreeSet;
 use std::time::SystemTime;
@@ -21,8 +23,11 @@ use crate::{Service, limits};
 /// A filter is applied page by page, so a large account can give many pages with nothing on them.
 const MAX_PAGES: usize = 100;
 
-struct Page {
-    instances: Vec<Instance>,
+/// Reads the root element of a reply. Returns `None` if that cannot be understood.
+type ReadPage<'a, T> = &'a (dyn Fn(Node) -> Option<Page<T>> + Sync);
+
+struct Page<T> {
+    items: Vec<T>,
     next_token: Option<String>,
 }
 
@@ -45,26 +50,31 @@ impl Aws {
         let mut instances = Vec::new();
         for _ in 0..MAX_PAGES {
             let page = self.instance_page(&parameters).await?;
-            instances.extend(page.instances);
+            instances.extend(page.items);
             let Some(token) = page.next_token.filter(|_| instances.len() < ids.len()) else {
                 return Ok(instances);
             };
-            let token: String = form_urlencoded::byte_serialize(token.as_bytes()).collect();
-            parameters = format!("{filter}&NextToken={token}");
+            parameters = format!("{filter}&NextToken={}", encode(&token));
         }
-        let message = format!("EC2's list of instances had not ended after {MAX_PAGES} pages");
-        Err(Problem::new(Reason::BadReply, message, "check aws.endpoints.ec2, and any proxy"))
+        Err(endless("DescribeInstances"))
     }
 
     /// While one zone is disrupted, EC2 may answer only a call that lists IDs in the others.
     /// Returns `None` unless it describes them all.
     async fn instances_by_id(&self, ids: &BTreeSet<InstanceId>) -> Option<Vec<Instance>> {
-        let instances = self.instance_page(&list("InstanceId", ids)).await.ok()?.instances;
+        let instances = self.instance_page(&list("InstanceId", ids)).await.ok()?.items;
         if instances.len() == ids.len() { Some(instances) } else { None }
     }
 
-    async fn instance_page(&self, parameters: &str) -> Result<Page> {
-        self.0.credentials.authorize(|keys| self.describe(parameters, keys)).await
+    async fn instance_page(&self, parameters: &str) -> Result<Page<Instance>> {
+        let read = |root: Node| {
+            let items = elements(root, "reservationSet/item/instancesSet/item");
+            Some(Page {
+                items: items.into_iter().filter_map(|item| self.instance(item)).collect(),
+                next_token: text(root, "nextToken").map(str::to_owned),
+            })
+        };
+        self.describe("DescribeInstances", parameters, &read).await
     }
 
     /// Fails if EC2 cannot be reached, or does not let us describe instances. It asks for the
@@ -74,28 +84,43 @@ impl Aws {
         Ok(())
     }
 
-    async fn describe(&self, parameters: &str, keys: Credentials) -> Result<Page> {
-        let form = format!("Action=DescribeInstances&Version=2016-11-15&{parameters}");
+    async fn describe<T>(
+        &self,
+        action: &str,
+        parameters: &str,
+        read: ReadPage<'_, T>,
+    ) -> Result<Page<T>> {
+        self.0
+            .credentials
+            .authorize(|keys| self.describe_with(action, parameters, read, keys))
+            .await
+    }
+
+    async fn describe_with<T>(
+        &self,
+        action: &str,
+        parameters: &str,
+        read: ReadPage<'_, T>,
+        keys: Credentials,
+    ) -> Result<Page<T>> {
+        let form = format!("Action={action}&Version=2016-11-15&{parameters}");
         let url = self.query_url(Service::Ec2)?;
         let mut request = query::request(Service::Ec2, url, form, limits::MAX_EC2_REPLY);
         sign(&mut request, keys, &self.0.instance_region, SystemTime::now())?;
-        self.send(request, |reply| self.read_instances(reply)).await
+        self.send(request, |reply| self.read_page(reply, action, read)).await
     }
 
-    fn read_instances(&self, reply: &Reply) -> Result<Page> {
+    fn read_page<T>(&self, reply: &Reply, action: &str, read: ReadPage<T>) -> Result<Page<T>> {
         if reply.status == http::StatusCode::OK
             && let Some(document) = query::document(reply)
-            && is_named(document.root_element(), "DescribeInstancesResponse")
+            && is_named(document.root_element(), &format!("{action}Response"))
+            && let Some(page) = read(document.root_element())
         {
-            let items = elements(document.root_element(), "reservationSet/item/instancesSet/item");
-            return Ok(Page {
-                instances: items.into_iter().filter_map(|item| self.instance(item)).collect(),
-                next_token: text(document.root_element(), "nextToken").map(str::to_owned),
-            });
+            return Ok(page);
         }
         let signer = self.0.credentials.describe();
         let refusal = Refusal { reply, error: query::error(reply), signer };
-        Err(refusal.problem(&explain))
+        Err(refusal.problem(&|refusal| explain(refusal, action)))
     }
 
     /// Reads one instance. Returns `None` if it lacks an ID. One that lacks a zone or a state is
@@ -124,6 +149,15 @@ impl Aws {
             id,
         })
     }
+}
+
+fn encode(value: &str) -> String {
+    form_urlencoded::byte_serialize(value.as_bytes()).collect()
+}
+
+fn endless(action: &str) -> Problem {
+    let message = format!("EC2's answer to {action} had not ended after {MAX_PAGES} pages");
+    Problem::new(Reason::BadReply, message, "check aws.endpoints.ec2, and any proxy")
 }
 
 /// The query protocol's form of a list: `NAME.1=a&NAME.2=b`.
@@ -163,14 +197,14 @@ fn is_resource_named(item: Node, id: &InstanceId) -> bool {
     }
 }
 
-fn explain(refusal: &Refusal) -> Option<Problem> {
+fn explain(refusal: &Refusal, action: &str) -> Option<Problem> {
     let Refusal { reply, error, signer } = refusal;
     let peer = &reply.peer;
     let code = error.code.as_str();
     match code {
         "UnauthorizedOperation" | "AccessDenied" => Some(Problem::new(
             Reason::Ec2AccessDenied,
-            format!("{peer} denied ec2:DescribeInstances to {signer} ({code})"),
+            format!("{peer} denied ec2:{action} to {signer} ({code})"),
             "give the control plane's role the policy from `nodekeeper-approver config requirements`",
         )),
         "AuthFailure" => Some(Problem::new(

@@ -166,7 +166,7 @@ impl Client {
     }
 }
 
-fn object_in(reply: &Reply, action: &str, kind: &str) -> Result<Value> {
+pub(super) fn object_in(reply: &Reply, action: &str, kind: &str) -> Result<Value> {
     if !reply.status.is_success() {
         return Err(refused(reply, action));
     }
@@ -210,6 +210,6 @@ fn control_plane_node(node: &Value) -> Option<ControlPlaneNode> {
     })
 }
 
-fn items(list: &Value) -> impl Iterator<Item = &Value> {
+pub(super) fn items(list: &Value) -> impl Iterator<Item = &Value> {
     list.as_array().into_iter().flatten()
 }

@@ -5,6 +5,7 @@ mod approver_events;
 mod auth;
 mod cluster_info;
 mod control_plane;
+mod etcd;
 mod event;
 mod fleet;
 mod node;

@@ -1,4 +1,4 @@
-//! EC2's `DescribeInstances`, filtered by instance ID.
+//! EC2's instances, filtered by ID, and the one subnet that they are in, with its interfaces.
 
 use std::collections::BTreeMap;
 
@@ -9,6 +9,8 @@ use crate::server::{Answer, Reply, Service, stand_in};
 use crate::{Instance, Listen, Request, Time};
 
 pub const VPC: &str = "vpc-0123456789abcdef0";
+const SUBNET: &str = "subnet-0123456789abcdef0";
+const SUBNET_BLOCK: &str = "10.0.0.0/16";
 
 /// An instance, with what only EC2 says of it. Its profile has its role's name.
 #[derive(Clone, Debug)]
@@ -49,6 +51,20 @@ fn element(name: &str, content: impl std::fmt::Display) -> String {
 }
 
 impl Described {
+    /// Its primary interface, which goes when it is terminated.
+    fn interface_xml(&self) -> Option<String> {
+        if self.state == "terminated" || self.vpc != VPC {
+            return None;
+        }
+        let fields = [
+            element("networkInterfaceId", self.instance.id.replace("i-", "eni-")),
+            element("ownerId", ACCOUNT),
+            element("privateIpAddress", self.instance.ipv4?),
+            element("attachment", element("instanceId", &self.instance.id)),
+        ];
+        Some(element("item", fields.concat()))
+    }
+
     fn xml(&self) -> String {
         let Self { instance, state, vpc, launched } = self;
         let address = |ip| element("privateIpAddress", ip);
@@ -86,14 +102,40 @@ impl Service for State {
             let error = element("Errors", element("Error", element("Code", "AuthFailure")));
             return Reply::new(401, "text/xml", element("Response", error)).into();
         }
-        let ids = url::form_urlencoded::parse(&request.body)
-            .filter(|(key, _)| key.starts_with("Filter.1.Value."));
-        let items: String = ids.filter_map(|(_, id)| Some(self.0.get(&*id)?.xml())).collect();
-        Reply::new(
-            200,
-            "text/xml",
-            element("DescribeInstancesResponse", element("reservationSet", items)),
-        )
-        .into()
+        let form: BTreeMap<_, _> = url::form_urlencoded::parse(&request.body).collect();
+        let action = form.get("Action").map_or("", |action| &**action);
+        let filter = form.iter().filter(|(key, _)| key.starts_with("Filter.1.Value."));
+        let values: Vec<&str> = filter.map(|(_, value)| &**value).collect();
+        let list = match action {
+            "DescribeSubnets" => element("subnetSet", subnets(&values)),
+            "DescribeNetworkInterfaces" => element("networkInterfaceSet", self.interfaces(&values)),
+            _ => element("reservationSet", self.instances(&values)),
+        };
+        Reply::new(200, "text/xml", element(&format!("{action}Response"), list)).into()
     }
+}
+
+impl State {
+    fn instances(&self, ids: &[&str]) -> String {
+        ids.iter().filter_map(|id| Some(self.0.get(*id)?.xml())).collect()
+    }
+
+    fn interfaces(&self, subnets: &[&str]) -> String {
+        if !subnets.contains(&SUBNET) {
+            return String::new();
+        }
+        self.0.values().filter_map(Described::interface_xml).collect()
+    }
+}
+
+fn subnets(vpcs: &[&str]) -> String {
+    if !vpcs.contains(&VPC) {
+        return String::new();
+    }
+    let fields = [
+        element("subnetId", SUBNET),
+        element("ownerId", ACCOUNT),
+        element("cidrBlock", SUBNET_BLOCK),
+    ];
+    element("item", fields.concat())
 }

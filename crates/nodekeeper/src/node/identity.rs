@@ -41,7 +41,7 @@ pub fn aws_options(host: &Host, config: &Config) -> Result<Options> {
         ssm: endpoints.ssm.as_deref().cloned(),
         secretsmanager: endpoints.secretsmanager.as_deref().cloned(),
         sts: endpoints.sts.as_deref().cloned(),
-        ec2: None,
+        ec2: endpoints.ec2.as_deref().cloned(),
     };
     options.with_env()
 }

@@ -140,6 +140,7 @@ impl Vpc {
             ("s3", self.s3.url()),
             ("kms", self.kms.url()),
             ("sts", self.sts.url()),
+            ("ec2", self.ec2.url()),
         ];
         let endpoints = endpoints.map(|(service, url)| format!("{service} = \"{url}\"\n"));
         node.write(CONFIG, format!("[aws.endpoints]\n{}", endpoints.concat()));

@@ -22,6 +22,7 @@ use std::ops::ControlFlow::{self, Break, Continue};
 
 pub use self::evidence::{Answer, Evidence, Lookup, StsAnswer};
 pub use self::replacement::NodeDeletion;
+pub(crate) use self::replacement::has_inherited_address;
 use super::csr::{CLIENT_SIGNER, Csr, SERVING_SIGNER};
 use super::ticket;
 use crate::config::approver::ApproverConfig;

@@ -7,6 +7,8 @@ use std::time::Duration;
 use super::node::Claim;
 use super::{Answer, Decision, Evidence, Lookup, NextStep, Timing, hold, kubelet};
 use crate::identity::InstanceId;
+use crate::instance_identity::csr::Node;
+use crate::instance_identity::instance::Instance;
 use crate::name::NodeName;
 use crate::{Problem, Reason, Time, text};
 
@@ -77,7 +79,7 @@ fn check_instance_is_gone(
         Some(old) => {
             keep(name, &format!("is that of {id}, which is {}", text::one_line(&old.state, 40)))
         }
-        None if has_inherited_address(claim, provider_id, now) => {
+        None if has_inherited_address(claim.instance, name, claim.node, now) => {
             Continue(format!("has the address of its instance {id}, which EC2 has forgotten"))
         }
         None => keep(name, &format!("is that of {id}, which EC2 does not list here")),
@@ -89,8 +91,13 @@ fn check_instance_is_gone(
 ///
 /// Not being listed shows nothing by itself. The instance may be too new, or in another region or
 /// account.
-fn has_inherited_address(claim: Claim, provider_id: &str, now: Time) -> bool {
-    let Claim { name, node, instance } = claim;
+pub(crate) fn has_inherited_address(
+    instance: &Instance,
+    name: &NodeName,
+    node: &Node,
+    now: Time,
+) -> bool {
+    let provider_id = node.provider_id.as_deref().unwrap_or_default();
     let (Some(address), Some(launched), Some(created)) =
         (instance.primary_ipv4, instance.launched, node.created)
     else {

@@ -1,6 +1,8 @@
 //! `join`: performs what core's join machine decides, until this instance has joined once.
 
 mod attempt;
+#[expect(dead_code, reason = "only a control-plane join has a use for it")]
+mod etcd_member;
 mod kubeadm;
 
 use std::time::{Duration, Instant};

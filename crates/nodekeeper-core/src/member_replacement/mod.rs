@@ -1,0 +1,64 @@
+//! What a control-plane node may remove so that it can join: the etcd member of an instance that is
+//! gone, and that instance's Node if it has the newcomer's name.
+//!
+//! Nothing is saved. Each decision follows from one fresh look, and leads to at most one removal.
+
+mod cluster_config;
+mod members;
+mod network;
+mod node;
+mod proof;
+#[cfg(test)]
+mod tests;
+mod verdict;
+
+use std::collections::BTreeMap;
+use std::net::IpAddr;
+
+pub use self::cluster_config::LocalEtcd;
+pub use self::members::{Member, MemberId, Probed, Response};
+pub use self::network::{Cidr, Interface, Subnet};
+pub use self::node::{NodeEvidence, NodeStep, next_node_step};
+pub use self::verdict::{MemberStep, next_member_step};
+use crate::identity::InstanceId;
+use crate::instance_identity::csr::Node;
+use crate::instance_identity::instance::Instance;
+use crate::name::NodeName;
+
+/// The node that is about to join.
+#[derive(Clone, Debug)]
+pub struct Newcomer {
+    pub name: NodeName,
+    pub instance: InstanceId,
+    /// Those of its primary interface, from IMDS. Any other may have been moved from a live instance.
+    pub addresses: Vec<IpAddr>,
+    /// It has been told to join before, so a member at its address is its own, for kubeadm to take up.
+    pub is_resuming: bool,
+    /// Its disk holds a member's data.
+    pub has_etcd_data: bool,
+    /// `[kubeadm] replace_etcd_member`.
+    pub may_replace: bool,
+}
+
+/// What EC2 and the cluster show of the members that do not answer. Each list is complete.
+#[derive(Clone, Debug, Default)]
+pub struct Evidence {
+    /// Those of the newcomer's VPC.
+    pub subnets: Vec<Subnet>,
+    /// All in the subnets of those members and of the newcomer.
+    pub interfaces: Vec<Interface>,
+    /// The Nodes that have those members' names.
+    pub nodes: BTreeMap<NodeName, Node>,
+    /// Those that the Nodes name or that have the members' addresses, if EC2 lists them.
+    pub instances: Vec<Instance>,
+}
+
+/// The instance that a Node says it runs on.
+pub fn instance_of(node: &Node) -> Option<InstanceId> {
+    let provider_id = node.provider_id.as_deref()?;
+    if provider_id.starts_with("aws://") { InstanceId::in_provider_id(provider_id) } else { None }
+}
+
+fn is_terminated(instance: &Instance) -> bool {
+    instance.state == "terminated"
+}
