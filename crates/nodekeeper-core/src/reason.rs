@@ -210,6 +210,8 @@ reasons! {
     ControlPlaneRestartFailed = "control-plane-restart-failed", Operator;
     ControlPlaneWaitingForTurn = "control-plane-waiting-for-turn", Retry;
     ClusterInfoNotUpdated = "cluster-info-not-updated", Retry;
+    SharedPkiRefused = "shared-pki-refused", Operator;
+    CaRotationWaiting = "ca-rotation-waiting", Retry;
     KubeadmRunning = "kubeadm-running", Retry;
 
     // Instance identity.

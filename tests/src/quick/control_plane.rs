@@ -81,6 +81,13 @@ impl Node {
         })
     }
 
+    /// The PEM of the CAs in a kubeconfig.
+    pub fn embedded_cas(&self, path: &str) -> String {
+        let (text, key) = (self.read(path), "certificate-authority-data: ");
+        let data = text.lines().find_map(|line| line.trim().strip_prefix(key)).expect(key);
+        String::from_utf8(BASE64_STANDARD.decode(data).expect("base64")).expect("PEM")
+    }
+
     /// The certificate there, which must come with its key.
     #[track_caller]
     pub fn leaf(&self, path: &str) -> CertInfo {

@@ -24,6 +24,7 @@ mod http;
 mod node;
 pub mod patient;
 mod process;
+mod shared_pki;
 mod tree;
 
 pub use binaries::{BINARY_VARIABLE, approver_binary, binary, forget_package};
@@ -34,6 +35,7 @@ pub use http::{Response, request};
 pub use nix::sys::signal::Signal;
 pub use node::{BUCKET, CONFIG, NAME, Node};
 pub use process::{Output, Process};
+pub use shared_pki::{FOLLOW_SHARED_PKI, SHARED_PKI};
 pub use tree::{Snapshot, Tree};
 
 pub use crate::command::{Server, run, try_run};

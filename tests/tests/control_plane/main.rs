@@ -7,6 +7,7 @@ mod manifests;
 mod refusals;
 mod reissue;
 mod renewal;
+mod rotation;
 mod shape;
 mod signing;
 mod strangers;

@@ -1,6 +1,5 @@
 //! With `renew_ca = true`, each self-signed CA is issued again with its own key.
 
-use base64::prelude::*;
 use nodekeeper_sim::{Ca, CertInfo, Instance, Validity};
 use nodekeeper_tests::Reporter;
 use nodekeeper_tests::quick::{CONTROL_PLANE_LEAVES, Node, PKI};
@@ -25,13 +24,6 @@ pub fn control_plane_under_ca(ca_days_left: i64, leaves_days_left: i64) -> Node 
     node
 }
 
-fn embedded_cas(node: &Node, path: &str) -> String {
-    let text = node.read(path);
-    let data =
-        text.lines().find_map(|line| line.trim().strip_prefix("certificate-authority-data: "));
-    String::from_utf8(BASE64_STANDARD.decode(data.expect("a CA")).unwrap()).unwrap()
-}
-
 #[test]
 fn a_ca_with_a_fifth_left_keeps_its_key_and_every_kubeconfig_follows() {
     let node = control_plane_under_ca(700, 300);
@@ -45,7 +37,7 @@ fn a_ca_with_a_fifth_left_keeps_its_key_and_every_kubeconfig_follows() {
     assert_eq!((days_left(&node, CA), node.read(ETCD_CA)), (3650, etcd));
     assert_eq!(node.read(&format!("/var/lib/nodekeeper/backup{CA}")), old);
     for path in CONTROL_PLANE_LEAVES.iter().filter(|path| path.ends_with(".conf")) {
-        assert_eq!(embedded_cas(&node, path), node.read(CA), "{path}");
+        assert_eq!(node.embedded_cas(path), node.read(CA), "{path}");
     }
     assert!(node.read(SCHEDULER).starts_with("# a note\n"));
     assert!(Ca::from_pem(&node.read(CA), node.ca.key_pem()).issued(&node.leaf(API_SERVER)));
@@ -65,7 +57,7 @@ fn an_expired_ca_and_its_leaves_heal_with_every_service_down() {
     node.imds.stop();
     node.daemon().wait_until("every renewal", |_| all_have(&node, 365));
     assert_eq!(days_left(&node, CA), 3650);
-    assert_eq!(embedded_cas(&node, SCHEDULER), node.read(CA));
+    assert_eq!(node.embedded_cas(SCHEDULER), node.read(CA));
 }
 
 #[test]
@@ -89,7 +81,7 @@ fn a_ca_that_was_extended_by_hand_is_only_copied() {
     let extended = node.ca.extended(Duration::days(3000));
     node.write(CA, extended.cert_pem());
     node.apply();
-    assert_eq!([node.read(CA), embedded_cas(&node, SCHEDULER)], [extended.cert_pem(); 2]);
+    assert_eq!([node.read(CA), node.embedded_cas(SCHEDULER)], [extended.cert_pem(); 2]);
 }
 
 #[test]

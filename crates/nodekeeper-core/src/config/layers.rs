@@ -20,7 +20,8 @@ pub struct Layer {
 /// Reads the agent's configuration. Tables merge; anything else in a later layer replaces what came
 /// before.
 pub fn parse(layers: &[Layer]) -> Result<Config> {
-    parse_checked("nodekeeper", layers, checks::check)
+    let config: Config = parse_checked("nodekeeper", layers, checks::check)?;
+    Ok(config.with_implied_settings())
 }
 
 /// Merges `layers` into the configuration of `program`, which must pass `check`.

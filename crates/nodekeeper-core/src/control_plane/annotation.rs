@@ -1,7 +1,13 @@
 //! Changes a static pod's manifest so that kubelet replaces the pod.
 
+use std::path::Path;
+
 use serde_json::Value;
 
+use super::component::Component;
+use super::manifest::{Container, StaticPod};
+use super::rotation::SIGNING_FLAG;
+use super::settings::Settings;
 use crate::node::yaml;
 use crate::{Fingerprint, Secret, text};
 
@@ -43,6 +49,30 @@ pub fn annotated(bytes: &[u8], fingerprint: &Fingerprint) -> Option<Secret> {
     yaml::write(&pod)
 }
 
+/// The same manifest, with the controller manager's signing file changed to the one beside it that
+/// is called `file_name`. `None` if that cannot be done by an edit of that one value.
+pub fn signing_from(bytes: &[u8], file_name: &Path) -> Option<Secret> {
+    let old = signing_file_in(bytes)?;
+    let new = Path::new(&old).with_file_name(file_name);
+    let new = new.to_str()?;
+    let text = text::decode(bytes).ok()?;
+    // The flag may also stand in a comment, or twice.
+    for (start, _) in text.match_indices(SIGNING_FLAG) {
+        let (before, rest) = text.split_at(start);
+        let edited = before.to_owned() + &rest.replacen(&old, new, 1);
+        if signing_file_in(edited.as_bytes()).is_some_and(|found| found == new) {
+            return Some(Secret::new(edited));
+        }
+    }
+    None
+}
+
+fn signing_file_in(manifest: &[u8]) -> Option<String> {
+    let pod = StaticPod::parse(Path::new(""), manifest).ok()?;
+    let is_it = |one: &&Container| one.component == Some(Component::ControllerManager);
+    Some(Settings::of(pod.containers.iter().find(is_it)?).value(SIGNING_FLAG)?.to_owned())
+}
+
 /// Puts the annotation into the text of a manifest that is indented as kubeadm's are.
 fn with_annotation_line(bytes: &[u8], value: &str) -> Option<Secret> {
     let text = text::decode(bytes).ok()?;
@@ -68,7 +98,6 @@ fn index_of_line(lines: &[&str], wanted: &str) -> Option<usize> {
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::control_plane::manifest::StaticPod;
 
     const MANIFEST: &str = "\
 kind: Pod
@@ -90,6 +119,21 @@ spec:
         assert_ne!(again, second);
         let pod = StaticPod::parse("m".as_ref(), again.expose()).unwrap();
         assert_eq!(pod.restarted_for, Some("2".into()));
+    }
+
+    #[test]
+    fn only_the_signing_flag_that_counts_is_pointed_at_another_file() {
+        let manifest = "\
+# --cluster-signing-cert-file was /pki/ca.crt
+spec:
+  containers:
+  - command: [kube-controller-manager, --client-ca-file=/pki/ca.crt,
+      --cluster-signing-cert-file, /pki/ca.crt, --root-ca-file=/pki/ca.crt]
+";
+        let edited = signing_from(manifest.as_bytes(), "other.crt".as_ref()).unwrap();
+        let expected = manifest.replace("file, /pki/ca.crt", "file, /pki/other.crt");
+        assert_eq!(edited.expose(), expected.as_bytes());
+        assert_eq!(signing_from(MANIFEST.as_bytes(), "other.crt".as_ref()), None);
     }
 
     #[test]

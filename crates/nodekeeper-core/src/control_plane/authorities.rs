@@ -66,14 +66,20 @@ impl Situation<'_> {
             && self.authority_with(key).is_some_and(|one| self.home_of(one).is_ok())
     }
 
+    /// Whether the agent writes the files of CAs, and restarts the pods that read them.
+    pub(super) fn updates_cas(&self) -> bool {
+        self.wanted.renew_ca || self.inventory.shared_ca.is_some()
+    }
+
     /// For each CA, either its new issue or the copies that lack the present one.
     pub(super) fn ca_changes(&self) -> Vec<Result<Change>> {
         let mut changes = Vec::new();
-        if !self.wanted.renew_ca {
+        if !self.updates_cas() {
             return changes;
         }
         for (index, authority) in self.inventory.authorities.iter().enumerate() {
-            if let Ok(copy) = self.home_of(authority)
+            if self.wanted.renew_ca
+                && let Ok(copy) = self.home_of(authority)
                 && self.is_due(authority)
             {
                 let lifetime = self.ca_lifetime(authority);

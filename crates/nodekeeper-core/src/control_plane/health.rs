@@ -3,7 +3,7 @@
 use super::plan::{Kubeadm, Situation};
 use super::verdict::{self, ControlPlaneHealth, Entry, Outdated, Renewer};
 use crate::cert::renewal::SET_CLOCK;
-use crate::status::condition::Condition;
+use crate::status::condition::{Condition, State};
 use crate::{Problem, Reason, text};
 
 /// One entry for each of the leaves, in their order, and then one for each CA.
@@ -61,11 +61,11 @@ pub fn health(
     if let Some(why) = wrong_clock {
         health.add(Condition::failed(why));
     }
-    for untrusted in &situation.inventory.untrusted {
-        if untrusted.state.is_alarm() {
-            health.add(untrusted.clone());
+    for condition in situation.inventory.untrusted.iter().chain(&situation.rotation_condition()) {
+        if condition.state == State::Ok {
+            health.warnings.push(condition.detail.clone());
         } else {
-            health.warnings.push(untrusted.detail.clone());
+            health.add(condition.clone());
         }
     }
     health.warnings.extend(unchecked(&[&situation.inventory.unchecked, unmatched].concat()));

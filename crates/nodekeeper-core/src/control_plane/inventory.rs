@@ -7,6 +7,7 @@ use super::component::Component;
 use super::layout::{KUBEADM_DIR, KubeadmLeaf};
 use super::manifest::{Container, ContainerId, StaticPod};
 use super::origin::Origin;
+use super::rotation::{OwnCa, SharedCa};
 use super::usage::Role;
 use crate::cert::info::{CertInfo, Dates};
 use crate::status::condition::Condition;
@@ -21,6 +22,8 @@ pub struct Inventory {
     pub cas: Vec<Ca>,
     pub authorities: Vec<Authority>,
     pub ca_copies: Vec<CaCopy>,
+    /// `None` without `shared_pki`.
+    pub shared_ca: Option<SharedCa>,
     /// The peers that cannot verify one another. One that is `ok` is only worth a warning.
     pub untrusted: Vec<Condition>,
     /// The manifests, files and signatures that could not be read or checked, each with the cause.
@@ -56,8 +59,12 @@ pub struct LeafCertificate {
     pub file: PathBuf,
     /// When that file was last written.
     pub written: Option<Time>,
-    /// The CA that signed it, if its key is on the node. The error says why it cannot sign again.
+    /// The CA that is to sign it again, whose key is on the node. The error says why none can.
     pub signer: Result<CertInfo>,
+    /// With `shared_pki`, which of the CAs in `ca.crt` has signed it, if any.
+    pub cluster_ca: Option<KeyFingerprint>,
+    /// A rotation has made another of those its signer.
+    pub is_from_a_former_signer: bool,
     /// It does not name its signer's key, which strict clients demand.
     pub lacks_key_identifier: bool,
 }
@@ -131,6 +138,11 @@ impl Reload {
 impl Inventory {
     pub fn is_empty(&self) -> bool {
         self.leaves.is_empty() && self.cas.is_empty()
+    }
+
+    /// The cluster's CA on this node, if it follows `shared_pki`.
+    pub fn own_ca(&self) -> Option<&OwnCa> {
+        self.shared_ca.as_ref()?.own.as_ref().ok()
     }
 
     /// What the step's record knows `copy` by.

@@ -11,7 +11,7 @@ use crate::cert::clocks::{Validity, successor};
 use crate::cert::info::{BACKDATE, CertInfo, Dates};
 use crate::{Problem, Reason, Result, Time, text};
 
-/// Signs a leaf again, for the same key and with the CA that signed it before.
+/// Signs a leaf again, for the same key.
 #[derive(Clone, Debug, PartialEq)]
 pub struct LeafSigning {
     /// Its place in the inventory.
@@ -36,6 +36,9 @@ impl Situation<'_> {
         }
         if !self.wanted.renew {
             return Renewer::Operator;
+        }
+        if certificate.is_from_a_former_signer {
+            return Renewer::Agent { due: self.clocks.own };
         }
         let own = &certificate.own_dates;
         let not_before = own.not_after - self.lifetime(leaf, certificate) - BACKDATE;
@@ -95,10 +98,11 @@ impl Situation<'_> {
         Ok(())
     }
 
-    /// Whether a successor of `certificate` could end later than it does.
+    /// Whether a successor of `certificate` could end later than it does, or need not.
     fn has_room_under(&self, ca: &CertInfo, certificate: &LeafCertificate) -> bool {
+        let ends_sooner = certificate.own_dates.not_after < ca.dates.not_after;
         !ca.dates.is_expired(self.true_time())
-            && certificate.own_dates.not_after < ca.dates.not_after
+            && (ends_sooner || certificate.is_from_a_former_signer)
     }
 
     fn is_incomplete(&self, certificate: &LeafCertificate) -> bool {
@@ -120,7 +124,7 @@ impl Situation<'_> {
             Change::UpdateCopy(copy) => {
                 copies[*copy].is_embedded && copies[*copy].file == certificate.file
             }
-            Change::Sign(_) | Change::Restart(_) | Change::Report(_) => false,
+            Change::Rotate(_) | Change::Sign(_) | Change::Restart(_) | Change::Report(_) => false,
         })
     }
 

@@ -1,9 +1,11 @@
-//! A leaf or a copy of a CA, seen only as something that a pod loads at its start.
+//! A leaf, a copy of a CA or a bundle of CAs, seen only as something that a pod loads at its start.
 
 use std::time::Duration;
 
 use super::inventory::{CaCopy, Inventory, Leaf, Reader, Reload};
+use super::layout::CA;
 use super::lifetime;
+use super::rotation::{Bundle, OwnCa};
 use super::state::ControlPlaneState;
 use crate::Time;
 use crate::cert::info::{BACKDATE, Dates};
@@ -19,7 +21,7 @@ pub(super) struct Loadable<'a> {
     /// Those of the certificate on the disk.
     pub dates: &'a Dates,
     pub written: Option<Time>,
-    /// `None` for a CA.
+    /// `None` for a CA or a bundle.
     pub leaf: Option<&'a Leaf>,
     /// When it was signed at the latest, by its dates.
     signed: Time,
@@ -31,7 +33,26 @@ impl<'a> Loadable<'a> {
     pub fn all(inventory: &'a Inventory, state: &ControlPlaneState) -> Vec<Self> {
         let leaves =
             inventory.leaves.iter().filter_map(|leaf| Self::of_leaf(leaf, inventory, state));
-        leaves.chain(inventory.ca_copies.iter().map(|copy| Self::of_ca(copy, inventory))).collect()
+        let copies = inventory.ca_copies.iter().map(|copy| Self::of_ca(copy, inventory));
+        leaves.chain(copies).chain(Self::bundles(inventory)).collect()
+    }
+
+    /// The files that trust the cluster's CA, if that follows `shared_pki`.
+    pub fn bundles(inventory: &'a Inventory) -> Vec<Self> {
+        inventory.own_ca().into_iter().flat_map(OwnCa::bundles).map(Self::of_bundle).collect()
+    }
+
+    fn of_bundle(bundle: &'a Bundle) -> Self {
+        Self {
+            id: bundle.id(),
+            name: CA.name,
+            dates: &bundle.dates,
+            written: bundle.written,
+            leaf: None,
+            // A CA may have been made long before it was added.
+            signed: bundle.written.unwrap_or(bundle.dates.not_before),
+            readers: &bundle.readers,
+        }
     }
 
     fn of_leaf(leaf: &'a Leaf, inventory: &Inventory, state: &ControlPlaneState) -> Option<Self> {

@@ -19,6 +19,7 @@ pub mod plan;
 pub mod processes;
 pub mod readers;
 pub mod restart;
+pub mod rotation;
 #[cfg(test)]
 mod samples;
 mod settings;

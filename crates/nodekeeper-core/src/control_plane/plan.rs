@@ -11,6 +11,7 @@ mod tests;
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::path::PathBuf;
+use std::sync::Arc;
 use std::time::Duration;
 
 use super::authorities::CaReissue;
@@ -19,11 +20,13 @@ use super::leaves::LeafSigning;
 use super::manifest::ContainerId;
 use super::processes::ProcessMatch;
 use super::readers::{self, PodRestart};
+use super::rotation::admission::ClusterTrust;
+use super::rotation::files::CaFileChange;
 use super::state::ControlPlaneState;
 use crate::cert::clocks::Clocks;
 use crate::cert::policy::Policy;
 use crate::status::condition::Condition;
-use crate::{Problem, Reason, Time};
+use crate::{Problem, Reason, Result, Time};
 
 /// An upgrade takes a few minutes. A kubeadm that is older than this has probably been forgotten.
 const KUBEADM_TAKES_AT_MOST: Duration = Duration::from_secs(15 * 60);
@@ -55,6 +58,8 @@ pub struct Running {
     pub unwritable: BTreeSet<PathBuf>,
     /// The node has asked for its turn to restart etcd or the API server, and has to wait.
     pub is_waiting_for_turn: bool,
+    /// `None` unless a rotation has had to ask the cluster.
+    pub cluster: Option<Arc<Result<ClusterTrust>>>,
 }
 
 /// A kubeadm process that may write the control plane's files.
@@ -78,6 +83,7 @@ pub struct Situation<'a> {
 
 #[derive(Clone, Debug, PartialEq)]
 pub enum Change {
+    Rotate(CaFileChange),
     ReissueCa(CaReissue),
     /// Puts its CA's latest issue in the copy that has this place in the inventory.
     UpdateCopy(usize),
@@ -90,23 +96,15 @@ pub enum Change {
 /// Every change to a file that is due, followed by at most one restart. A change may call for
 /// others, which the next plan then has.
 pub fn plan(situation: &Situation) -> Vec<Change> {
-    let mut changes = Vec::new();
-    let mut obstacles = Vec::new();
-    for change in situation.ca_changes() {
-        match change {
-            Ok(change) => changes.push(change),
-            Err(why) => obstacles.push(why),
-        }
+    let mut changes = Vec::from_iter(situation.ca_file_changes().into_iter().map(Change::Rotate));
+    // What else is due depends on the CAs, so it is left to the next plan.
+    if changes.iter().any(|change| situation.is_likely_to_work(change)) {
+        return match &situation.running.kubeadm {
+            Some(kubeadm) => vec![Change::Report(kubeadm.condition())],
+            None => changes,
+        };
     }
-    for (index, leaf) in situation.inventory.leaves.iter().enumerate() {
-        match situation.signing(index, leaf) {
-            Ok(Some(signing)) if !situation.waits_for_its_ca(leaf, &changes) => {
-                changes.push(Change::Sign(signing))
-            }
-            Ok(_) => {}
-            Err(why) => obstacles.push(why),
-        }
-    }
+    let obstacles = add_renewals(situation, &mut changes);
     let restart = next_restart(situation, &changes);
     if let Some(kubeadm) = &situation.running.kubeadm
         && (!changes.is_empty() || restart.is_some())
@@ -130,6 +128,27 @@ pub fn plan(situation: &Situation) -> Vec<Change> {
     changes
 }
 
+/// Adds the CAs and leaves that are due. Returns what keeps others from being added.
+fn add_renewals(situation: &Situation, changes: &mut Vec<Change>) -> Vec<Problem> {
+    let mut obstacles = Vec::new();
+    for change in situation.ca_changes() {
+        match change {
+            Ok(change) => changes.push(change),
+            Err(why) => obstacles.push(why),
+        }
+    }
+    for (index, leaf) in situation.inventory.leaves.iter().enumerate() {
+        match situation.signing(index, leaf) {
+            Ok(Some(signing)) if !situation.waits_for_its_ca(leaf, changes) => {
+                changes.push(Change::Sign(signing))
+            }
+            Ok(_) => {}
+            Err(why) => obstacles.push(why),
+        }
+    }
+    obstacles
+}
+
 /// A pod is not restarted while one of `changes` is about to give it yet another file.
 fn next_restart(situation: &Situation, changes: &[Change]) -> Option<PodRestart> {
     let inventory = situation.inventory;
@@ -143,11 +162,15 @@ fn next_restart(situation: &Situation, changes: &[Change]) -> Option<PodRestart>
             }
             Change::UpdateCopy(copy) => affected.extend(&inventory.ca_copies[*copy].readers),
             Change::Sign(signing) => affected.extend(&inventory.leaves[signing.leaf].readers),
-            Change::Restart(_) | Change::Report(_) => {}
+            Change::Rotate(_) | Change::Restart(_) | Change::Report(_) => {}
         }
     }
     affected.retain(|reader| reader.reload != Reload::ByItself);
     let mut needed = readers::restarts_needed(situation);
+    if let Some(restart) = situation.signing_file_restart() {
+        needed.retain(|other| other.pod != restart.pod);
+        needed.insert(0, restart);
+    }
     needed.sort_by_key(|one| {
         situation.running.unwritable.contains(&inventory.pods[one.pod].manifest)
     });
@@ -172,6 +195,10 @@ impl Situation<'_> {
     pub(super) fn is_likely_to_work(&self, change: &Change) -> bool {
         let inventory = self.inventory;
         let file = match change {
+            Change::Rotate(change) => match inventory.own_ca() {
+                Some(own) => change.file(own),
+                None => return false,
+            },
             Change::ReissueCa(CaReissue { copy, .. }) | Change::UpdateCopy(copy) => {
                 &inventory.ca_copies[*copy].file
             }
@@ -192,7 +219,7 @@ impl Situation<'_> {
         let pod = &self.inventory.pods[next.pod];
         let is_asked_for = self.state.restart_of(&pod.name).is_some()
             && pod.restarted_for.as_ref() == Some(&next.certificate);
-        if is_asked_for {
+        if is_asked_for && next.signing_file.is_none() {
             return false;
         }
         let mut others = self.state.restarts.iter().filter(|other| other.pod != pod.name);
@@ -205,7 +232,7 @@ impl Situation<'_> {
         let now = self.clocks.own;
         let is_recent = |written: Time| written <= now && now < written + KUBELET_FOLLOWS_WITHIN;
         let mut writes = self.inventory.ca_copies.iter().filter_map(|copy| copy.written);
-        now < started + KUBELET_STARTS_WITHIN || (self.wanted.renew_ca && writes.any(is_recent))
+        now < started + KUBELET_STARTS_WITHIN || (self.updates_cas() && writes.any(is_recent))
     }
 }
 

@@ -1,5 +1,6 @@
 //! Which certificates each running pod has loaded, and which pods need a restart to take others.
 
+use std::path::PathBuf;
 use std::time::Duration;
 
 use super::component::Component;
@@ -35,6 +36,8 @@ pub struct PodRestart {
     pub is_urgent: bool,
     /// It is etcd or the API server, which control-plane nodes take turns to restart.
     pub needs_turn: bool,
+    /// The name of the file that the controller manager is to sign from, if that changes.
+    pub signing_file: Option<PathBuf>,
 }
 
 impl PodRestart {
@@ -52,9 +55,13 @@ struct StaleReader<'a> {
     loaded: Option<&'a Dates>,
 }
 
-/// Notes in `state` what each new process has loaded, and forgets those that have ended. Call it
-/// ahead of every change, or the certificate that a process started with is no longer known.
-pub fn track(state: &mut ControlPlaneState, inventory: &Inventory, running: &Running, now: Time) {
+/// Notes in `state` what each new process has loaded, and forgets those that have ended.
+pub(super) fn track(
+    state: &mut ControlPlaneState,
+    inventory: &Inventory,
+    running: &Running,
+    now: Time,
+) {
     let is_running = |id: &String| {
         running.processes.values().filter_map(ProcessMatch::process).any(|one| one.id == *id)
     };
@@ -91,6 +98,14 @@ fn stale_readers<'a>(all: &'a [Loadable<'a>], situation: &Situation<'a>) -> Vec<
         }
     }
     stale
+}
+
+/// A pod that is known to have started with other CAs than its bundle has.
+pub(super) fn pod_with_other_cas(situation: &Situation) -> Option<String> {
+    let bundles = Loadable::bundles(situation.inventory);
+    let stale = stale_readers(&bundles, situation);
+    let stale = stale.iter().find(|one| one.reader.reload == Reload::AtRestart)?;
+    Some(situation.inventory.pods[stale.reader.container.pod].name.clone())
 }
 
 /// One for each pod that the agent should restart, the first to go first.
@@ -153,6 +168,7 @@ fn restart_of(
         loaded_end: loaded.map(|loaded| loaded.not_after),
         is_urgent: loaded.is_some_and(is_nearly_useless),
         needs_turn: is_a_server(reader.container.pod, situation.inventory),
+        signing_file: None,
     }
 }
 
@@ -198,7 +214,7 @@ fn may_restart(pod: usize, on_disk: &Loadable, situation: &Situation) -> bool {
         return false;
     }
     let Some(leaf) = on_disk.leaf else {
-        return wanted.renew_ca && (is_safe || is_a_server(pod, inventory));
+        return situation.updates_cas() && (is_safe || is_a_server(pod, inventory));
     };
     // A certificate that we signed up to its CA's end cannot be renewed again, but its reader must
     // still take it up.
@@ -255,13 +271,13 @@ pub fn outdated(situation: &Situation) -> Vec<Outdated> {
 /// Names each container that may keep an old certificate and has no process that is surely its
 /// own. A pod that is expected to be down is left out.
 pub fn unmatched(situation: &Situation) -> Vec<String> {
-    let Situation { inventory, running, state, wanted, clocks } = situation;
+    let Situation { inventory, running, state, clocks, .. } = situation;
     let mut unmatched = Vec::new();
     if running.kubelet_started.is_some_and(|at| clocks.own < at + SHORT_PAUSES_UNTIL) {
         return unmatched;
     }
     let mut all = Loadable::all(inventory, state);
-    all.retain(|on_disk| on_disk.leaf.is_some() || wanted.renew_ca);
+    all.retain(|on_disk| on_disk.leaf.is_some() || situation.updates_cas());
     for Reader { container, .. } in all.iter().flat_map(Loadable::readers_that_keep_it) {
         let pod = &inventory.pods[container.pod].name;
         let why = match running.processes.get(&container) {

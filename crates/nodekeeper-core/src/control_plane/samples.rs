@@ -67,6 +67,8 @@ pub fn leaf(name: &str, not_before: Time, not_after: Time) -> Leaf {
             file: name.into(),
             written: Some(not_before),
             signer: Ok(ca("ca", 50 * 365 * 86400)),
+            cluster_ca: None,
+            is_from_a_former_signer: false,
             lacks_key_identifier: false,
         }),
         distrust: None,

@@ -7,9 +7,13 @@ use std::time::Duration;
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
+use super::inventory::Inventory;
+use super::plan::Running;
+use super::readers;
 use super::restart::Restart;
-use crate::Fingerprint;
+use super::rotation::{Followed, Keys, SharedCa};
 use crate::cert::info::Dates;
+use crate::{Fingerprint, Time};
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 #[serde(default)]
@@ -23,6 +27,11 @@ pub struct ControlPlaneState {
     /// The issue of the cluster's CA that `cluster-info` was last held against.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub cluster_info_checked: Option<Fingerprint>,
+    /// The same for the CAs of `shared_pki`.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub cluster_info_cas: Option<Keys>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub followed: Option<Followed>,
 }
 
 /// By the leaf's name. `None` for a certificate that was gone from the disk before we looked.
@@ -44,6 +53,15 @@ impl Signing {
 }
 
 impl ControlPlaneState {
+    /// Notes what a look at the node shows. Call it ahead of every change, or what a process
+    /// started with is no longer known.
+    pub fn track(&mut self, inventory: &Inventory, running: &Running, now: Time) {
+        readers::track(self, inventory, running, now);
+        if let Some(own) = inventory.shared_ca.as_ref().and_then(SharedCa::in_line) {
+            Followed::note(&mut self.followed, &own.roles);
+        }
+    }
+
     /// The signing that made the certificate with this `fingerprint`, or set out to replace it.
     pub fn signing_of(&self, leaf: &str, fingerprint: &Fingerprint) -> Option<&Signing> {
         let signing = self.signed.get(leaf)?;

@@ -38,7 +38,8 @@ const RESTORE: &str = "restore it from /var/lib/nodekeeper/backup or a copy of y
 
 /// kubeadm writes a key before its certificate, and a manifest before or after the files that it
 /// names. So these problems come and go while it runs.
-const NORMAL_WHILE_KUBEADM_RUNS: [Reason; 4] = [
+const NORMAL_WHILE_KUBEADM_RUNS: [Reason; 5] = [
+    Reason::SharedPkiRefused,
     Reason::ControlPlaneCertificateUnusable,
     Reason::ControlPlaneNotRenewable,
     Reason::ControlPlaneUntrusted,

@@ -104,6 +104,20 @@ pub fn sign_again_with_key_identifiers(
     verified(try_sign_again(ca, old, validity, add), ca)
 }
 
+/// Like [`sign_again`], for a `ca` that has not signed `old`. The new certificate names it as its issuer.
+pub fn sign_with_other_ca(ca: &Pair, old: &Pair, validity: Validity) -> Result<Certificate> {
+    let name_issuer = |body: &mut Vec<Vec<u8>>| {
+        let name = certificate::parse(ca.leaf().der())?.subject().as_raw().to_vec();
+        if certificate::is_version_1(&certificate::parse(old.leaf().der())?) {
+            *body.get_mut(ISSUER - 1)? = name;
+            return Some(());
+        }
+        *body.get_mut(ISSUER)? = name;
+        key_identifiers::name_issuer(body, ca.leaf())
+    };
+    verified(try_sign_again(ca, old, validity, name_issuer), ca)
+}
+
 fn try_sign_again(
     ca: &Pair,
     old: &Pair,

@@ -53,18 +53,25 @@ pub(super) fn add(body: &mut Vec<Vec<u8>>, old: &Certificate, issuer: &Certifica
         let key = &x509.public_key().subject_public_key.data;
         let identifier = digest::digest(&digest::SHA1_FOR_LEGACY_USE_ONLY, key);
         let value = yasna::construct_der(|writer| writer.write_bytes(identifier.as_ref()));
-        set_extension(body, SUBJECT_KEY_IDENTIFIER, &value)?;
+        set_extension(body, SUBJECT_KEY_IDENTIFIER, Some(&value))?;
     }
     // A root needs none of its own, but one that it has must not name its old serial number.
     let is_root_without_one = old.is_root() && !has_authority_identifier(old);
     if old.lacks_identifier_of(issuer) && !is_root_without_one {
-        let identifier = issuer.key_identifier()?;
-        let named = yasna::construct_der(|writer| {
-            writer.write_tagged_implicit(Tag::context(0), |writer| writer.write_bytes(&identifier));
-        });
-        set_extension(body, AUTHORITY_KEY_IDENTIFIER, &sequence(&[named]))?;
+        name_issuer(body, issuer)?;
     }
     Some(())
+}
+
+/// Has the fields in `body` name the key of `issuer`, or no key if `issuer` gives its own no name.
+pub(super) fn name_issuer(body: &mut Vec<Vec<u8>>, issuer: &Certificate) -> Option<()> {
+    let Some(identifier) = issuer.key_identifier() else {
+        return set_extension(body, AUTHORITY_KEY_IDENTIFIER, None);
+    };
+    let named = yasna::construct_der(|writer| {
+        writer.write_tagged_implicit(Tag::context(0), |writer| writer.write_bytes(&identifier));
+    });
+    set_extension(body, AUTHORITY_KEY_IDENTIFIER, Some(&sequence(&[named])))
 }
 
 fn has_authority_identifier(certificate: &Certificate) -> bool {
@@ -74,8 +81,8 @@ fn has_authority_identifier(certificate: &Certificate) -> bool {
     parse(certificate.der()).is_some_and(|x509| x509.extensions().iter().any(is_one))
 }
 
-/// Adds an extension that is not critical, in place of any with the same `oid`.
-fn set_extension(body: &mut Vec<Vec<u8>>, oid: &[u64], value: &[u8]) -> Option<()> {
+/// Takes out any extension with this `oid`. With a `value`, it adds one that is not critical.
+fn set_extension(body: &mut Vec<Vec<u8>>, oid: &[u64], value: Option<&[u8]>) -> Option<()> {
     let tag = Tag::context(EXTENSIONS);
     let present =
         yasna::parse_der(body.last()?, |field| field.read_tagged(tag, |list| list.read_der()));
@@ -87,7 +94,12 @@ fn set_extension(body: &mut Vec<Vec<u8>>, oid: &[u64], value: &[u8]) -> Option<(
     let oid = yasna::construct_der(|writer| writer.write_oid(&ObjectIdentifier::from_slice(oid)));
     extensions
         .retain(|extension| fields(extension).is_none_or(|parts| parts.first() != Some(&oid)));
-    extensions.push(sequence(&[oid, yasna::construct_der(|writer| writer.write_bytes(value))]));
+    if let Some(value) = value {
+        extensions.push(sequence(&[oid, yasna::construct_der(|writer| writer.write_bytes(value))]));
+    }
+    if extensions.is_empty() {
+        return Some(());
+    }
     let list = sequence(&extensions);
     body.push(yasna::construct_der(|writer| {
         writer.write_tagged(tag, |writer| writer.write_der(&list))

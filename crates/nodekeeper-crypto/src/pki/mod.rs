@@ -12,6 +12,7 @@ mod pair;
 mod pem;
 mod replace;
 mod request;
+mod same_keys;
 mod signature;
 mod verify;
 
@@ -19,12 +20,15 @@ pub use ca_issue::{ca_issue, newer_issue, with_newer_issues};
 pub use certificate::{Certificate, certificates};
 pub use chain::{bundle, complete, describe, issuer_in};
 pub use contents::Contents;
-pub use issue::{csr, sign, sign_again, sign_again_with_key_identifiers, sign_with_new_ca};
+pub use issue::{
+    csr, sign, sign_again, sign_again_with_key_identifiers, sign_with_new_ca, sign_with_other_ca,
+};
 pub use key::PrivateKey;
 pub use normalize::normalize;
 pub use pair::Pair;
-pub use replace::{with_issue, with_successor};
+pub use replace::{with_cas, with_issue, with_successor};
 pub use request::read_request;
+pub use same_keys::have_same_keys;
 pub use verify::verify;
 
 use aws_lc_rs::digest;

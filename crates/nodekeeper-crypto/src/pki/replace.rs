@@ -1,6 +1,8 @@
-//! Puts a new certificate in an old one's place in a PEM text.
+//! Changes the certificates in a PEM text, and keeps the rest of it.
 
-use nodekeeper_core::{Result, Secret};
+use std::collections::BTreeSet;
+
+use nodekeeper_core::{KeyFingerprint, Result, Secret};
 
 use super::certificate::LABEL;
 use super::{Certificate, pem};
@@ -14,6 +16,35 @@ pub fn with_issue(text: &[u8], new: &Certificate) -> Result<Secret> {
 /// The same PEM text with `new` in place of `old`. Its key, its chain and any prose stay.
 pub fn with_successor(text: &[u8], old: &Certificate, new: &Certificate) -> Result<Secret> {
     replace(text, new, |found| found == old)
+}
+
+/// The same PEM text without the CAs that have one of the `dropped` keys, and with each of `cas`
+/// whose key it lacks at its end.
+pub fn with_cas(
+    text: &[u8],
+    cas: &[Certificate],
+    dropped: &BTreeSet<KeyFingerprint>,
+) -> Result<Secret> {
+    let old_text = pem::text_of(text);
+    let mut parts = Vec::new();
+    let mut missing: Vec<&Certificate> = cas.iter().collect();
+    let mut copied_to = 0;
+    for block in pem::blocks(text)?.iter().filter(|block| block.label == LABEL) {
+        let found = Certificate::from_der(block.der()?.expose())?;
+        missing.retain(|ca| ca.key_fingerprint() != found.key_fingerprint());
+        if dropped.contains(found.key_fingerprint()) {
+            parts.push(&old_text[copied_to..block.span.start]);
+            let rest = old_text[block.span.end..].trim_start_matches(['\r', '\n']);
+            copied_to = old_text.len() - rest.len();
+        }
+    }
+    parts.push(&old_text[copied_to..]);
+    if parts.iter().rfind(|part| !part.is_empty()).is_some_and(|last| !last.ends_with('\n')) {
+        parts.push("\n");
+    }
+    let added: String = missing.into_iter().map(Certificate::to_pem).collect();
+    parts.push(&added);
+    Ok(Secret::new(parts.concat()))
 }
 
 fn replace(

@@ -189,7 +189,7 @@ async fn examine_with_identity(
     findings.extend(serving_request);
     findings.extend(recovery::unprovable_name(cx, &assessment, node));
     findings.extend(kubelet::process(cx, node));
-    findings.extend(control_plane::certificates(cx, identity));
+    findings.extend(control_plane::certificates(cx, identity).await);
     findings.extend(certificate::check(cx, cluster, &assessment, node, progress));
     Examination {
         findings,

@@ -3,6 +3,7 @@
 use std::collections::BTreeSet;
 
 use nodekeeper_core::control_plane::origin::Origin;
+use nodekeeper_core::control_plane::plan::Situation;
 use nodekeeper_core::control_plane::verdict::Outdated;
 use nodekeeper_core::fleet::report::{Ca, ControlPlaneCas, Issuer};
 use nodekeeper_crypto::pki::{self, Certificate};
@@ -28,6 +29,7 @@ pub fn of_serving_certificate(host: &Host, serving: &ServingCert, cas: &[Certifi
 /// `None` on a worker. `outdated` are the certificates of which a pod holds an older one.
 pub fn of_control_plane(
     files: &ControlPlaneFiles,
+    situation: &Situation,
     outdated: &[Outdated],
 ) -> Option<ControlPlaneCas> {
     if files.inventory.is_empty() {
@@ -52,5 +54,16 @@ pub fn of_control_plane(
             issuers.insert(Issuer::Unknown);
         }
     }
-    Some(ControlPlaneCas { clients: Ca::list(cas.iter().map(Certificate::info)), issuers })
+    for leaf in files.inventory.leaves.iter().filter(|leaf| leaf.is_needed()) {
+        let cluster_ca = leaf.certificate.as_ref().ok().and_then(|one| one.cluster_ca.clone());
+        issuers.extend(cluster_ca.map(Issuer::Key));
+    }
+    let mut clients = Ca::list(cas.iter().map(Certificate::info));
+    // Until every pod has taken up the bundle, only the CA that signs is sure to be trusted.
+    if let Some(own) = files.inventory.own_ca()
+        && situation.reader_without_all_cas().is_some()
+    {
+        clients.retain(|ca| ca.key == own.roles.signer);
+    }
+    Some(ControlPlaneCas { clients, issuers })
 }

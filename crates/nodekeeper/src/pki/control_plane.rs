@@ -68,9 +68,7 @@ impl Observed {
     /// Goes by the daemon's record, and by this node's clock alone.
     pub fn findings(&self, host: &Host) -> Findings {
         let now = Time::now_utc();
-        let stored = host.state.load_readable::<ControlPlaneState>();
-        let mut state = stored.map(|stored| stored.data).unwrap_or_default();
-        readers::track(&mut state, &self.files.inventory, &self.running, now);
+        let state = self.saved_state(host, now);
         let situation = self.situation(&state, Clocks { own: now, imds: None });
 
         let entries = health::entries(&situation);
@@ -82,6 +80,20 @@ impl Observed {
         let health =
             health::health(&situation, &entries, &outdated, &readers::unmatched(&situation));
         Findings { entries, outdated, loopback, health }
+    }
+
+    /// Whether the findings depend on what the cluster says of a rotation.
+    pub fn needs_the_cluster(&self, host: &Host) -> bool {
+        let now = Time::now_utc();
+        let state = self.saved_state(host, now);
+        self.situation(&state, Clocks { own: now, imds: None }).question_for_the_cluster().is_some()
+    }
+
+    fn saved_state(&self, host: &Host, now: Time) -> ControlPlaneState {
+        let stored = host.state.load_readable::<ControlPlaneState>();
+        let mut state = stored.map(|stored| stored.data).unwrap_or_default();
+        state.track(&self.files.inventory, &self.running, now);
+        state
     }
 
     /// The API server presents its loopback certificate to a client that asks for that name.

@@ -14,7 +14,7 @@ use super::{rng, under};
 use crate::size;
 use crate::work::{Job, SET_CERTIFICATE, SET_KEY, Work};
 
-const KILL: &str = "signal=KILL";
+pub const KILL: &str = "signal=KILL";
 
 /// Strikes `times` runs of `job`, going through its points in a seeded order.
 fn strike(job: Job, tampering: &str, times: usize, chosen: fn(&Point) -> bool) {
@@ -60,7 +60,7 @@ fn strike(job: Job, tampering: &str, times: usize, chosen: fn(&Point) -> bool) {
 }
 
 /// Names the point if the test fails.
-struct Context<'a>(&'a Point);
+pub struct Context<'a>(pub &'a Point);
 
 impl Drop for Context<'_> {
     fn drop(&mut self) {

@@ -9,6 +9,7 @@ mod fleet;
 mod host;
 mod idle;
 mod limits;
+mod rotation;
 mod store;
 mod trace;
 

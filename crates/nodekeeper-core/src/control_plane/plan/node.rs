@@ -15,7 +15,7 @@ use crate::control_plane::inventory::{
 };
 use crate::control_plane::manifest::ContainerId;
 use crate::control_plane::processes::{PodProcess, ProcessMatch};
-use crate::control_plane::readers::{self, process_of};
+use crate::control_plane::readers::process_of;
 use crate::control_plane::restart::Restart;
 use crate::control_plane::samples::{day, leaf, pod};
 use crate::control_plane::state::{ControlPlaneState, Signing};
@@ -134,7 +134,9 @@ impl Node {
         let new = leaf(name, not_before, not_after).certificate.unwrap();
         let written = Some(self.clocks.own);
         let certificate = self.certificate(name);
-        *certificate = LeafCertificate { signer: certificate.signer.clone(), written, ..new };
+        let signer = certificate.signer.clone();
+        let cluster_ca = signer.iter().map(|ca| ca.key_fingerprint.clone()).next();
+        *certificate = LeafCertificate { signer, cluster_ca, written, ..new };
     }
 
     pub fn pass(&mut self, time: Duration) {
@@ -190,7 +192,9 @@ impl Node {
                 pod.written = Some(self.clocks.own);
                 pod.restarted_for = Some(restart.certificate.clone());
                 self.state.begin_restart(Restart { pod: pod.name.clone(), process });
+                self.point_controller_manager(restart);
             }
+            Change::Rotate(change) => self.rotate(change),
             Change::Report(_) => {}
         }
     }
@@ -200,6 +204,7 @@ impl Node {
         let mut words = Vec::new();
         for change in self.plan() {
             words.push(match &change {
+                Change::Rotate(change) => format!("write {}", self.file_of(change)),
                 Change::ReissueCa(_) => "reissue".to_owned(),
                 Change::UpdateCopy(copy) => {
                     format!("update {}", self.inventory.ca_copies[*copy].file.display())
@@ -218,8 +223,8 @@ impl Node {
         health::health(&situation, &health::entries(&situation), &[], &[]).condition
     }
 
-    fn track(&mut self) {
-        readers::track(&mut self.state, &self.inventory, &self.running, self.clocks.own);
+    pub fn track(&mut self) {
+        self.state.track(&self.inventory, &self.running, self.clocks.own);
     }
 }
 

@@ -169,7 +169,7 @@ fn checked_round(node: &mut Node, case: &Case, limit: usize) -> usize {
                 );
             }
             Change::ReissueCa(reissue) => check_reissue(reissue, node),
-            Change::UpdateCopy(_) | Change::Report(_) => {}
+            Change::UpdateCopy(_) | Change::Rotate(_) | Change::Report(_) => {}
         }
         node.carry_out(change);
     }

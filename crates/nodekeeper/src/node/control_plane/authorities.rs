@@ -1,16 +1,12 @@
 //! Finds the CAs that this node can issue again, and each file that has a copy of one.
 
-use std::path::{Path, PathBuf};
-
-use nodekeeper_core::Result;
-use nodekeeper_core::control_plane::inventory::{Authority, CaCopy, Reader, Reload};
+use nodekeeper_core::control_plane::inventory::{Authority, CaCopy};
 use nodekeeper_core::control_plane::layout::{ETCD_CA_NAME, ETCD_SERVER};
-use nodekeeper_core::control_plane::usage::Usages;
-use nodekeeper_core::node::kubeconfig::Blob;
-use nodekeeper_crypto::pki::{Certificate, Pair};
+use nodekeeper_core::{Result, Time};
+use nodekeeper_crypto::pki::{self, Certificate, Pair};
 
-use super::cas::CaFiles;
 use super::leaves::Leaves;
+use super::trust_files::TrustFile;
 use crate::host::Host;
 
 #[derive(Default)]
@@ -21,22 +17,15 @@ pub(super) struct Authorities {
     pub copies: Vec<CaCopy>,
 }
 
-/// A file in which a program finds CAs.
-struct TrustFile {
-    path: PathBuf,
-    is_embedded: bool,
-    certificates: Vec<Certificate>,
-    readers: Vec<Reader>,
-}
-
 impl Authorities {
-    /// `signers` has one for each of the leaves that were `found`.
+    /// `signers` has one for each of the leaves that were `found`. Of the `published` CAs, each
+    /// that is a newer issue of one of those stands in for it.
     pub fn find(
         host: &Host,
-        files: &CaFiles,
-        usages: &Usages,
+        trust_files: &[TrustFile],
         found: &Leaves,
         signers: &[Result<Pair>],
+        published: &[Certificate],
     ) -> Self {
         let mut authorities = Self::default();
         for (leaf, signer) in found.leaves.iter().zip(signers) {
@@ -44,18 +33,19 @@ impl Authorities {
             for used_as in &leaf.kubeadm_uses {
                 // The CA of an external etcd is that cluster's to renew, even if its key is here.
                 if used_as.ca.name != ETCD_CA_NAME || used_as.leaf.name == ETCD_SERVER {
-                    authorities.add(used_as.ca.name, signer);
+                    authorities.add(used_as.ca.name, signer, published);
                 }
             }
         }
-        for file in trust_files(files, usages, found) {
-            authorities.add_copies_in(host, &file);
+        for file in trust_files {
+            authorities.add_copies_in(host, file);
         }
         authorities
     }
 
-    fn add(&mut self, name: &'static str, signer: &Pair) {
-        let issue = signer.leaf();
+    fn add(&mut self, name: &'static str, signer: &Pair, published: &[Certificate]) {
+        let own = signer.leaf();
+        let issue = pki::newer_issue(own, published, Time::now_utc()).unwrap_or(own);
         let is_known = self
             .pairs
             .iter()
@@ -63,9 +53,10 @@ impl Authorities {
         if is_known || !issue.is_root() {
             return;
         }
+        let Ok(pair) = Pair::new(vec![issue.clone()], signer.key().clone()) else { return };
         let lacks_key_identifier = issue.lacks_key_identifier();
         self.described.push(Authority { name, issue: issue.info().clone(), lacks_key_identifier });
-        self.pairs.push(signer.clone());
+        self.pairs.push(pair);
     }
 
     fn add_copies_in(&mut self, host: &Host, file: &TrustFile) {
@@ -88,49 +79,4 @@ impl Authorities {
             });
         }
     }
-}
-
-/// kubeadm's own files first. A file may come more than once, with other readers.
-fn trust_files(files: &CaFiles, usages: &Usages, found: &Leaves) -> Vec<TrustFile> {
-    let pem_file = |path: &Path, readers: Vec<Reader>| TrustFile {
-        path: path.to_owned(),
-        is_embedded: false,
-        certificates: files.certificates(path).unwrap_or_default(),
-        readers,
-    };
-    let mut trust_files = Vec::new();
-    for used_as in found.leaves.iter().flat_map(|leaf| &leaf.kubeadm_uses) {
-        for path in [&used_as.ca.usual_path, &used_as.ca.path] {
-            if !trust_files.iter().any(|known: &TrustFile| known.path == *path) {
-                trust_files.push(pem_file(path, Vec::new()));
-            }
-        }
-    }
-    for usage in &found.ca_files {
-        let reader = usage.reader.map(|container| Reader {
-            container,
-            reload: usages.ca_reload(container, &usage.path),
-        });
-        trust_files.push(pem_file(&usage.path, Vec::from_iter(reader)));
-    }
-    for kubeconfig in &found.kubeconfigs {
-        // client-go reads a kubeconfig's CA once, even from a file.
-        let at_restart =
-            |container: &_| Reader { container: *container, reload: Reload::AtRestart };
-        let readers = kubeconfig.readers.iter().map(at_restart).collect();
-        match &kubeconfig.context.ca {
-            Some(Blob::File(path)) => trust_files.push(pem_file(path, readers)),
-            Some(Blob::Inline(_)) => trust_files.push(TrustFile {
-                path: kubeconfig.path.clone(),
-                is_embedded: true,
-                certificates: files
-                    .of_kubeconfig(kubeconfig)
-                    .and_then(Result::ok)
-                    .unwrap_or_default(),
-                readers,
-            }),
-            None => {}
-        }
-    }
-    trust_files
 }

@@ -1,4 +1,4 @@
-//! The clients with which a control-plane node calls its cluster. Only `renew_ca` has any use for them.
+//! The clients with which a control-plane node calls its cluster. Only a change of CAs needs them.
 
 use std::net::SocketAddr;
 
@@ -79,6 +79,19 @@ impl Administrator {
         let client = self.at(address)?;
         let answer = call(client.clone()).await?;
         Ok((client, answer))
+    }
+
+    /// The other way round. A node that has missed a rotation is known only to its own server.
+    pub async fn ask_own_server_first<T, F>(&self, call: impl Fn(Client) -> F) -> Result<T>
+    where
+        F: Future<Output = Result<T>>,
+    {
+        if let Some(address) = self.own_address
+            && let Ok(answer) = call(self.at(address)?).await
+        {
+            return Ok(answer);
+        }
+        call(Client::new(self.endpoint.clone(), self.auth.clone(), self.counters.clone())?).await
     }
 }
 

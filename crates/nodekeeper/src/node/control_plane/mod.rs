@@ -3,10 +3,13 @@
 mod authorities;
 mod cas;
 pub mod clients;
+pub mod cluster_trust;
 mod leaves;
 pub mod running;
+pub mod shared_ca;
 mod signer;
 mod trust;
+mod trust_files;
 
 use std::path::{Path, PathBuf};
 
@@ -21,7 +24,8 @@ use self::authorities::Authorities;
 pub use self::cas::CaFileContent;
 use self::cas::CaFiles;
 pub use self::leaves::LeafFile;
-use self::leaves::Leaves;
+use self::leaves::{Content, Leaves};
+use self::shared_ca::{OwnCaFiles, SharedCaFiles};
 use self::signer::Signers;
 use self::trust::TrustChecks;
 use super::kubeconfig::MAX_PEM_BYTES;
@@ -40,6 +44,8 @@ pub struct ControlPlaneFiles {
     pub cas: Vec<CaFileContent>,
     /// One for each of the inventory's authorities: its latest issue, with its key.
     pub authorities: Vec<Pair>,
+    /// `None` on a worker, and without `shared_pki`.
+    pub shared_ca: Option<SharedCaFiles>,
     manifest_dir: PathBuf,
 }
 
@@ -57,18 +63,27 @@ impl ControlPlaneFiles {
         checks.check_servers();
         checks.check_kubelet(host, &config.kubelet, &kubelet);
 
+        let shared_pki =
+            config.control_plane.shared_pki.as_ref().filter(|_| !found.leaves.is_empty());
+        let shared_ca = shared_pki.map(|dir| SharedCaFiles::read(host, dir, &usages, &ca_files));
+        let own_ca = shared_ca.as_ref().and_then(|shared| shared.own.as_ref().ok());
+
         let mut inventory = Inventory { pods: usages.pods.clone(), ..Inventory::default() };
-        let mut key_search = Signers::new(host, config, &usages, &ca_files);
+        let mut key_search = Signers::new(host, config, &usages, &ca_files, own_ca);
         let mut signers = Vec::new();
         for file in &found.leaves {
             let distrust = checks.distrust_of(&file.name);
             let signer = key_search.of(file, distrust.as_ref());
-            inventory.leaves.push(Leaf { distrust, ..describe(file, &signer) });
+            inventory.leaves.push(Leaf { distrust, ..describe(file, &signer, own_ca) });
             signers.push(signer);
         }
         let cas = cas::list(&ca_files, &usages, &found);
         inventory.cas = cas.iter().map(CaFileContent::describe).collect();
-        let authorities = Authorities::find(host, &ca_files, &usages, &found, &signers);
+        let trust_files = trust_files::list(&ca_files, &usages, &found);
+        let published = shared_ca.as_ref().map_or(&[][..], |shared| &shared.published.issues);
+        let authorities = Authorities::find(host, &trust_files, &found, &signers, published);
+        inventory.shared_ca =
+            shared_ca.as_ref().map(|shared| shared.describe(host, &usages, &found, &trust_files));
         inventory.authorities = authorities.described;
         inventory.ca_copies = authorities.copies;
         inventory.untrusted = checks.refusals();
@@ -83,6 +98,7 @@ impl ControlPlaneFiles {
             signers,
             cas,
             authorities: authorities.pairs,
+            shared_ca,
             manifest_dir: dir,
         })
     }
@@ -93,13 +109,14 @@ impl ControlPlaneFiles {
         paths.extend(self.usages.files.iter().map(|usage| usage.path.clone()));
         paths.extend(self.usages.configs.iter().cloned());
         paths.extend(self.cas.iter().map(|ca| ca.path.clone()));
+        paths.extend(self.shared_ca.iter().flat_map(|shared| shared.published.paths()));
         paths.extend(self.written_by_the_step());
         paths.sort();
         paths.dedup();
         paths
     }
 
-    /// The files that a renewal or a restart may replace.
+    /// The files that a renewal, a rotation or a restart may replace.
     pub fn written_by_the_step(&self) -> Vec<PathBuf> {
         let mut paths = Vec::new();
         for file in &self.leaves {
@@ -110,25 +127,18 @@ impl ControlPlaneFiles {
             }
         }
         paths.extend(self.inventory.ca_copies.iter().map(|copy| copy.file.clone()));
+        if let Some(own) = self.inventory.own_ca() {
+            paths.extend(own.bundles().map(|bundle| bundle.file.clone()));
+            paths.extend([own.key_file.clone(), own.signing_file.path.clone()]);
+        }
         paths.extend(self.inventory.pods.iter().map(|pod| pod.manifest.clone()));
         paths
     }
 }
 
-fn describe(file: &LeafFile, signer: &Result<Pair>) -> Leaf {
-    let certificate = match &file.content {
-        Ok(content) => Ok(LeafCertificate {
-            info: pki::describe(&content.leaf, &content.intermediates, &[]),
-            own_dates: content.leaf.info().dates.clone(),
-            file: content.file.clone(),
-            written: content.written,
-            lacks_key_identifier: signer
-                .as_ref()
-                .is_ok_and(|ca| content.leaf.lacks_identifier_of(ca.leaf())),
-            signer: signer.as_ref().map(|ca| ca.leaf().info().clone()).map_err(Clone::clone),
-        }),
-        Err(why) => Err(why.clone()),
-    };
+fn describe(file: &LeafFile, signer: &Result<Pair>, own_ca: Option<&OwnCaFiles>) -> Leaf {
+    let content = file.content.as_ref().map_err(Clone::clone);
+    let certificate = content.map(|content| describe_certificate(content, signer, own_ca));
     let kubeadm = file.kubeadm_uses.first();
     Leaf {
         name: file.name.clone(),
@@ -140,6 +150,33 @@ fn describe(file: &LeafFile, signer: &Result<Pair>) -> Leaf {
         served_at: kubeadm.and_then(|used_as| used_as.served_at),
         certificate,
         distrust: None,
+    }
+}
+
+fn describe_certificate(
+    content: &Content,
+    signer: &Result<Pair>,
+    own_ca: Option<&OwnCaFiles>,
+) -> LeafCertificate {
+    let chain = content.chain();
+    let cluster_ca = own_ca.and_then(|own| pki::issuer_in(&chain, &own.cas));
+    let is_from_a_former_signer = match (own_ca, cluster_ca, signer) {
+        (Some(own), Some(issuer), Ok(signer)) => {
+            own.is_former_signer(issuer) && own.signer.key().matches(signer.leaf())
+        }
+        _ => false,
+    };
+    LeafCertificate {
+        info: pki::describe(&content.leaf, &content.intermediates, &[]),
+        own_dates: content.leaf.info().dates.clone(),
+        file: content.file.clone(),
+        written: content.written,
+        signer: signer.as_ref().map(|ca| ca.leaf().info().clone()).map_err(Clone::clone),
+        cluster_ca: cluster_ca.map(|ca| ca.key_fingerprint().clone()),
+        is_from_a_former_signer,
+        lacks_key_identifier: signer
+            .as_ref()
+            .is_ok_and(|ca| content.leaf.lacks_identifier_of(ca.leaf())),
     }
 }
 

@@ -1,4 +1,4 @@
-//! Finds the CA that signed one of kubeadm's certificates, and the key on the node that fits it.
+//! Finds the CA that is to sign one of kubeadm's certificates again, and the key that fits it.
 
 use std::collections::BTreeMap;
 use std::path::{Path, PathBuf};
@@ -13,6 +13,7 @@ use nodekeeper_crypto::pki::{self, Certificate, Pair, PrivateKey};
 
 use super::cas::CaFiles;
 use super::leaves::{Content, LeafFile};
+use super::shared_ca::OwnCaFiles;
 use crate::host::Host;
 use crate::node::kubeconfig::MAX_PEM_BYTES;
 
@@ -26,6 +27,8 @@ pub(super) struct Signers<'a> {
     config: &'a Config,
     usages: &'a Usages,
     ca_files: &'a CaFiles<'a>,
+    /// The cluster's CA, if it follows `shared_pki`.
+    shared_ca: Option<&'a OwnCaFiles>,
     /// The outcome of each search so far, by the key that was looked for.
     keys: BTreeMap<KeyFingerprint, Result<PrivateKey>>,
 }
@@ -36,11 +39,13 @@ impl<'a> Signers<'a> {
         config: &'a Config,
         usages: &'a Usages,
         ca_files: &'a CaFiles<'a>,
+        shared_ca: Option<&'a OwnCaFiles>,
     ) -> Self {
-        Self { host, config, usages, ca_files, keys: BTreeMap::new() }
+        Self { host, config, usages, ca_files, shared_ca, keys: BTreeMap::new() }
     }
 
-    /// The CA that signed `leaf`, with its key. `distrust` says why its server refuses it, if it does.
+    /// The CA that signed `leaf`, or that a rotation has put in its place, with its key.
+    /// `distrust` says why its server refuses it, if it does.
     pub fn of(&mut self, leaf: &LeafFile, distrust: Option<&Problem>) -> Result<Pair> {
         let content = leaf.content.as_ref().map_err(Problem::clone)?;
         if leaf.origin == Origin::Other {
@@ -54,6 +59,12 @@ impl<'a> Signers<'a> {
             None => self.usages.cluster_ca(),
         };
         let issuer = self.issuer(content, &ca)?;
+        if let Some(own) = self.shared_ca
+            && ca.name == self.usages.cluster_ca().name
+            && own.is_former_signer(&issuer)
+        {
+            return Ok(own.signer.clone());
+        }
         let wanted = issuer.key_fingerprint().clone();
         let key = match self.keys.get(&wanted) {
             Some(known) => known.clone(),

@@ -1,6 +1,5 @@
 //! Issues a CA again with its own key, and puts a CA's latest issue in a file that has an older one.
 
-use std::path::Path;
 use std::time::Duration;
 
 use nodekeeper_core::control_plane::authorities::CaReissue;
@@ -8,14 +7,12 @@ use nodekeeper_core::control_plane::component::Component;
 use nodekeeper_core::control_plane::inventory::CaCopy;
 use nodekeeper_core::control_plane::layout::ETCD_CA_NAME;
 use nodekeeper_core::control_plane::state::Signing;
-use nodekeeper_core::node::kubeconfig::{self, Blob, Kubeconfig};
 use nodekeeper_core::status::cluster::EventKind;
-use nodekeeper_core::{Problem, Reason, Result, Secret, text};
+use nodekeeper_core::{Result, text};
 use nodekeeper_crypto::pki::{self, Certificate};
 
 use super::record::StateRecord;
-use super::replace;
-use crate::host::FileSpec;
+use super::replace::CaText;
 use crate::node::control_plane::ControlPlaneFiles;
 use crate::runtime::Context;
 
@@ -83,25 +80,8 @@ fn write(
     record.state.signed.insert(files.inventory.id_of(copy), noted);
     record.save_if_possible(host);
 
-    let expected = host.files.expect(&copy.file)?;
-    let old = host.files.read_required(&copy.file, kubeconfig::MAX_BYTES)?;
-    let content = if copy.is_embedded {
-        with_embedded_issue(&copy.file, &old, new)?
-    } else {
-        pki::with_issue(old.expose(), new).map_err(|why| why.about(copy.file.display()))?
-    };
-    replace::prepare(cx, &copy.file, &copy.dates)?;
-    host.files.write(&copy.file, content.expose(), &FileSpec::SECRET_AS_FOUND, expected)
-}
-
-fn with_embedded_issue(path: &Path, old: &Secret, new: &Certificate) -> Result<Secret> {
-    let Some(Blob::Inline(cas)) = Kubeconfig::parse(path, old.expose())?.ca else {
-        let message = format!("{} changed while its CA was being replaced", path.display());
-        return Err(Problem::new(
-            Reason::FileBeingWritten,
-            message,
-            "none is needed unless this lasts",
-        ));
-    };
-    kubeconfig::with_ca(path, old.expose(), pki::with_issue(cas.expose(), new)?.expose())
+    let old = CaText::read(host, &copy.file, copy.is_embedded)?;
+    let pem =
+        pki::with_issue(old.pem.expose(), new).map_err(|why| why.about(copy.file.display()))?;
+    old.replace(cx, &pem, &copy.dates)
 }

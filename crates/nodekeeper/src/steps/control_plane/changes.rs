@@ -9,6 +9,7 @@ use nodekeeper_core::cert::info::Dates;
 use nodekeeper_core::control_plane::inventory::{Inventory, Leaf};
 use nodekeeper_core::control_plane::plan::Change;
 use nodekeeper_core::control_plane::readers::PodRestart;
+use nodekeeper_core::control_plane::rotation::files::CaFileChange;
 use nodekeeper_core::control_plane::turns::WaitReport;
 use nodekeeper_core::status::condition::Condition;
 use nodekeeper_core::{Problem, Reason, Result, Time};
@@ -16,9 +17,10 @@ use nodekeeper_core::{Problem, Reason, Result, Time};
 use super::ca;
 use super::record::StateRecord;
 use super::restarts::Restarts;
+use super::rotation::Rotation;
 use super::sign::sign;
 use super::turns::Turns;
-use crate::node::control_plane::running;
+use crate::node::control_plane::{ControlPlaneFiles, running};
 use crate::pki::control_plane::Observed;
 use crate::runtime::{Context, POLL, jitter};
 
@@ -65,7 +67,7 @@ impl<'a> Target<'a> {
 
 /// What has come of one plan.
 pub struct Progress {
-    /// The names of the leaves and CAs that were written, or that a dry run would have.
+    /// The names of the leaves, CAs and files that were written, or that a dry run would have.
     pub changed: Vec<String>,
     pub conditions: Vec<Condition>,
     pub warnings: Vec<Problem>,
@@ -96,6 +98,7 @@ impl Changes {
         let mut progress = Progress::default();
         for change in plan {
             match change {
+                Change::Rotate(change) => self.rotate(cx, files, &change, record, &mut progress),
                 Change::ReissueCa(reissue) => {
                     let target = Target::ca_copy(&files.inventory, reissue.copy);
                     self.write(&target, record, &mut progress, |record| {
@@ -151,6 +154,44 @@ impl Changes {
         if self.note(doing, target.path, replace(record), progress).is_some() {
             progress.changed.push(target.name.to_owned());
         }
+    }
+
+    fn rotate(
+        &mut self,
+        cx: &Context,
+        files: &ControlPlaneFiles,
+        change: &CaFileChange,
+        record: &mut StateRecord,
+        progress: &mut Progress,
+    ) {
+        let (Some(shared), Some(own)) = (&files.shared_ca, files.inventory.own_ca()) else {
+            return;
+        };
+        let path = change.file(own);
+        let doing = format!("following shared_pki in {}", path.display());
+        if self.is_backing_off(&doing, progress) {
+            return;
+        }
+        let outcome = self
+            .admit_rotation(&doing, path)
+            .and_then(|()| Rotation { cx, files: shared, own }.make(change, record));
+        if self.note(doing, path, outcome, progress).is_some() {
+            progress.changed.push(path.display().to_string());
+        }
+    }
+
+    /// Each change may restart the API server, so one that keeps being undone is slowed down.
+    fn admit_rotation(&mut self, doing: &str, path: &Path) -> Result<()> {
+        let is_retry =
+            self.failures.get(doing).is_some_and(|last| last.why.reason != Reason::KeepsChanging);
+        let damper = self.dampers.entry(doing.to_owned()).or_default();
+        if is_retry || damper.admit(Instant::now()) == RepairTime::Now {
+            return Ok(());
+        }
+        let message = format!("{} has had to change again and again", path.display());
+        let remedy =
+            "have the publishers of shared_pki agree, and stop whatever else writes that file";
+        Err(Problem::new(Reason::KeepsChanging, message, remedy))
     }
 
     fn restart(

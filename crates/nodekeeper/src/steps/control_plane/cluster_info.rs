@@ -1,17 +1,19 @@
-//! Puts this node's issue of the cluster's CA in `kube-public/cluster-info`, if that has an older one.
+//! Brings the CAs in `kube-public/cluster-info` along with a new issue, or with a rotation.
 
 use std::time::{Duration, Instant};
 
 use nodekeeper_core::control_plane::cluster_info::{Issue, is_outdated};
 use nodekeeper_core::control_plane::layout::API_SERVER;
+use nodekeeper_core::control_plane::rotation::Keys;
 use nodekeeper_core::control_plane::state::ControlPlaneState;
 use nodekeeper_core::node::cluster_info::{embedded_cas, with_embedded_ca};
-use nodekeeper_core::{Fingerprint, Problem, Reason, Result, Time};
+use nodekeeper_core::{Problem, Reason, Result, Secret, Time};
 use nodekeeper_crypto::pki::{self, Certificate, Pair};
 use nodekeeper_net::kube::{ClusterInfo, Written};
 
 use crate::node::control_plane::ControlPlaneFiles;
 use crate::node::control_plane::clients::Administrator;
+use crate::node::control_plane::shared_ca::keys_of;
 use crate::pki::control_plane::Observed;
 use crate::runtime::{Context, POLL, PeriodicTask, Report};
 
@@ -19,42 +21,47 @@ use crate::runtime::{Context, POLL, PeriodicTask, Report};
 const WARN_AFTER: Duration = Duration::from_secs(5 * 60);
 const BY_HAND: &str = "embed the present ca.crt with `kubectl -n kube-public edit cm cluster-info`";
 
-/// It has no check once the state says that the present issue has had one.
+/// It has no check once the state says that the present CAs have had one.
 #[derive(Default)]
 pub struct ClusterInfoUpdate(Option<Check>);
 
 struct Check {
-    issue: Fingerprint,
+    wanted: Wanted,
     began: Instant,
     task: PeriodicTask<()>,
     failure: Option<Problem>,
+}
+
+/// What `cluster-info` should hold. Any other CA in it stays.
+#[derive(Clone, PartialEq)]
+struct Wanted {
+    /// It replaces older issues of its CA.
+    issue: Option<Certificate>,
+    /// With `shared_pki`, the CAs in `ca.crt`.
+    cas: Vec<Certificate>,
+    dropped: Keys,
 }
 
 impl ClusterInfoUpdate {
     pub fn run(&mut self, cx: &Context, observed: &Observed, state: &mut ControlPlaneState) {
         let files = &observed.files;
         let earlier = self.0.take();
-        let Some(ca) = issue_to_publish(cx, files) else { return };
+        let wanted = Wanted::of(cx, files, state);
         // `kubeadm init` may have yet to make the ConfigMap, or to give admin.conf its rights.
-        if state.cluster_info_checked.as_ref() == Some(ca.fingerprint())
-            || observed.running.kubeadm.is_some()
-        {
+        if wanted.was_checked(state) || observed.running.kubeadm.is_some() {
             return;
         }
-        let earlier = earlier.filter(|check| check.issue == *ca.fingerprint());
-        let mut check = earlier.unwrap_or_else(|| Check::of(ca));
+        let earlier = earlier.filter(|check| check.wanted == wanted);
+        let mut check = earlier.unwrap_or_else(|| Check::of(wanted));
         match check.task.collect(POLL) {
-            Some(Ok(())) => {
-                state.cluster_info_checked = Some(check.issue);
-                return;
-            }
+            Some(Ok(())) => return check.wanted.note_checked(state),
             Some(Err(why)) => check.failure = Some(why),
             None => {}
         }
         check.task.start_if_due(cx, || {
-            let (administrator, ca) =
-                (Administrator::read(cx.host, files, cx.counters), ca.clone());
-            async move { update(administrator?, ca).await }
+            let administrator = Administrator::read(cx.host, files, cx.counters);
+            let wanted = check.wanted.clone();
+            async move { update(administrator?, wanted).await }
         });
         self.0 = Some(check);
     }
@@ -69,21 +76,63 @@ impl ClusterInfoUpdate {
         };
         if check.began.elapsed() >= WARN_AFTER {
             let why = Problem { reason: Reason::ClusterInfoNotUpdated, ..why.clone() };
-            report.warnings.push(why.about("cluster-info may have an old issue of the CA"));
+            report.warnings.push(why.about("cluster-info may lack the present CA"));
         }
     }
 }
 
 impl Check {
-    fn of(ca: &Certificate) -> Self {
-        let issue = ca.fingerprint().clone();
-        Self { issue, began: Instant::now(), task: PeriodicTask::default(), failure: None }
+    fn of(wanted: Wanted) -> Self {
+        Self { wanted, began: Instant::now(), task: PeriodicTask::default(), failure: None }
     }
 }
 
-/// The latest issue of the CA behind the API server's certificate, if this node can issue it again.
+impl Wanted {
+    fn of(cx: &Context, files: &ControlPlaneFiles, state: &ControlPlaneState) -> Self {
+        let own = files.shared_ca.as_ref().and_then(|shared| shared.own.as_ref().ok());
+        let cas = own.map(|own| own.cas.clone()).unwrap_or_default();
+        let mut dropped = Keys::new();
+        if let (Some(followed), Some(_)) = (&state.followed, own) {
+            dropped = &followed.dropped() - &keys_of(&cas);
+        }
+        Self { issue: issue_to_publish(cx, files).cloned(), cas, dropped }
+    }
+
+    fn was_checked(&self, state: &ControlPlaneState) -> bool {
+        let checked_issue = state.cluster_info_checked.as_ref();
+        self.issue.as_ref().is_none_or(|issue| checked_issue == Some(issue.fingerprint()))
+            && (self.cas.is_empty() || state.cluster_info_cas == Some(keys_of(&self.cas)))
+    }
+
+    fn note_checked(&self, state: &mut ControlPlaneState) {
+        if let Some(issue) = &self.issue {
+            state.cluster_info_checked = Some(issue.fingerprint().clone());
+        }
+        if !self.cas.is_empty() {
+            state.cluster_info_cas = Some(keys_of(&self.cas));
+        }
+    }
+
+    /// The PEM text that should replace the `published` one. `None` if that is as it should be.
+    fn edit(&self, published: &[u8]) -> Result<Option<Secret>> {
+        let certificates = pki::certificates(published)?;
+        let keys = keys_of(&certificates);
+        let mut edited = None;
+        if !keys.is_superset(&keys_of(&self.cas)) || !keys.is_disjoint(&self.dropped) {
+            edited = Some(pki::with_cas(published, &self.cas, &self.dropped)?);
+        }
+        let Some(own) = &self.issue else { return Ok(edited) };
+        let issues = certificates.iter().filter(|one| one.is_an_issue_of(own)).map(describe);
+        if is_outdated(&issues.collect::<Vec<_>>(), &describe(own), Time::now_utc()) {
+            edited = Some(pki::with_issue(edited.as_ref().map_or(published, Secret::expose), own)?);
+        }
+        Ok(edited)
+    }
+}
+
+/// The latest issue of the CA behind the API server's certificate, if the agent keeps that CA.
 fn issue_to_publish<'a>(cx: &Context, files: &'a ControlPlaneFiles) -> Option<&'a Certificate> {
-    if !cx.config.control_plane.renew_ca {
+    if !cx.config.control_plane.renew_ca && files.shared_ca.is_none() {
         return None;
     }
     let api_server = files.inventory.leaves.iter().position(|leaf| leaf.name == API_SERVER)?;
@@ -92,32 +141,26 @@ fn issue_to_publish<'a>(cx: &Context, files: &'a ControlPlaneFiles) -> Option<&'
     if ca.info().dates.is_in_date(Time::now_utc()) { Some(ca) } else { None }
 }
 
-async fn update(administrator: Administrator, ca: Certificate) -> Result<()> {
+async fn update(administrator: Administrator, wanted: Wanted) -> Result<()> {
     let (client, published) =
         administrator.ask(|client| async move { client.cluster_info_to_update().await }).await?;
     let Some(published) = published else { return Ok(()) };
-    let Some(kubeconfig) = with_issue(&published.kubeconfig, &ca)? else { return Ok(()) };
+    let Some(kubeconfig) = edited(&published.kubeconfig, &wanted)? else { return Ok(()) };
     match client.update_cluster_info(&ClusterInfo { kubeconfig, ..published }).await? {
         Written::Done => {
-            tracing::info!("put the CA's present issue in kube-public/cluster-info");
+            tracing::info!("put the cluster's present CA in kube-public/cluster-info");
             Ok(())
         }
         Written::Conflict => Err(not_updated("another program keeps changing it")),
     }
 }
 
-/// `None` if the kubeconfig has no issue that `ca` should replace.
-fn with_issue(kubeconfig: &str, ca: &Certificate) -> Result<Option<String>> {
+/// `None` if the kubeconfig needs no change.
+fn edited(kubeconfig: &str, wanted: &Wanted) -> Result<Option<String>> {
     // kubeadm accepts only one cluster there.
     let [pem] = &embedded_cas(kubeconfig)[..] else { return Ok(None) };
-    let unreadable = |why: Problem| not_updated(&why.about("its CA").message);
-    let mut published = pki::certificates(pem).map_err(unreadable)?;
-    published.retain(|certificate| certificate.is_an_issue_of(ca));
-    let published: Vec<Issue> = published.iter().map(describe).collect();
-    if !is_outdated(&published, &describe(ca), Time::now_utc()) {
-        return Ok(None);
-    }
-    let pem = pki::with_issue(pem, ca).map_err(unreadable)?;
+    let pem = wanted.edit(pem).map_err(|why| not_updated(&why.about("its CA").message))?;
+    let Some(pem) = pem else { return Ok(None) };
     let edited = with_embedded_ca(kubeconfig, pem.expose());
     Ok(Some(edited.ok_or_else(|| not_updated("its kubeconfig cannot be edited in place"))?))
 }

@@ -4,9 +4,11 @@
 mod ca;
 mod changes;
 mod cluster_info;
+mod cluster_trust;
 mod record;
 mod replace;
 mod restarts;
+mod rotation;
 mod served;
 mod sign;
 mod turns;
@@ -27,6 +29,7 @@ use nodekeeper_core::{Result, Time};
 
 use self::changes::{Changes, Progress};
 use self::cluster_info::ClusterInfoUpdate;
+use self::cluster_trust::LastAnswer;
 use self::record::StateRecord;
 use self::served::ServedCertificates;
 use crate::host::{Host, Record};
@@ -40,7 +43,7 @@ use crate::runtime::{Context, Gauges, Report, Step};
 const POLL_WHILE_WAITING: Duration = Duration::from_secs(1);
 /// A pod is without a process for about this long whenever kubelet replaces it.
 const UNMATCHED_FOR: Duration = Duration::from_secs(10);
-const MOST_ROUNDS: usize = 5;
+const MOST_ROUNDS: usize = 10;
 
 #[derive(Default)]
 pub struct ControlPlane {
@@ -48,6 +51,7 @@ pub struct ControlPlane {
     changes: Changes,
     served: ServedCertificates,
     cluster_info: ClusterInfoUpdate,
+    cluster_trust: LastAnswer,
     /// Since when each pod without a process of its own has been so.
     unmatched_since: BTreeMap<String, Instant>,
     /// Those of the last complete run. They stand while a mount hangs, so that no alert is lost.
@@ -97,6 +101,7 @@ impl ControlPlane {
         let mut report = self.report(cx, round);
         self.changes.turns.add_to(&mut report);
         self.cluster_info.add_to(&mut report);
+        self.cluster_trust.add_to(&mut report);
         if let Err(why) = self.record.save(cx.host) {
             report.warnings.push(why);
         }
@@ -112,11 +117,13 @@ impl ControlPlane {
         }
         self.record.open(cx);
         let state = &mut self.record.state;
-        readers::track(state, &observed.files.inventory, &observed.running, clocks.own);
+        state.track(&observed.files.inventory, &observed.running, clocks.own);
         let restarts = self.changes.restarts.follow(cx.host, &observed, state);
         observed.running.failed_restarts = restarts.failed;
         observed.running.unwritable = self.changes.unwritable();
         observed.running.is_waiting_for_turn = self.changes.turns.is_waiting();
+        let question = observed.situation(state, clocks).question_for_the_cluster();
+        observed.running.cluster = self.cluster_trust.get(cx, &observed.files, question);
         // While kubeadm runs the step looks every second, and signs nothing.
         if observed.running.kubeadm.is_none()
             && observed.situation(state, clocks).depends_on_the_clock()
@@ -133,7 +140,7 @@ impl ControlPlane {
         Ok(Round { observed, clocks, progress })
     }
 
-    /// Only `renew_ca` gives either anything to do.
+    /// Only a change of CAs gives either anything to do.
     fn call_the_cluster(&mut self, cx: &Context, round: &Round) {
         if cx.host.is_dry_run() || !self.record.is_open() {
             return;
@@ -153,7 +160,8 @@ impl ControlPlane {
         let served = self.served.check(cx, &observed);
         let outdated = [served.outdated, readers::outdated(&situation)].concat();
         let mut gauges = gauges(&entries, &outdated, served.loopback_end);
-        gauges.control_plane_cas = issuers::of_control_plane(&observed.files, &outdated);
+        gauges.control_plane_cas =
+            issuers::of_control_plane(&observed.files, &situation, &outdated);
 
         // A pod that waits for its turn is named only if a restart ahead of it has failed.
         let failed = &observed.running.failed_restarts;

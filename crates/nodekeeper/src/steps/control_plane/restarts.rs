@@ -3,7 +3,7 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::time::Instant;
 
-use nodekeeper_core::control_plane::annotation::annotated;
+use nodekeeper_core::control_plane::annotation::{annotated, signing_from};
 use nodekeeper_core::control_plane::manifest::{ContainerId, StaticPod};
 use nodekeeper_core::control_plane::readers::{PodRestart, process_of};
 use nodekeeper_core::control_plane::restart::{
@@ -13,7 +13,7 @@ use nodekeeper_core::control_plane::state::ControlPlaneState;
 use nodekeeper_core::control_plane::verdict::restart_remedy;
 use nodekeeper_core::status::cluster::EventKind;
 use nodekeeper_core::status::condition::Condition;
-use nodekeeper_core::{Fingerprint, Problem, Reason, Result};
+use nodekeeper_core::{Problem, Reason, Result};
 use nodekeeper_net::served_certificate;
 
 use super::record::StateRecord;
@@ -93,7 +93,7 @@ impl Restarts {
     ) -> Result<Option<Condition>> {
         let pod = &observed.files.inventory.pods[wanted.pod];
         if cx.host.is_dry_run() {
-            annotate_manifest(cx.host, pod, &wanted.certificate)?;
+            edit_manifest(cx.host, pod, wanted)?;
             return Ok(None);
         }
         let process = process_of(main_container(observed, wanted.pod), &observed.running);
@@ -101,7 +101,7 @@ impl Restarts {
         record.state.begin_restart(restart.clone());
         record.save_if_possible(cx.host);
         self.0.remove(&pod.name);
-        if let Err(why) = annotate_manifest(cx.host, pod, &wanted.certificate) {
+        if let Err(why) = edit_manifest(cx.host, pod, wanted) {
             record.state.end_restart(&pod.name);
             return Err(why);
         }
@@ -125,18 +125,23 @@ fn is_serving(observed: &Observed, container: ContainerId) -> bool {
     }
 }
 
-/// Writes the certificate's fingerprint into the manifest, which has kubelet replace the pod.
-fn annotate_manifest(host: &Host, pod: &StaticPod, certificate: &Fingerprint) -> Result<()> {
+/// Writes the certificate's fingerprint, or the signing file's name, into the manifest. That has
+/// kubelet replace the pod.
+fn edit_manifest(host: &Host, pod: &StaticPod, restart: &PodRestart) -> Result<()> {
     let path = host.files.follow(&pod.manifest)?;
     Writers::new(&host.files).check_target(&path, Instant::now())?;
     let expected = host.files.expect(&path)?;
     let old = host.files.read_required(&path, MAX_MANIFEST_BYTES)?;
-    let Some(new) = annotated(old.expose(), certificate) else {
+    let new = match &restart.signing_file {
+        Some(file_name) => signing_from(old.expose(), file_name),
+        None => annotated(old.expose(), &restart.certificate),
+    };
+    let Some(new) = new else {
         let message = format!("{} cannot be written back unchanged", path.display());
         let remedy = restart_remedy(&[&pod.name]);
         return Err(Problem::new(Reason::ControlPlaneRestartNeeded, message, remedy));
     };
-    // Only the annotation changes, so a full disk is no reason to leave the pod as it is.
+    // Only one value changes, so a full disk is no reason to leave the pod as it is.
     if let Err(why) = host.backups.keep_latest(&path) {
         tracing::info!("{} is changed without a backup: {}", path.display(), why.message);
     }

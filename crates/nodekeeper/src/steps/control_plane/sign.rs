@@ -30,7 +30,10 @@ pub fn sign(
     }
 
     let old = content.with_key(host)?;
-    let new = if cx.config.control_plane.renew_ca {
+    let certificate = &files.inventory.leaves[signing.leaf].certificate;
+    let new = if certificate.as_ref().is_ok_and(|one| one.is_from_a_former_signer) {
+        pki::sign_with_other_ca(ca, &old, signing.validity)?
+    } else if cx.config.control_plane.renew_ca {
         pki::sign_again_with_key_identifiers(ca, &old, signing.validity)?
     } else {
         pki::sign_again(ca, &old, signing.validity.not_before, signing.validity.not_after)?
