@@ -65,6 +65,9 @@ reasons! {
     Fetching = "fetching", Retry;
     NotJoined = "not-joined", Operator;
     WaitingForService = "waiting-for-service", Retry;
+    WaitingForCluster = "waiting-for-cluster", Retry;
+    InitLockTaken = "init-lock-taken", Retry;
+    InitAbandoned = "init-abandoned", Operator;
     KubeadmFailed = "kubeadm-failed", Retry;
     JoinNotRunning = "join-not-running", Operator;
     NodeReset = "node-reset", Operator;

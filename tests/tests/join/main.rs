@@ -2,6 +2,7 @@
 
 mod ca_issues;
 mod configuration;
+mod control_plane;
 mod faults;
 mod once;
 mod warm_pool;

@@ -24,6 +24,16 @@ impl CertProfile {
         Self { subject, sans: Vec::new(), usages: Usages { client: true, server: false }, lifetime }
     }
 
+    /// For a node that has the CA's key, and asks the cluster before it joins.
+    pub fn joining_administrator() -> Self {
+        let subject = Subject {
+            common_name: Some("nodekeeper-join".into()),
+            organizations: vec!["system:masters".into()],
+        };
+        let usages = Usages { client: true, server: false };
+        Self { subject, sans: Vec::new(), usages, lifetime: None }
+    }
+
     /// The profile of a certificate that differs from `certificate` only in its key and its dates.
     pub fn like(certificate: &CertInfo) -> Self {
         Self {

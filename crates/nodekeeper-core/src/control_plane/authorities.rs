@@ -12,8 +12,8 @@ use super::inventory::{Authority, Ca, CaCopy};
 use super::lifetime::{LONGEST, YEAR};
 use super::plan::{Change, Situation};
 use super::verdict::Renewer;
-use crate::cert::clocks::{Validity, clocks_differ};
-use crate::cert::info::BACKDATE;
+use crate::cert::clocks::{Clocks, Validity, clocks_differ};
+use crate::cert::info::{BACKDATE, Dates};
 use crate::{KeyFingerprint, Problem, Reason, Result, Time};
 
 /// A CA is issued again when this share of its life is left: two of kubeadm's ten years, in which
@@ -83,7 +83,8 @@ impl Situation<'_> {
                 && self.is_due(authority)
             {
                 let lifetime = self.ca_lifetime(authority);
-                let validity = self.next_validity(authority, lifetime);
+                let validity =
+                    next_validity(authority.name, &authority.issue.dates, lifetime, self.clocks);
                 let is_planned = validity.is_ok();
                 changes.push(
                     validity
@@ -144,42 +145,8 @@ impl Situation<'_> {
             signings.find(|one| one.certificate == dates.fingerprint && one.lifetime() >= SHORTEST);
         match recorded {
             Some(signing) => signing.lifetime(),
-            None if dates.life() < SHORTEST => KUBEADMS_LIFETIME,
-            None => dates.life().min(LONGEST),
+            None => lifetime_of(dates),
         }
-    }
-
-    /// Every node takes the issue that ends last, so one with wrong dates would spread. The error
-    /// says why nothing should be signed yet.
-    fn next_validity(&self, authority: &Authority, lifetime: Duration) -> Result<Validity> {
-        let old = &authority.issue.dates;
-        let own = self.clocks.own;
-        let validity = match (self.clocks.imds, self.clocks.imds_if_skewed()) {
-            (Some(_), None) => Validity { not_before: own - BACKDATE, not_after: own + lifetime },
-            (_, Some(imds)) if old.is_expired(imds) => {
-                Validity { not_before: own.min(imds) - BACKDATE, not_after: imds + lifetime }
-            }
-            (_, Some(imds)) => return Err(clocks_differ(own, imds)),
-            // It is valid whenever the old one was, so it does no harm even if our clock is ahead.
-            (None, None) if old.is_expired(own) => {
-                Validity { not_before: old.not_before, not_after: own + lifetime }
-            }
-            (None, None) => {
-                let message = format!(
-                    "{} is not issued again until IMDS has confirmed the time",
-                    authority.name
-                );
-                return Err(Problem::new(
-                    Reason::ControlPlaneNotRenewable,
-                    message,
-                    "see the identity step",
-                ));
-            }
-        };
-        // A later end is what tells every reader that this issue is the newer one.
-        let not_after =
-            validity.not_after.max(old.not_after.saturating_add(time::Duration::SECOND));
-        Ok(Validity { not_after, ..validity })
     }
 
     fn is_left_behind(&self, copy: &CaCopy, authority: &Authority) -> bool {
@@ -188,4 +155,42 @@ impl Situation<'_> {
             && present.is_in_date(self.clocks.own)
             && !self.wanted.off_limits.contains_key(&copy.file)
     }
+}
+
+/// How long the issue that follows one with these dates lasts.
+pub fn lifetime_of(dates: &Dates) -> Duration {
+    if dates.life() < SHORTEST { KUBEADMS_LIFETIME } else { dates.life().min(LONGEST) }
+}
+
+/// Every node takes the issue that ends last, so one with wrong dates would spread. The error
+/// says why nothing should be signed yet.
+pub fn next_validity(
+    name: &str,
+    old: &Dates,
+    lifetime: Duration,
+    clocks: Clocks,
+) -> Result<Validity> {
+    let own = clocks.own;
+    let validity = match (clocks.imds, clocks.imds_if_skewed()) {
+        (Some(_), None) => Validity { not_before: own - BACKDATE, not_after: own + lifetime },
+        (_, Some(imds)) if old.is_expired(imds) => {
+            Validity { not_before: own.min(imds) - BACKDATE, not_after: imds + lifetime }
+        }
+        (_, Some(imds)) => return Err(clocks_differ(own, imds)),
+        // It is valid whenever the old one was, so it does no harm even if our clock is ahead.
+        (None, None) if old.is_expired(own) => {
+            Validity { not_before: old.not_before, not_after: own + lifetime }
+        }
+        (None, None) => {
+            let message = format!("{name} is not issued again until IMDS has confirmed the time");
+            return Err(Problem::new(
+                Reason::ControlPlaneNotRenewable,
+                message,
+                "see the identity step",
+            ));
+        }
+    };
+    // A later end is what tells every reader that this issue is the newer one.
+    let not_after = validity.not_after.max(old.not_after.saturating_add(time::Duration::SECOND));
+    Ok(Validity { not_after, ..validity })
 }

@@ -171,17 +171,25 @@ impl TurnWait {
             Ok(lease) => lease.as_ref(),
             Err(why) => return Decision::Wait(Obstacle::Unchecked(why.clone())),
         };
-        if let Some(lease) = lease
-            && let Some(holder) = &lease.holder
-            && holder != node
-            && !self.has_lapsed(lease, now)
-        {
-            return Decision::Wait(Obstacle::Holder(holder.clone()));
+        if let Some(holder) = self.other_holder(node, lease, now) {
+            return Decision::Wait(Obstacle::Holder(holder));
         }
         match survey.check_others() {
             Ok(()) => Decision::Take { version: lease.map(|lease| lease.version.clone()) },
             Err(obstacle) => Decision::Wait(obstacle),
         }
+    }
+
+    /// Who has the turn, unless it is `node` or its Lease has lapsed.
+    pub fn other_holder(
+        &mut self,
+        node: &str,
+        lease: Option<&TurnLease>,
+        now: Instant,
+    ) -> Option<String> {
+        let lease = lease?;
+        let holder = lease.holder.as_ref()?;
+        if holder == node || self.has_lapsed(lease, now) { None } else { Some(holder.clone()) }
     }
 
     /// How long to leave the cluster alone after a survey that ended in a wait.

@@ -1,10 +1,13 @@
 //! The operator's `JoinConfiguration`, with our discovery file put into it. kubeadm refuses
 //! `--config` together with `--discovery-file`.
 
+mod control_plane;
+
 use std::path::{Path, PathBuf};
 
 use serde_json::{Map, Value, json};
 
+pub use self::control_plane::{ClusterSettings, ControlPlaneConfiguration};
 use crate::name::NodeName;
 use crate::node::yaml;
 use crate::{Problem, Reason, Result, Secret, text};
@@ -41,35 +44,15 @@ pub fn file_available_check(file: &Path) -> String {
 impl JoinConfiguration {
     /// Takes it from among the documents of the file at `path`. `kubeadm join` ignores the others.
     pub fn parse(path: &Path, bytes: &[u8]) -> Result<Self> {
-        Self::find(bytes).map_err(|why| {
-            let message = format!("[kubeadm] config {}: {why}", path.display());
-            let remedy = "correct that file; `kubeadm config validate` checks its fields";
-            Problem::new(Reason::ConfigInvalid, message, remedy)
-        })
+        Self::find(bytes).map_err(|why| invalid(path, &why))
     }
 
     fn find(bytes: &[u8]) -> Result<Self, String> {
-        let mut found = Vec::new();
-        for document in documents(&text::decode(bytes)?) {
-            if let Value::Object(fields) = yaml::read(document.as_bytes())?.value
-                && fields.get("kind").is_some_and(|kind| kind == KIND)
-            {
-                found.push(fields);
-            }
-        }
-        let fields = found.pop().ok_or(format!("it has no {KIND}"))?;
-        if !found.is_empty() {
-            return Err(format!("it has more than one {KIND}"));
-        }
+        let fields = only(&objects(bytes)?, KIND)?.ok_or(format!("it has no {KIND}"))?;
         if fields.get("controlPlane").is_some_and(|value| !value.is_null()) {
             return Err("it has `controlPlane`, and this node is to join as a worker".into());
         }
-        if fields
-            .get("nodeRegistration")
-            .is_some_and(|value| !value.is_object() && !value.is_null())
-        {
-            return Err("`nodeRegistration` is not a mapping".into());
-        }
+        check_mapping(&fields, "nodeRegistration")?;
         Ok(Self(fields))
     }
 
@@ -100,6 +83,40 @@ impl JoinConfiguration {
         }
         Secret::new(format!("{config:#}\n"))
     }
+}
+
+fn invalid(path: &Path, why: &str) -> Problem {
+    let message = format!("[kubeadm] config {}: {why}", path.display());
+    let remedy = "correct that file; `kubeadm config validate` checks its fields";
+    Problem::new(Reason::ConfigInvalid, message, remedy)
+}
+
+/// Those of a file's documents that are mappings.
+fn objects(bytes: &[u8]) -> Result<Vec<Map<String, Value>>, String> {
+    let mut found = Vec::new();
+    for document in documents(&text::decode(bytes)?) {
+        if let Value::Object(fields) = yaml::read(document.as_bytes())?.value {
+            found.push(fields);
+        }
+    }
+    Ok(found)
+}
+
+fn only(objects: &[Map<String, Value>], kind: &str) -> Result<Option<Map<String, Value>>, String> {
+    let mut found =
+        objects.iter().filter(|fields| fields.get("kind").is_some_and(|own| own == kind));
+    let first = found.next();
+    if found.next().is_some() {
+        return Err(format!("it has more than one {kind}"));
+    }
+    Ok(first.cloned())
+}
+
+fn check_mapping(fields: &Map<String, Value>, key: &str) -> Result<(), String> {
+    if fields.get(key).is_some_and(|value| !value.is_object() && !value.is_null()) {
+        return Err(format!("`{key}` is not a mapping"));
+    }
+    Ok(())
 }
 
 /// kubeadm refuses a list that has `all` beside another check.

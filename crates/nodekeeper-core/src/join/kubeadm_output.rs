@@ -1,12 +1,13 @@
 //! Finds the cause of a failure in what kubeadm printed.
 
+use super::control_plane::Command;
 use crate::{Problem, Reason, text};
 
 const MAX_QUOTE_CHARS: usize = 700;
 
 /// `how` completes "`kubeadm join` …". `lines` are the last that it printed.
-pub fn failure(how: &str, lines: &[String]) -> Problem {
-    let mut message = format!("`kubeadm join` {how}");
+pub fn failure(command: Command, how: &str, lines: &[String]) -> Problem {
+    let mut message = format!("`kubeadm {command}` {how}");
     let cause = cause(lines).join(" ");
     if !cause.is_empty() {
         message += &format!(": {}", text::one_line(&cause, MAX_QUOTE_CHARS));
@@ -37,7 +38,7 @@ mod tests {
     use super::*;
 
     fn message(output: &str) -> String {
-        failure("failed", &Vec::from_iter(output.lines().map(str::to_owned))).message
+        failure(Command::Join, "failed", &Vec::from_iter(output.lines().map(str::to_owned))).message
     }
 
     #[test]
@@ -55,7 +56,11 @@ mod tests {
             ("[kubelet-check] Waiting", "-u kubelet"),
             ("[preflight] Running", "-u nodekeeper-join"),
         ] {
-            assert!(failure("failed", &[line.into(), "error: no".into()]).remedy.contains(journal));
+            assert!(
+                failure(Command::Join, "failed", &[line.into(), "error: no".into()])
+                    .remedy
+                    .contains(journal)
+            );
         }
     }
 

@@ -1,8 +1,11 @@
 //! What `nodekeeper join` does next. The caller performs each action, reports its outcome, and
 //! saves the record before it asks again.
 
+mod control_plane;
+
 use std::time::{Duration, Instant};
 
+use super::control_plane::Command;
 use super::{Attempt, AwaitedNode, JoinRecord, Stage};
 use crate::{Problem, Reason, Result, Time, backoff};
 
@@ -30,6 +33,7 @@ pub struct Now {
 /// One look at the node.
 #[derive(Clone, Copy, Debug, Default)]
 pub struct Observed {
+    pub is_control_plane: bool,
     pub wait_for_service: bool,
     /// The daemon has named the node, and has set aside credentials that came with the image.
     pub is_ready: bool,
@@ -42,6 +46,8 @@ pub struct Observed {
     /// The mark of our attempts is there. `kubeadm reset` removes it.
     pub has_attempt_mark: bool,
     pub other_kubeadm_runs: bool,
+    /// The attempt of a control-plane node has begun to set it up.
+    pub has_passed_preflight: bool,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -49,6 +55,8 @@ pub enum Action {
     /// The record is final.
     Finish,
     Sleep(Duration),
+    /// Only the record has changed.
+    Save,
     /// Answered by [`Join::lifecycle_read`].
     ReadLifecycle,
     /// Answered by [`Join::credential_checked`].
@@ -61,6 +69,9 @@ pub enum Action {
     /// Announced by [`Join::kubeadm_starts`], and answered by [`Join::kubeadm_ended_well`] or
     /// [`Join::failed`].
     RunKubeadm,
+    /// Answered by [`Join::control_plane_waits`]; or announced by [`Join::control_plane_starts`],
+    /// and answered as [`Action::RunKubeadm`] is.
+    TryControlPlane,
     /// Answered by [`Join::node_looked_for`].
     LookForNode,
     /// Answered by [`Join::leftovers_inspected`].
@@ -175,6 +186,8 @@ pub struct Join {
     refusals: u32,
     /// When to ask again for the certificate that was refused.
     request_due: Option<Instant>,
+    /// How often in a row a control-plane node has found that it must wait.
+    waits: u32,
 }
 
 impl Join {
@@ -188,6 +201,7 @@ impl Join {
             has_credential: false,
             refusals: 0,
             request_due: None,
+            waits: 0,
         }
     }
 
@@ -209,6 +223,9 @@ impl Join {
             // An operator has reset the node, so whatever is there is theirs.
             return self.leave_as_it_is(node, now);
         }
+        if self.record.control_plane.command.is_some() {
+            return self.finish_control_plane(node, now);
+        }
         if let Some(attempt) = self.record.attempt.clone() {
             return self.settle(attempt, now);
         }
@@ -225,6 +242,9 @@ impl Join {
         if node.wait_for_service && !self.is_known_in_service(now) {
             self.has_credential = has_credential;
             return Action::ReadLifecycle;
+        }
+        if node.is_control_plane {
+            return Action::TryControlPlane;
         }
         if has_credential {
             return Action::RunKubeadm;
@@ -299,6 +319,7 @@ impl Join {
             Err(problem) => Some(problem.about("cannot tell whether the instance is in service")),
         };
         self.record.last_failure = problem;
+        self.record.control_plane.obstacle = None;
         self.enter(Stage::WaitingForService, now);
         self.paused_until = Some(now.monotonic + LIFECYCLE_INTERVAL);
     }
@@ -352,7 +373,7 @@ impl Join {
                 if now.monotonic - since >= REGISTRATION_TIMEOUT {
                     self.record.awaited_node = None;
                     self.attempt_end = AttemptEnd::Failed;
-                    return self.failed(never_registered(), now);
+                    return self.failed(never_registered(self.record.command()), now);
                 }
                 self.attempt_end = AttemptEnd::AwaitsNode { absent_since: Some(since) };
                 self.paused_until = Some(now.monotonic + LOOK_INTERVAL);
@@ -380,7 +401,9 @@ impl Join {
         if let (Some(attempt), AttemptEnd::Failed) = (&mut self.record.attempt, self.attempt_end) {
             attempt.failed_at.get_or_insert(now.wall);
         }
-        if !was_running || self.record.attempt.is_none() {
+        let is_cleared_up =
+            self.record.attempt.is_some() && self.record.control_plane.command.is_none();
+        if !was_running || !is_cleared_up {
             self.back_off(now);
         }
     }
@@ -410,7 +433,7 @@ impl Join {
     fn give_up_attempt(&mut self, now: Now) {
         self.attempt_end = AttemptEnd::Failed;
         if self.record.stage == Stage::KubeadmRunning {
-            let message = "`kubeadm join` was interrupted";
+            let message = format!("`kubeadm {}` was interrupted", self.record.command());
             let problem = Problem::new(Reason::KubeadmFailed, message, "wait: it is tried again");
             self.failed(problem, now);
         }
@@ -450,10 +473,12 @@ impl Join {
     }
 }
 
-fn never_registered() -> Problem {
+fn never_registered(command: Command) -> Problem {
     Problem::new(
         Reason::NodeNotRegistered,
-        "`kubeadm join` ended well, but kubelet had registered no Node a minute later",
+        format!(
+            "`kubeadm {command}` ended well, but kubelet had registered no Node a minute later"
+        ),
         "`journalctl -u kubelet` says why, such as a taint that the API server refuses; mend that, \
          and the join is tried again",
     )

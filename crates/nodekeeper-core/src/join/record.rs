@@ -4,6 +4,7 @@ use std::path::PathBuf;
 
 use serde::{Deserialize, Serialize};
 
+use super::control_plane::{Command, Progress};
 use crate::{Problem, Reason, Time};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -12,6 +13,8 @@ pub enum Stage {
     /// The Auto Scaling group keeps the instance in its warm pool.
     WaitingForService,
     WaitingForCredential,
+    /// A control-plane node waits for its files, for the cluster or for its turn.
+    WaitingForCluster,
     /// Kubelet may have its kubeconfig already.
     KubeadmRunning,
     /// Another attempt follows after a pause.
@@ -44,6 +47,8 @@ pub struct JoinRecord {
     /// The attempt's kubeadm has ended well, and the cluster has yet to show the Node.
     #[serde(default)]
     pub awaited_node: Option<AwaitedNode>,
+    #[serde(default, skip_serializing_if = "Progress::is_empty")]
+    pub control_plane: Progress,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -85,6 +90,7 @@ impl JoinRecord {
             has_left_mark: false,
             is_asked_again: false,
             awaited_node: None,
+            control_plane: Progress::default(),
         }
     }
 
@@ -109,7 +115,12 @@ impl JoinRecord {
     /// What is wrong, as opposed to what is only waited for.
     pub fn trouble(&self) -> Option<&Problem> {
         let obstacle = self.awaited_node.as_ref().and_then(|node| node.obstacle.as_ref());
-        obstacle.or(self.last_failure.as_ref())
+        obstacle.or(self.control_plane.obstacle.as_ref()).or(self.last_failure.as_ref())
+    }
+
+    /// That of the attempt.
+    pub fn command(&self) -> Command {
+        self.control_plane.command.unwrap_or(Command::Join)
     }
 
     /// Why the node is not in the cluster. `None` if it is.
@@ -129,12 +140,18 @@ impl JoinRecord {
             Stage::WaitingForCredential | Stage::Failed => {
                 Problem::new(Reason::NotJoined, "the join waits for a certificate", see_journal)
             }
+            Stage::WaitingForCluster => Problem::new(
+                Reason::WaitingForCluster,
+                "the join waits for the cluster",
+                see_journal,
+            ),
             Stage::KubeadmRunning if self.awaited_node.is_some() => {
                 let message = "the join waits for kubelet to register the Node";
                 Problem::new(Reason::NotJoined, message, see_kubelet)
             }
             Stage::KubeadmRunning => {
-                Problem::new(Reason::KubeadmRunning, "`kubeadm join` is running", see_kubelet)
+                let message = format!("`kubeadm {}` is running", self.command());
+                Problem::new(Reason::KubeadmRunning, message, see_kubelet)
             }
             Stage::Reset => Problem::new(
                 Reason::NodeReset,

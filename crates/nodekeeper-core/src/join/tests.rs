@@ -2,10 +2,13 @@
 
 use std::time::{Duration, Instant};
 
+use super::control_plane::Command;
 use super::*;
 use crate::{Problem, Reason, Time};
 
 const BLANK: Observed = Observed {
+    is_control_plane: false,
+    has_passed_preflight: false,
     wait_for_service: false,
     is_ready: true,
     has_kubeconfig: false,
@@ -286,4 +289,50 @@ fn the_wait_for_the_node_outlasts_a_reboot_but_not_a_long_absence_or_another_kub
         run.next(Observed { other_kubeadm_runs, ..HALF_JOINED });
         assert_eq!(run.next(HALF_JOINED), action);
     }
+}
+
+const NEW_CONTROL_PLANE: Observed = Observed { is_control_plane: true, ..BLANK };
+const HALF_MADE_CONTROL_PLANE: Observed =
+    Observed { is_control_plane: true, has_passed_preflight: true, ..HALF_JOINED };
+
+fn in_init() -> Run {
+    let mut run = Run::new();
+    assert_eq!(run.next(NEW_CONTROL_PLANE), Action::TryControlPlane);
+    run.join.control_plane_starts(Command::Init, attempt(), run.now);
+    run
+}
+
+#[test]
+fn a_control_plane_that_is_half_made_is_neither_cleared_up_nor_taken_for_joined() {
+    let mut failed = in_init();
+    failed.join.failed(problem(), failed.now);
+    for mut run in [failed, in_init().rebooted()] {
+        let node = Observed { was_seen_joined: true, ..HALF_MADE_CONTROL_PLANE };
+        assert_eq!(run.after_sleep(node), (Action::TryControlPlane, 2));
+        assert_eq!(run.join.record().problem().unwrap().reason, Reason::KubeadmFailed);
+    }
+}
+
+#[test]
+fn a_join_by_hand_after_a_failed_preflight_is_left_alone() {
+    let mut run = in_init();
+    run.join.failed(problem(), run.now);
+    assert_eq!(run.next(Observed { is_control_plane: true, ..MARKED }), Action::Save);
+    assert_eq!(run.next(Observed { is_control_plane: true, ..HALF_JOINED }), Action::Finish);
+}
+
+#[test]
+fn an_init_that_ended_well_is_not_run_again_however_long_the_node_was_off() {
+    let mut run = in_init();
+    run.join.kubeadm_ended_well(run.now);
+    let mut run = run.rebooted();
+    run.now.wall += Duration::from_secs(86400);
+    assert_eq!(run.next(HALF_MADE_CONTROL_PLANE), Action::LookForNode);
+}
+
+#[test]
+fn the_claim_outlasts_a_reboot() {
+    let mut run = Run::new();
+    assert_eq!(run.join.claim_or("first".into()), "first");
+    assert_eq!(run.rebooted().join.claim_or("second".into()), "first");
 }

@@ -33,11 +33,24 @@ pub struct JoinByUnit {
     pub is_running: Option<bool>,
     /// Kubelet has a kubeconfig, and a credential to go with it.
     pub has_credentials: bool,
+    pub is_control_plane: bool,
 }
 
 impl JoinByUnit {
     /// `None` if the node has joined.
     pub fn judge(&self, now: Time) -> Option<NotJoined> {
+        match self.judge_any_node(now)? {
+            // Whoever replaces control-plane nodes one by one must not go on to the next yet.
+            NotJoined::Waiting(why) | NotJoined::Trouble(why)
+                if self.is_control_plane && why.reason != Reason::WaitingForService =>
+            {
+                Some(NotJoined::Stuck(why))
+            }
+            verdict => Some(verdict),
+        }
+    }
+
+    fn judge_any_node(&self, now: Time) -> Option<NotJoined> {
         let Some(record) = &self.record else { return self.judge_before_first_run() };
         let problem = record.problem()?;
         if record.stage == Stage::Reset {
@@ -168,6 +181,7 @@ mod tests {
         let mut record = JoinRecord::new(stage, T);
         record.last_failure = failure.map(|reason| Problem::new(reason, "its own words", ""));
         JoinByUnit {
+            is_control_plane: false,
             record: Some(record),
             settings: Ok(()),
             is_running: Some(true),
@@ -216,7 +230,13 @@ mod tests {
             (false, Ok(()), Some(false), "trouble join-not-running"),
             (false, Ok(()), None, "waiting not-joined"),
         ] {
-            let join = JoinByUnit { record: None, settings, is_running, has_credentials };
+            let join = JoinByUnit {
+                record: None,
+                settings,
+                is_running,
+                has_credentials,
+                is_control_plane: false,
+            };
             assert_eq!(says(join.judge(T)), expected);
         }
     }

@@ -107,6 +107,13 @@ impl PrivateKey {
         KeyFingerprint::from(sha256_hex(&self.material.subject_public_key_info()).as_str())
     }
 
+    /// Whether its public half is one of those in `pem`, as in kubeadm's `sa.pub`.
+    pub fn is_among_public_keys(&self, pem: &[u8]) -> bool {
+        let own = self.material.subject_public_key_info();
+        let blocks = pem::blocks(pem).unwrap_or_default();
+        blocks.iter().any(|block| block.der().is_ok_and(|der| der.expose() == own))
+    }
+
     pub(super) fn signer(&self) -> &Material {
         &self.material
     }

@@ -5,6 +5,7 @@ mod csr;
 mod kubeconfig;
 mod lists;
 mod signer;
+mod turn;
 
 use std::collections::BTreeMap;
 
@@ -19,6 +20,7 @@ pub use self::kubeconfig::{Kubeconfig, Login};
 pub use self::lists::Collection;
 use self::signer::Controllers;
 pub use self::signer::{Flaw, Signer};
+use self::turn::Turn;
 use crate::server::{Answer, Reply, Service, stand_in};
 use crate::{Ca, Listen, Request, Time};
 
@@ -29,8 +31,10 @@ const CSRS: &str = "/apis/certificates.k8s.io/v1/certificatesigningrequests";
 const REVIEWS: &str = "/apis/authorization.k8s.io/v1/selfsubjectaccessreviews";
 const CLUSTER_INFO: &str = "/api/v1/namespaces/kube-public/configmaps/cluster-info";
 const ROOT_CA: &str = "/api/v1/namespaces/kube-system/configmaps/kube-root-ca.crt";
+const KUBEADM_CONFIG: &str = "/api/v1/namespaces/kube-system/configmaps/kubeadm-config";
 const NODES: &str = "/api/v1/nodes";
 const LEASES: &str = "/apis/coordination.k8s.io/v1/namespaces/kube-node-lease/leases";
+const TURNS: &str = "/apis/coordination.k8s.io/v1/namespaces/kube-system/leases";
 
 stand_in! {
     /// CSRs, Nodes, Leases and access reviews over TLS, with kubeadm's bindings, the Node authorizer,
@@ -54,6 +58,7 @@ struct State {
     /// All that an administrator's lists show.
     lists: BTreeMap<Collection, Vec<Value>>,
     cluster_info_version: u64,
+    turn: Turn,
 }
 
 impl KubeApi {
@@ -74,6 +79,7 @@ impl KubeApi {
                 root_cas: ca.cert_pem().into(),
                 lists: BTreeMap::new(),
                 cluster_info_version: 1,
+                turn: Turn::default(),
             },
         )
     }
@@ -140,6 +146,17 @@ impl KubeApi {
     /// Each Node has a Lease of 40 seconds, which at first has always just been renewed.
     pub fn set_lease_age(&self, age: Duration) {
         self.state().lease_age = age;
+    }
+
+    /// Writes the Lease by which control-plane nodes take turns.
+    pub fn give_turn(&self, holder: &str, duration: Duration) {
+        let spec =
+            json!({ "holderIdentity": holder, "leaseDurationSeconds": duration.whole_seconds() });
+        self.state().turn.write(&spec);
+    }
+
+    pub fn turn_holder(&self) -> Option<String> {
+        self.state().turn.holder()
     }
 
     /// Every CSR ever created, oldest first, including deleted ones.
@@ -237,7 +254,15 @@ impl State {
             ("GET", ROOT_CA, _) if user.is_administrator() => {
                 Ok((200, json!({ "kind": "ConfigMap", "data": { "ca.crt": self.root_cas } })))
             }
+            ("GET", KUBEADM_CONFIG, _) if user.is_administrator() => {
+                let data = json!({ "ClusterConfiguration": "etcd: {external: {endpoints: []}}" });
+                Ok((200, json!({ "kind": "ConfigMap", "data": data })))
+            }
             ("PATCH", CLUSTER_INFO, _) => Ok((200, self.patch_cluster_info(&user, &body()?)?)),
+            ("GET", _, Some((TURNS, _))) if user.is_administrator() => Ok((200, self.turn.get()?)),
+            ("POST", TURNS, _) | ("PATCH", _, Some((TURNS, _))) if user.is_administrator() => {
+                Ok((200, self.turn.write_if_unchanged(&body()?)?))
+            }
             ("POST", CSRS, _) => Ok((201, self.create_csr(user, &body()?, request.service_time)?)),
             ("GET", CSRS, _) => {
                 self.access.admit_to_csrs(&user, "list")?;
@@ -315,7 +340,7 @@ impl State {
     }
 
     fn node(&self, user: &User, name: &str) -> Result<Value, Refusal> {
-        if user.node() != Some(name) {
+        if user.node() != Some(name) && !user.is_administrator() {
             return Err(Refusal::forbidden(user, "get", "nodes"));
         }
         let provider_id = self.nodes.get(name).ok_or_else(|| Refusal::not_found("nodes", name))?;

@@ -45,8 +45,8 @@ fn check(host: &Host, loaded: &LoadedConfig) -> Result<()> {
     if config.kubeadm.join.is_some() {
         config.check_can_join()?;
         // The file may be an asset that has yet to arrive, so only its content can be wrong.
-        match join::operators_config(host, config) {
-            Ok(_) => {}
+        match join::check_operators_config(host, config) {
+            Ok(()) => {}
             Err(problem) if problem.reason == Reason::ConfigInvalid => return Err(problem),
             Err(problem) => note(problem),
         }

@@ -1,10 +1,12 @@
 //! Where `nodekeeper join` stands on this instance.
 
+use std::path::Path;
+
 use nodekeeper_core::config::Config;
 use nodekeeper_core::identity::InstanceId;
 use nodekeeper_core::join::JoinRecord;
-use nodekeeper_core::join::kubeadm_config::{self, JoinConfiguration};
-use nodekeeper_core::{Problem, Reason, Result};
+use nodekeeper_core::join::kubeadm_config::{self, ControlPlaneConfiguration, JoinConfiguration};
+use nodekeeper_core::{Problem, Reason, Result, Secret};
 use serde::{Deserialize, Serialize};
 
 use super::credentials::KubeletCredentials;
@@ -112,7 +114,26 @@ pub fn read(host: &Host, config: &Config, instance: &InstanceId) -> Option<JoinR
 /// The file that `[kubeadm] config` names, if it is set.
 pub fn operators_config(host: &Host, config: &Config) -> Result<Option<JoinConfiguration>> {
     let Some(path) = &config.kubeadm.config else { return Ok(None) };
+    Ok(Some(JoinConfiguration::parse(path, read_operators_file(host, path)?.expose())?))
+}
+
+/// The same for a control-plane node.
+pub fn control_plane_config(host: &Host, config: &Config) -> Result<ControlPlaneConfiguration> {
+    let Some(path) = &config.kubeadm.config else { return Ok(Default::default()) };
+    ControlPlaneConfiguration::parse(path, read_operators_file(host, path)?.expose())
+}
+
+/// Fails if that file cannot be read, or is of no use to this kind of node.
+pub fn check_operators_config(host: &Host, config: &Config) -> Result<()> {
+    if config.kubeadm.joins_control_plane() {
+        control_plane_config(host, config)?;
+    } else {
+        operators_config(host, config)?;
+    }
+    Ok(())
+}
+
+fn read_operators_file(host: &Host, path: &Path) -> Result<Secret> {
     let content = host.files.read_required(path, kubeadm_config::MAX_BYTES);
-    let content = content.map_err(|problem| problem.about("[kubeadm] config"))?;
-    Ok(Some(JoinConfiguration::parse(path, content.expose())?))
+    content.map_err(|problem| problem.about("[kubeadm] config"))
 }

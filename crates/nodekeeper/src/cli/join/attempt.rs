@@ -7,6 +7,7 @@ use std::path::{Path, PathBuf};
 
 use nodekeeper_core::config::Config;
 use nodekeeper_core::identity::InstanceId;
+use nodekeeper_core::join::control_plane::Command;
 use nodekeeper_core::join::{Attempt, Files, Leftovers, OwnNode, kubeadm_output};
 use nodekeeper_core::name::NodeName;
 use nodekeeper_core::node::kubeconfig::Kubeconfig;
@@ -33,7 +34,7 @@ const SELF_SIGNED_PAIR: [&str; 2] = ["kubelet.crt", "kubelet.key"];
 const MAX_FILE_BYTES: usize = 4 << 20;
 
 /// What kubeadm and kubelet write during a join. The kubeconfig is first, so that it goes first.
-fn files_of_a_join(config: &Config, ca_path: &Path) -> Vec<PathBuf> {
+pub fn files_of_a_join(config: &Config, ca_path: &Path) -> Vec<PathBuf> {
     let mut files = vec![config.kubelet.kubeconfig.to_path_buf(), ca_path.to_owned()];
     files.extend([BOOTSTRAP_KUBECONFIG, INSTANCE_CONFIG].map(PathBuf::from));
     files.extend(NEEDED_FILES.map(PathBuf::from));
@@ -42,8 +43,13 @@ fn files_of_a_join(config: &Config, ca_path: &Path) -> Vec<PathBuf> {
 }
 
 pub fn begin(host: &Host, config: &Config, ca_path: &Path) -> Result<Attempt> {
+    begin_with(host, files_of_a_join(config, ca_path))
+}
+
+/// Notes which of `files` are not there yet, and leaves the attempt's mark.
+pub fn begin_with(host: &Host, files: Vec<PathBuf>) -> Result<Attempt> {
     let mut new_files = Vec::new();
-    for file in files_of_a_join(config, ca_path) {
+    for file in files {
         if !host.files.exists(&file)? {
             new_files.push(file);
         }
@@ -63,15 +69,32 @@ pub fn unmark(host: &Host) -> Result<()> {
 /// kubeadm flushes nothing, so a power cut could leave a node that is recorded as joined with
 /// empty files.
 pub fn flush(host: &Host, config: &Config, ca_path: &Path) -> Result<()> {
-    if !host.files.exists(&config.kubelet.kubeconfig)? {
-        let how = format!("ended well, but there is no {}", config.kubelet.kubeconfig);
-        return Err(kubeadm_output::failure(&how, &[]));
-    }
+    check_has_kubeconfig(host, config, Command::Join)?;
     for file in files_of_a_join(config, ca_path) {
         // The node may have joined, and must not be taken apart over a failure here.
         let _ = host.files.flush(&file);
     }
     Ok(())
+}
+
+pub fn check_has_kubeconfig(host: &Host, config: &Config, command: Command) -> Result<()> {
+    if host.files.exists(&config.kubelet.kubeconfig)? {
+        return Ok(());
+    }
+    let how = format!("ended well, but there is no {}", config.kubelet.kubeconfig);
+    Err(kubeadm_output::failure(command, &how, &[]))
+}
+
+/// Whether kubelet has all that it needs to start.
+pub fn has_kubelet_files(host: &Host, config: &Config) -> Result<bool> {
+    let mut files = vec![config.kubelet.kubeconfig.to_path_buf()];
+    files.extend(NEEDED_FILES.map(PathBuf::from));
+    for file in &files {
+        if !host.files.exists(file)? || is_damaged(host, file)? {
+            return Ok(false);
+        }
+    }
+    Ok(true)
 }
 
 /// Asks for the Node that kubelet is to register, with kubelet's credentials.
@@ -157,7 +180,7 @@ fn complete(host: &Host, attempt: &Attempt) -> Result<()> {
 }
 
 /// Fails if the Node is another instance's, which shows nothing of this one's kubelet.
-fn own_node(client: &Client, name: &NodeName, instance: &InstanceId) -> Result<OwnNode> {
+pub fn own_node(client: &Client, name: &NodeName, instance: &InstanceId) -> Result<OwnNode> {
     let Some(node) = runtime()?.block_on(client.node(name.as_str()))? else {
         return Ok(OwnNode::Absent);
     };
@@ -178,15 +201,19 @@ fn state_of_files(host: &Host, attempt: &Attempt) -> Result<Files> {
     let needed = NEEDED_FILES.map(PathBuf::from);
     let mut state = Files::Whole;
     for file in needed.iter().chain(&attempt.new_files) {
-        match host.files.read(file, MAX_FILE_BYTES)? {
-            Some(content) if content.expose().is_empty() || content.expose().contains(&0) => {
-                return Ok(Files::Damaged);
-            }
-            None if needed.contains(file) => state = Files::Missing,
-            _ => {}
+        if is_damaged(host, file)? {
+            return Ok(Files::Damaged);
+        }
+        if needed.contains(file) && host.files.target(file)?.is_none() {
+            state = Files::Missing;
         }
     }
     Ok(state)
+}
+
+pub fn is_damaged(host: &Host, file: &Path) -> Result<bool> {
+    let Some(content) = host.files.read(file, MAX_FILE_BYTES)? else { return Ok(false) };
+    Ok(content.expose().is_empty() || content.expose().contains(&0))
 }
 
 /// Who has written the files of an attempt.

@@ -1,13 +1,14 @@
-//! Prepares `kubeadm join`, and runs it with a time limit.
+//! Prepares a command of kubeadm's, and runs it with a time limit.
 
 use std::collections::VecDeque;
 use std::io::{self, BufRead, BufReader, PipeReader, Write};
 use std::path::{Path, PathBuf};
-use std::process::{Child, Command, Stdio};
+use std::process::{self, Child, Stdio};
 use std::sync::mpsc::{self, Receiver, RecvTimeoutError};
 use std::time::{Duration, Instant};
 
 use nodekeeper_core::config::Config;
+use nodekeeper_core::join::control_plane::Command;
 use nodekeeper_core::join::kubeadm_config::{Settings, file_available_check};
 use nodekeeper_core::join::kubeadm_output::failure;
 use nodekeeper_core::join::runtime_socket;
@@ -33,6 +34,7 @@ const EXIT_POLL_INTERVAL: Duration = Duration::from_millis(5);
 const KEPT_LINES: usize = 200;
 
 pub struct Invocation {
+    pub command: Command,
     flags: Vec<String>,
     /// Where kubeadm writes the cluster's CA.
     pub ca_path: PathBuf,
@@ -59,11 +61,32 @@ impl Invocation {
             settings.ignored_check = Some(file_available_check(&ca_path));
         }
         let Some(operators) = operators else {
-            return Ok(Self { flags: settings.as_flags(), ca_path, cri_socket });
+            return Ok(Self {
+                command: Command::Join,
+                flags: settings.as_flags(),
+                ca_path,
+                cri_socket,
+            });
         };
         let content = operators.render(&settings);
         host.files.write_own(Path::new(KUBEADM_CONFIG), content.expose(), &FileSpec::PRIVATE)?;
-        Ok(Self { flags: vec!["--config".into(), KUBEADM_CONFIG.into()], ca_path, cri_socket })
+        Ok(Self { ca_path, ..Self::with_file(Command::Join, KUBEADM_CONFIG, cri_socket) })
+    }
+
+    pub fn with_file(command: Command, file: &str, cri_socket: Option<String>) -> Self {
+        let mut flags = vec!["--config".to_owned(), file.to_owned()];
+        if command == Command::Init {
+            // Its output goes to the journal.
+            flags.push("--skip-token-print".into());
+            flags.push("--skip-certificate-key-print".into());
+        }
+        Self { command, flags, ca_path: KUBEADM_CA.into(), cri_socket }
+    }
+
+    pub fn skip_phases(&mut self, phases: &[&str]) {
+        if !phases.is_empty() {
+            self.flags.push(format!("--skip-phases={}", phases.join(",")));
+        }
     }
 
     /// Fails if no container runtime that kubelet could be given takes a connection. kubeadm may
@@ -85,22 +108,20 @@ impl Invocation {
     }
 
     /// Passes kubeadm's output on to stderr. Under a `root`, kubeadm changes its own root to that.
+    /// `meanwhile` is called a few times a second, with the ID of kubeadm's process.
     pub fn run(
         &self,
-        host: &Host,
         root: Option<&Path>,
         timeout: Duration,
-        mut other_kubeadm_seen: impl FnMut(),
+        mut meanwhile: impl FnMut(u32),
     ) -> Result<()> {
-        note(format_args!("running `kubeadm join {}`", self.flags.join(" ")));
+        note(format_args!("running `kubeadm {} {}`", self.command, self.flags.join(" ")));
         let (mut child, pipe) = self.start(root).map_err(cannot_start)?;
         let mut output = Output { lines: lines_of(pipe), last: VecDeque::new() };
         let started = Instant::now();
         let how = loop {
             output.relay_for(POLL_INTERVAL);
-            if host.processes.kubeadm_other_than(child.id()).is_some() {
-                other_kubeadm_seen();
-            }
+            meanwhile(child.id());
             match child.try_wait() {
                 Ok(Some(status)) if status.success() => return Ok(()),
                 Ok(Some(status)) => break format!("failed ({status})"),
@@ -113,13 +134,13 @@ impl Invocation {
             }
         };
         output.relay_for(POLL_INTERVAL);
-        Err(failure(&how, output.last.make_contiguous()))
+        Err(failure(self.command, &how, output.last.make_contiguous()))
     }
 
     fn start(&self, root: Option<&Path>) -> io::Result<(Child, PipeReader)> {
         let (reader, writer) = io::pipe()?;
-        let mut command = Command::new(PROGRAM);
-        command.arg("join").args(&self.flags);
+        let mut command = process::Command::new(PROGRAM);
+        command.arg(self.command.to_string()).args(&self.flags);
         if let Some(root) = root {
             command.arg("--rootfs").arg(root);
         }

@@ -1,13 +1,14 @@
 //! `join`: performs what core's join machine decides, until this instance has joined once.
 
 mod attempt;
-#[expect(dead_code, reason = "only a control-plane join has a use for it")]
+mod control_plane;
 mod etcd_member;
 mod kubeadm;
 
 use std::time::{Duration, Instant};
 
 use nodekeeper_core::config::Config;
+use nodekeeper_core::control_plane::turns::TurnWait;
 use nodekeeper_core::identity::InstanceId;
 use nodekeeper_core::join::{
     Action, Credential, Join, JoinRecord, Lifecycle, Now, Observed, Stage,
@@ -50,10 +51,6 @@ pub fn join(globals: &Globals, options: Options) -> Result<Outcome> {
     if !has_kubeconfig(&host, &config)? {
         config.check_can_join()?;
     }
-    if config.kubeadm.joins_control_plane() {
-        let remedy = "on a control-plane node, run kubeadm yourself";
-        return Err(Problem::new(Reason::ConfigInvalid, "this version joins only workers", remedy));
-    }
     let _lock = host.run_dir.lock_join()?;
     let instance = await_instance(&host);
     let record = first_record(&host, &config, &instance, options.again)?;
@@ -69,6 +66,7 @@ pub fn join(globals: &Globals, options: Options) -> Result<Outcome> {
         author: Author::Unknown,
         no_credentials_at: None,
         enrollment: Enrollment::new(&host, Steps::InDaemon),
+        turn_wait: TurnWait::new(Instant::now()),
     };
     joiner.run()?;
     Ok(Outcome::Success)
@@ -134,6 +132,7 @@ struct Joiner<'a> {
     /// When kubelet was last found to have no credentials anywhere.
     no_credentials_at: Option<Instant>,
     enrollment: Enrollment<'a>,
+    turn_wait: TurnWait,
 }
 
 impl Joiner<'_> {
@@ -161,7 +160,7 @@ impl Joiner<'_> {
 
     fn perform(&mut self, action: Action) -> Result<()> {
         match action {
-            Action::Finish => {}
+            Action::Finish | Action::Save => {}
             Action::Sleep(duration) => {
                 std::thread::sleep(duration);
                 // Nothing is saved, so a node that proves to have joined is not recorded as waiting.
@@ -177,6 +176,7 @@ impl Joiner<'_> {
                 Ok(()) => self.machine.kubeadm_ended_well(now()),
                 Err(problem) => self.machine.failed(problem, now()),
             },
+            Action::TryControlPlane => self.try_control_plane(),
             Action::LookForNode => {
                 let answer = attempt::look_for_node(self.host, &self.config, &self.instance);
                 self.machine.node_looked_for(answer, now());
@@ -216,6 +216,7 @@ impl Joiner<'_> {
         let has_credentials = self.has_credentials(has_file)?;
         let has_attempt_mark = attempt::is_marked(self.host)?;
         Ok(Observed {
+            is_control_plane: self.config.kubeadm.joins_control_plane(),
             wait_for_service: self.config.kubeadm.wait_for_service,
             is_ready,
             has_kubeconfig: has_file || has_credentials,
@@ -223,6 +224,10 @@ impl Joiner<'_> {
             was_seen_joined: self.host.state.load_own::<SeenJoined>(&self.instance).is_some(),
             has_attempt_mark,
             other_kubeadm_runs,
+            has_passed_preflight: control_plane::has_passed_preflight(
+                self.host,
+                self.machine.record(),
+            )?,
         })
     }
 
@@ -273,9 +278,11 @@ impl Joiner<'_> {
         self.machine.kubeadm_starts(attempt, now());
         self.save()?;
         let root = self.globals.root.as_deref();
-        let machine = &mut self.machine;
-        let outcome =
-            invocation.run(self.host, root, self.kubeadm_timeout, || machine.other_kubeadm_seen());
+        let outcome = invocation.run(root, self.kubeadm_timeout, |pid| {
+            if self.host.processes.kubeadm_other_than(pid).is_some() {
+                self.machine.other_kubeadm_seen();
+            }
+        });
         if let Err(failure) = outcome {
             // Of a runtime that has stopped since, kubeadm says only that kubelet does not answer.
             invocation.check_runtime(self.host, &self.config)?;
@@ -327,8 +334,11 @@ fn needs_new_request(problem: &Problem) -> bool {
 }
 
 fn target_lifecycle(host: &Host, config: &Config) -> Result<Lifecycle> {
-    let imds = Imds::new(&aws_options(host, config)?, Counters::default())?;
-    runtime()?.block_on(imds.target_lifecycle())
+    runtime()?.block_on(imds(host, config)?.target_lifecycle())
+}
+
+fn imds(host: &Host, config: &Config) -> Result<Imds> {
+    Imds::new(&aws_options(host, config)?, Counters::default())
 }
 
 fn now() -> Now {

@@ -1,0 +1,209 @@
+//! Whether a control-plane node runs `kubeadm init`, joins, or waits.
+//!
+//! Only the lock allows an init. Silence from the API server never does: it is also how an outage
+//! looks.
+
+#[cfg(test)]
+mod tests;
+
+use serde::{Deserialize, Serialize};
+
+use crate::config::S3Object;
+use crate::identity::InstanceId;
+use crate::{Problem, Reason, Result, text};
+
+pub const MAX_LOCK_BYTES: usize = 4096;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "kebab-case")]
+pub enum Command {
+    Init,
+    Join,
+}
+
+impl std::fmt::Display for Command {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        f.write_str(match self {
+            Self::Init => "init",
+            Self::Join => "join",
+        })
+    }
+}
+
+/// What a control-plane node has done and seen so far. It is part of the join's record.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(default)]
+pub struct Progress {
+    /// The random word in this node's lock, saved before that is sent. An instance's ID would not
+    /// do: it outlasts `kubeadm reset` and a replaced disk, and so the cluster that it founded.
+    pub claim: Option<String>,
+    /// That of the record's attempt.
+    pub command: Option<Command>,
+    pub has_seen_cluster: bool,
+    /// This node's `kubeadm init` has come as far as an etcd with data.
+    pub has_had_etcd_data: bool,
+    /// What keeps kubeadm from being run.
+    pub obstacle: Option<Problem>,
+}
+
+impl Progress {
+    pub fn is_empty(&self) -> bool {
+        *self == Self::default()
+    }
+}
+
+/// What is found at `[cluster] server`.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub enum Api {
+    /// Nothing shows a certificate there.
+    Silent(Problem),
+    /// There is a server, but no node could join it yet.
+    NotUsable(Problem),
+    /// It accepts the shared CA, and has all that kubeadm needs to join a node.
+    Serving,
+}
+
+/// Whose the object at `[kubeadm] init_lock` is.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub enum Lock {
+    Own,
+    /// With the instance that it names, if any.
+    Taken(Option<InstanceId>),
+}
+
+/// The content of that object.
+#[derive(Serialize, Deserialize)]
+struct LockContent {
+    instance: InstanceId,
+    /// `None` from a node that found the cluster there already.
+    claim: Option<String>,
+}
+
+pub fn lock_content(instance: &InstanceId, claim: Option<&str>) -> Vec<u8> {
+    let content = LockContent { instance: instance.clone(), claim: claim.map(str::to_owned) };
+    serde_json::to_vec(&content).unwrap_or_default()
+}
+
+impl Lock {
+    /// An object that cannot be understood is a lock all the same, as one that an operator made.
+    pub fn read(content: &[u8], instance: &InstanceId, claim: &str) -> Self {
+        let Ok(content) = serde_json::from_slice::<LockContent>(content) else {
+            return Self::Taken(None);
+        };
+        if content.instance == *instance && content.claim.as_deref() == Some(claim) {
+            return Self::Own;
+        }
+        Self::Taken(Some(content.instance))
+    }
+}
+
+pub struct Situation<'a> {
+    pub progress: &'a Progress,
+    pub api: &'a Api,
+    pub init_lock: Option<&'a S3Object>,
+    pub has_etcd_data: bool,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub enum Decision {
+    Join,
+    /// Create or read the lock, and ask [`Situation::decide_by_lock`].
+    ClaimLock(S3Object),
+    Wait(Problem),
+}
+
+/// What the lock's holder runs.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Init {
+    Whole,
+    /// The cluster exists, and others may have joined it. Only what follows its founding is run.
+    LastPhases,
+}
+
+impl Situation<'_> {
+    pub fn decide(&self) -> Decision {
+        if self.has_begun_init() {
+            return self.decide_after_own_init();
+        }
+        let knows_of_cluster = self.progress.has_seen_cluster || self.progress.command.is_some();
+        match (self.api, self.init_lock) {
+            (Api::Serving, _) => Decision::Join,
+            (Api::NotUsable(why), _) => Decision::Wait(why.clone()),
+            (Api::Silent(why), _) if knows_of_cluster => Decision::Wait(cluster_is_down(why)),
+            (Api::Silent(why), None) => Decision::Wait(no_cluster(why)),
+            (Api::Silent(_), Some(object)) => Decision::ClaimLock(object.clone()),
+        }
+    }
+
+    fn decide_after_own_init(&self) -> Decision {
+        if self.progress.has_had_etcd_data && !self.has_etcd_data {
+            return Decision::Wait(cannot_finish_init("etcd's data has gone from this node"));
+        }
+        let Some(object) = self.init_lock else {
+            return Decision::Wait(cannot_finish_init("[kubeadm] init_lock has been unset"));
+        };
+        match self.api {
+            Api::Silent(why) | Api::NotUsable(why) if self.progress.has_seen_cluster => {
+                Decision::Wait(cluster_is_down(why))
+            }
+            _ => Decision::ClaimLock(object.clone()),
+        }
+    }
+
+    /// Follows [`Decision::ClaimLock`]. The error says what the node waits for.
+    pub fn decide_by_lock(&self, object: &S3Object, lock: &Lock) -> Result<Init> {
+        match lock {
+            Lock::Own if *self.api == Api::Serving => Ok(Init::LastPhases),
+            Lock::Own => Ok(Init::Whole),
+            Lock::Taken(_) if self.has_begun_init() => {
+                Err(cannot_finish_init(&format!("{object} has become another node's")))
+            }
+            Lock::Taken(holder) => Err(self.lock_is_taken(object, holder.as_ref())),
+        }
+    }
+
+    fn has_begun_init(&self) -> bool {
+        self.progress.command == Some(Command::Init) || self.progress.has_had_etcd_data
+    }
+
+    fn lock_is_taken(&self, object: &S3Object, holder: Option<&InstanceId>) -> Problem {
+        let mut message = match holder {
+            Some(instance) => format!("{instance} has taken {object}"),
+            None => format!("{object} exists"),
+        };
+        message += ", so this node founds no cluster, and waits for the API server";
+        if let Api::Silent(why) = self.api {
+            message += &format!(": {}", text::one_line(&why.message, 400));
+        }
+        let remedy = format!(
+            "wait, if a control-plane node is starting or stopped. If all are gone for good, restore \
+             etcd from a backup; or, for a new and empty cluster, run `aws s3 rm {object}`"
+        );
+        Problem::new(Reason::InitLockTaken, message, remedy)
+    }
+}
+
+fn no_cluster(why: &Problem) -> Problem {
+    Problem::new(
+        Reason::WaitingForCluster,
+        format!("this node waits for the API server: {}", why.message),
+        "if there is no cluster yet, set [kubeadm] init_lock, or run `kubeadm init` on one node",
+    )
+}
+
+fn cluster_is_down(why: &Problem) -> Problem {
+    Problem::new(
+        Reason::WaitingForCluster,
+        format!("the cluster has existed, and this node waits for its API server: {}", why.message),
+        "bring the control plane back, from a backup of etcd if need be; for a new and empty \
+         cluster, delete the init lock and replace this instance",
+    )
+}
+
+fn cannot_finish_init(why: &str) -> Problem {
+    Problem::new(
+        Reason::InitAbandoned,
+        format!("this node's `kubeadm init` is not run again, since {why}"),
+        "terminate this instance; if no other node has a cluster, delete the init lock as well",
+    )
+}

@@ -1,0 +1,59 @@
+//! The S3 object that lets one node found the cluster.
+
+use nodekeeper_core::config::{Config, S3Object};
+use nodekeeper_core::identity::InstanceId;
+use nodekeeper_core::join::control_plane::{Lock, MAX_LOCK_BYTES, lock_content};
+use nodekeeper_core::{Problem, Reason, Result};
+use nodekeeper_net::Counters;
+use nodekeeper_net::aws::{Aws, Creation, Imds};
+
+use crate::cli::note;
+use crate::host::{Host, Record};
+use crate::node::identity::{IdentityRecord, aws_options};
+use crate::runtime::runtime;
+
+/// Creates the lock unless it exists, and says whose it is.
+pub fn claim(
+    host: &Host,
+    config: &Config,
+    object: &S3Object,
+    instance: &InstanceId,
+    claim: &str,
+) -> Result<Lock> {
+    let aws = aws(host, config, instance)?;
+    let runtime = runtime()?;
+    let S3Object { bucket, key } = object;
+    let content = lock_content(instance, Some(claim));
+    let found = match runtime.block_on(aws.create_object(bucket, key, &content))? {
+        Creation::Created => return Ok(Lock::Own),
+        Creation::Exists => runtime.block_on(aws.read_object(bucket, key, MAX_LOCK_BYTES))?,
+        Creation::TryAgain => None,
+    };
+    let Some(found) = found else {
+        let message = format!("{object} is being written or deleted");
+        return Err(Problem::new(Reason::WaitingForCluster, message, "wait: it is tried again"));
+    };
+    Ok(Lock::read(&found, instance, claim))
+}
+
+/// Creates the lock of a cluster that was founded without it, so that no node founds another during
+/// an outage. The join does not depend on that.
+pub fn close(host: &Host, config: &Config, instance: &InstanceId) {
+    let Some(S3Object { bucket, key }) = &config.kubeadm.init_lock else { return };
+    let content = lock_content(instance, None);
+    let outcome = aws(host, config, instance)
+        .and_then(|aws| runtime()?.block_on(aws.create_object(bucket, key, &content)));
+    if let Err(problem) = outcome {
+        note(problem.about("cannot make sure that the init lock exists"));
+    }
+}
+
+fn aws(host: &Host, config: &Config, instance: &InstanceId) -> Result<Aws> {
+    let Some(IdentityRecord { identity, .. }) = host.state.load_own(instance) else {
+        let message = format!("the daemon has yet to write {}", IdentityRecord::path().display());
+        return Err(Problem::new(Reason::NotJoined, message, "see `nodekeeper status`"));
+    };
+    let options = aws_options(host, config)?;
+    let imds = Imds::new(&options, Counters::default())?;
+    Ok(Aws::new(&options, imds, identity.region, Counters::default()))
+}
