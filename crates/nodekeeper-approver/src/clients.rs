@@ -1,5 +1,6 @@
 //! How the approver reaches the API server and AWS.
 
+use std::hash::{DefaultHasher, Hash, Hasher};
 use std::path::Path;
 use std::time::Duration;
 
@@ -33,6 +34,27 @@ pub fn kubernetes(config: &ApproverConfig, counters: &Counters) -> Result<Client
         server.origin = "`server` in the approver's configuration".into();
     }
     Client::new(server, auth, counters.clone())
+}
+
+/// Tells whether the CAs or the credential that [`kubernetes`] reads have changed, and keeps no key.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub struct LoginVersion(u64);
+
+impl LoginVersion {
+    pub fn read(config: &ApproverConfig) -> Result<Self> {
+        let mut hasher = DefaultHasher::new();
+        if let Some(path) = &config.kubeconfig {
+            let (server, auth) = from_kubeconfig(path)?;
+            server.ca_pem.hash(&mut hasher);
+            if let Auth::Certificate(secret) | Auth::Token(secret) = auth {
+                secret.expose().hash(&mut hasher);
+            }
+        } else {
+            files::read(&config.ca_key.with_extension("crt"))?.expose().hash(&mut hasher);
+            files::read(&config.ca_key)?.expose().hash(&mut hasher);
+        }
+        Ok(Self(hasher.finish()))
+    }
 }
 
 /// The server that a kubeconfig names, and its user's credentials.

@@ -25,7 +25,7 @@ use tokio::time::{sleep, sleep_until};
 
 pub use self::service::run;
 use crate::checks::{self, with_approvers_remedy};
-use crate::clients;
+use crate::clients::{self, LoginVersion};
 use crate::health::Health;
 
 /// How long one watch lasts. Each has a new certificate, and a dead connection is noticed within this.
@@ -42,8 +42,8 @@ struct Daemon {
     queue: RefCell<Queue>,
     /// Wakes `drive_queue` when the watch has reported something.
     queue_changed: Notify,
-    /// The client of the latest watch, which the other calls share.
-    kubernetes: RefCell<Option<Client>>,
+    /// The latest client, which all calls share, and the files that it was made from.
+    kubernetes: RefCell<Option<(Client, LoginVersion)>>,
     aws: OnceCell<Aws>,
     events: RefCell<EventLimiter>,
     /// What each missing right that has been logged costs.
@@ -95,8 +95,7 @@ impl Daemon {
 
     /// Makes a new client, and passes every CSR and then each change to the queue, for one `WATCH_SPAN`.
     async fn watch_once(&self) -> Result<()> {
-        let client = clients::kubernetes(&self.config, &self.health.counters)?;
-        self.kubernetes.replace(Some(client.clone()));
+        let client = self.new_kubernetes_client()?;
         client.watch_csrs(WATCH_SPAN, async |change| self.handle_change(change).await).await
     }
 
@@ -149,12 +148,23 @@ impl Daemon {
         }
     }
 
-    /// The client of the latest watch, or a new one if no watch has made one yet.
+    /// The latest client, or a new one if its CAs or its credential have changed on the disk. An open
+    /// watch needs none, since the server checks a credential only when a request begins.
     fn kubernetes(&self) -> Result<Client> {
-        match &*self.kubernetes.borrow() {
-            Some(client) => Ok(client.clone()),
-            None => clients::kubernetes(&self.config, &self.health.counters),
+        let latest = self.kubernetes.borrow().clone();
+        let Some((client, version)) = latest else { return self.new_kubernetes_client() };
+        if LoginVersion::read(&self.config) == Ok(version) {
+            return Ok(client);
         }
+        // A key and its certificate change one after the other. The next watch reports a lasting fault.
+        Ok(self.new_kubernetes_client().unwrap_or(client))
+    }
+
+    fn new_kubernetes_client(&self) -> Result<Client> {
+        let version = LoginVersion::read(&self.config)?;
+        let client = clients::kubernetes(&self.config, &self.health.counters)?;
+        self.kubernetes.replace(Some((client.clone(), version)));
+        Ok(client)
     }
 
     /// The AWS client. It is made on first use, which may need IMDS to name the region.

@@ -114,7 +114,8 @@ fn has_years_left(pem: &str) -> Result<(), String> {
     if is_far { Ok(()) } else { Err(format!("it ends at {end}")) }
 }
 
-fn issue_again(pem: &str, key: &str, validity: Validity) -> String {
+/// One of kubeadm's CAs, with other dates.
+pub fn issue_again(pem: &str, key: &str, validity: Validity) -> String {
     let (_, block) = parse_x509_pem(pem.as_bytes()).expect("PEM");
     let old = block.parse_x509().expect("a certificate");
     let mut params = CertificateParams::default();

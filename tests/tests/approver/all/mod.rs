@@ -1,6 +1,7 @@
 //! The tests that need root, other software or a long wait: `tests/run --all`.
 
 mod agent;
+mod authorities;
 mod commands;
 mod load;
 mod operation;
