@@ -66,12 +66,34 @@ pub fn take_daemons_word(status: &Status, findings: &mut Vec<Finding>) {
     if let Some(step) = status.steps.get(&StepName::Assets)
         && step.condition.state == State::Waiting
     {
-        for finding in findings {
+        for finding in findings.iter_mut() {
             if finding.reason == Some(Reason::AssetNotInstalled) && finding.state.is_fault() {
                 finding.restate(step.condition.clone());
             }
         }
     }
+    if let Some(step) = status.steps.get(&StepName::ControlPlane)
+        && step.condition.state == State::Waiting
+    {
+        explain_control_plane_wait(&step.condition, findings);
+    }
+}
+
+/// Only the daemon asks the other nodes whether it may go on. Its `wait` takes the place of "all is
+/// well", and of the advice to restart a pod out of turn.
+fn explain_control_plane_wait(wait: &Condition, findings: &mut Vec<Finding>) {
+    let is_own = |finding: &Finding| finding.check == Check::ControlPlane;
+    let Some(place) = findings.iter().position(is_own) else { return };
+    if findings.iter().any(|own| is_own(own) && own.reason == Some(wait.detail.reason)) {
+        return;
+    }
+    findings.retain(|finding| {
+        let is_restart_advice = finding.reason == Some(Reason::ControlPlaneRestartNeeded)
+            && !finding.state.is_fault()
+            && wait.detail.reason == Reason::ControlPlaneWaitingForTurn;
+        !is_own(finding) || (finding.state != CheckState::Ok && !is_restart_advice)
+    });
+    findings.insert(place, Check::ControlPlane.reports(wait.clone()).needs([Check::Clock]));
 }
 
 /// `failure` is the condition of the daemon's certificate step.

@@ -10,6 +10,7 @@ mod reissue;
 mod renewal;
 mod restarts;
 mod saved_state;
+mod turns;
 
 use nodekeeper_tests::quick::Output;
 
