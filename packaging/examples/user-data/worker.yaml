@@ -10,10 +10,18 @@ write_files:
       join = "worker"
       wait_for_service = true
 
+      # The cluster's CA: copy /etc/kubernetes/pki/ca.crt of a control-plane node to this object, and let
+      # the workers' role read it. Kubelet then follows a renewal or a rotation of the CA.
+      [assets.cluster-ca]
+      source = "s3://prod-assets/pki/ca.crt"
+      path = "/etc/kubernetes/cluster-ca.crt"
+      refresh = "10m"
+
       [cluster]
       name = "prod"
       server = "https://api.prod.internal:6443"
       ca = "/etc/kubernetes/cluster-ca.crt"
+      sync_ca = true
 
       # The cloud controller manager takes up only a kubelet that asks it to. Until it has, the Node is
       # tainted, and has just the address given here.
@@ -27,8 +35,3 @@ write_files:
 
       [certificate.instance_identity]
       ticket = "abcdef.0123456789abcdef"
-  # The output of `base64 -w0 /etc/kubernetes/pki/ca.crt` on a control-plane node. To follow a rotation
-  # of the CA, make this file an asset instead.
-  - path: /etc/kubernetes/cluster-ca.crt
-    encoding: b64
-    content: CERTIFICATE+IN+BASE64000

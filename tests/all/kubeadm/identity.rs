@@ -88,10 +88,8 @@ fn a_blank_worker_joins_with_only_the_ticket_serves_a_certificate_that_verifies_
 
         let launch = Launch::enrolling_worker()
             .replacing("abcdef.0123456789abcdef", &ticket)
-            .replacing(
-                "CERTIFICATE+IN+BASE64000",
-                &control_plane.sh("base64 -w0 /etc/kubernetes/pki/ca.crt"),
-            )
+            .replacing("s3://prod-assets/pki/ca.crt", "/etc/ca.crt")
+            .with_file("/etc/ca.crt", &control_plane.read("/etc/kubernetes/pki/ca.crt"))
             .configured(&format!("aws.endpoints.sts = '{url}'"));
         let mut worker = vpc.launch(&control_plane, launch.on(instance));
         worker.await_heartbeat();

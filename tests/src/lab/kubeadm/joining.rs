@@ -3,7 +3,7 @@
 use nodekeeper_sim::{ACCESS_KEY_ID, ACCOUNT, Keys, SECRET_ACCESS_KEY, SESSION_TOKEN};
 use serde_json::Value;
 
-use super::{Launch, Member, Vpc, with_vpc_and};
+use super::{BUCKET, Launch, Member, Vpc, with_vpc_and};
 use crate::Reporter;
 use crate::lab::{Need, Release, eventually};
 
@@ -14,7 +14,7 @@ const RECORD: &str = "/var/lib/nodekeeper/join.json";
 pub struct Cluster<'a> {
     pub vpc: &'a Vpc,
     pub control_plane: Member,
-    /// The shipped `worker.yaml`, with the ticket and the CA filled in.
+    /// The shipped `worker.yaml`, with the ticket filled in and the CA published.
     pub worker: Launch,
 }
 
@@ -38,10 +38,8 @@ pub fn with_cluster(control_plane: Launch, test: impl FnOnce(&mut Cluster)) {
         eventually("the approver finds no fault", || {
             control_plane.try_sh("nodekeeper-approver doctor")
         });
-        let ca = control_plane.sh("base64 -w0 /etc/kubernetes/pki/ca.crt");
-        let worker = Launch::enrolling_worker()
-            .replacing("abcdef.0123456789abcdef", &ticket)
-            .replacing("CERTIFICATE+IN+BASE64000", &ca);
+        vpc.s3.put(BUCKET, "pki/ca.crt", control_plane.read("/etc/kubernetes/pki/ca.crt"));
+        let worker = Launch::enrolling_worker().replacing("abcdef.0123456789abcdef", &ticket);
         test(&mut Cluster { vpc, control_plane, worker });
     });
 }
@@ -50,6 +48,12 @@ impl Cluster<'_> {
     /// A worker from the shipped user-data that has yet to be started.
     pub fn create_worker(&self) -> Member {
         self.vpc.create(&self.control_plane, self.worker.clone())
+    }
+
+    /// A further control-plane node, which runs the approver too.
+    pub fn join_control_plane(&self, launch: Launch) -> Member {
+        let launch = launch.with_approver_at(&self.vpc.sts.url(), &self.vpc.ec2.url());
+        self.vpc.join_control_plane(&self.control_plane, launch)
     }
 }
 
