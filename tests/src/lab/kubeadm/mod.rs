@@ -28,9 +28,11 @@ mod lifecycle;
 mod member;
 mod network;
 pub mod renewal;
+pub mod rotation;
 mod static_pods;
 mod vpc;
 mod watch;
+mod witnesses;
 
 pub use ageing::Certificates;
 pub use api::Api;
@@ -42,3 +44,4 @@ pub use network::GATEWAY;
 pub use static_pods::Component;
 pub use vpc::{BUCKET, TOKEN, TOKEN_OBJECT, Vpc, with_vpc, with_vpc_and};
 pub use watch::{ApiPoll, LeaseWatch};
+pub use witnesses::Witness;

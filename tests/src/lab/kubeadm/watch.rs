@@ -10,13 +10,13 @@ use super::api::Lease;
 use super::member::Member;
 
 /// Takes a sample at once, then at each interval, and a last one when it is stopped.
-struct Sampler<T> {
+pub(super) struct Sampler<T> {
     stop: Sender<()>,
     thread: JoinHandle<Vec<T>>,
 }
 
 impl<T: Send + 'static> Sampler<T> {
-    fn start(interval: Duration, sample: impl Fn() -> T + Send + 'static) -> Self {
+    pub fn start(interval: Duration, sample: impl Fn() -> T + Send + 'static) -> Self {
         let (stop, stopped) = mpsc::channel();
         let mut samples = vec![sample()];
         let thread = thread::spawn(move || {
@@ -29,7 +29,7 @@ impl<T: Send + 'static> Sampler<T> {
         Sampler { stop, thread }
     }
 
-    fn finish(self) -> Vec<T> {
+    pub fn finish(self) -> Vec<T> {
         drop(self.stop);
         self.thread.join().expect("the sampling thread")
     }
