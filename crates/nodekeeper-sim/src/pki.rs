@@ -153,6 +153,15 @@ impl Ca {
         self.pair(&params)
     }
 
+    /// etcd's JSON gateway calls its own server, and presents this certificate to it.
+    pub fn etcd_server(&self, address: &str) -> Pair {
+        let mut params = client_params("etcd", "etcd", Validity::fresh());
+        params.subject_alt_names =
+            CertificateParams::new([address.to_owned()]).expect("an address").subject_alt_names;
+        params.extended_key_usages.push(ExtendedKeyUsagePurpose::ServerAuth);
+        self.pair(&params)
+    }
+
     /// The serving certificate that the cluster gives a kubelet.
     pub fn node_server(&self, name: &str) -> Pair {
         let subject = format!("system:node:{name}");

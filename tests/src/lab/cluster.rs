@@ -4,6 +4,8 @@ use std::fs;
 use std::path::PathBuf;
 use std::process::Command;
 
+use nix::sys::signal::{Signal, kill};
+use nix::unistd::Pid;
 use nodekeeper_sim::Ca;
 use serde_json::Value;
 use tempfile::TempDir;
@@ -34,7 +36,7 @@ impl Controllers {
 pub struct Cluster {
     controllers: Option<Server>,
     api: Option<Server>,
-    _etcd: Server,
+    etcd: Server,
     dir: TempDir,
 }
 
@@ -50,7 +52,7 @@ impl Cluster {
             "--listen-client-urls=http://127.0.0.1:2379",
             "--advertise-client-urls=http://127.0.0.1:2379",
         ]));
-        let mut cluster = Cluster { controllers: None, api: None, _etcd: etcd, dir };
+        let mut cluster = Cluster { controllers: None, api: None, etcd, dir };
 
         let config = include_str!("files/kubeadm.yaml")
             .replace("@TOKEN@", BOOTSTRAP_TOKEN)
@@ -127,6 +129,11 @@ impl Cluster {
     pub fn stop_api(&mut self) {
         self.controllers = None;
         self.api = None;
+    }
+
+    pub fn signal_etcd(&self, signal: Signal) {
+        let pid = Pid::from_raw(self.etcd.pid().try_into().expect("a process ID"));
+        kill(pid, signal).expect("etcd runs");
     }
 
     /// Starts kube-controller-manager afresh.

@@ -6,6 +6,7 @@ mod aws;
 pub mod booted;
 mod cgroup;
 mod cluster;
+mod etcd;
 mod hung_mount;
 mod isolation;
 pub mod kubeadm;
@@ -18,6 +19,7 @@ pub use aws::Moto;
 pub use cluster::{
     API_SERVER, BOOTSTRAP_TOKEN, BOOTSTRAP_USER, Cluster, Controllers, KUBELET_CONFIG,
 };
+pub use etcd::EtcdCluster;
 pub use hung_mount::{HungMount, with_fuse};
 pub use isolation::{assert_inside, is_inside, isolated};
 pub use node::Node;

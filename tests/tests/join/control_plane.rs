@@ -9,7 +9,7 @@ use serde_json::Value;
 
 use crate::{KUBEADM_CA, assert_joins, await_record, prepare, runs, start};
 
-const SHARED: &str = "/etc/kubernetes/shared-pki";
+pub const SHARED: &str = "/etc/kubernetes/shared-pki";
 const ETCD_DATA: &str = "/var/lib/etcd/member";
 const ETCD_MANIFEST: &str = "/etc/kubernetes/manifests/etcd.yaml";
 const WORKS: &str = "pods data kubeconfig";
@@ -25,7 +25,7 @@ fn first_node(plan: &[&str]) -> Node {
     node
 }
 
-fn publish(node: Node, plan: &[&str]) -> Node {
+pub fn publish(node: Node, plan: &[&str]) -> Node {
     let node = prepare(node, plan);
     node.write("/kubeadm/bin/kubeadm", include_str!("control-plane-kubeadm.sh"));
     node.set_mode("/kubeadm/bin/kubeadm", 0o755);

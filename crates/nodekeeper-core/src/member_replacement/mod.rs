@@ -3,7 +3,6 @@
 //!
 //! Nothing is saved. Each decision follows from one fresh look, and leads to at most one removal.
 
-mod cluster_config;
 mod members;
 mod network;
 mod node;
@@ -14,16 +13,32 @@ mod verdict;
 
 use std::collections::BTreeMap;
 use std::net::IpAddr;
+use std::path::PathBuf;
 
-pub use self::cluster_config::LocalEtcd;
 pub use self::members::{Member, MemberId, Probed, Response};
 pub use self::network::{Cidr, Interface, Subnet};
 pub use self::node::{NodeEvidence, NodeStep, next_node_step};
-pub use self::verdict::{MemberStep, next_member_step};
+pub use self::verdict::{MemberStep, check_quorum, next_member_step};
 use crate::identity::InstanceId;
 use crate::instance_identity::csr::Node;
 use crate::instance_identity::instance::Instance;
+use crate::join::kubeadm_config::ClusterSettings;
 use crate::name::NodeName;
+
+/// An etcd that kubeadm runs on the control-plane nodes.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct LocalEtcd {
+    pub data_dir: PathBuf,
+    pub certificates_dir: PathBuf,
+}
+
+impl LocalEtcd {
+    /// `None` if etcd is external, and so none of a joining node's business.
+    pub fn of(settings: &ClusterSettings) -> Option<Self> {
+        let data_dir = settings.etcd_data_dir.clone()?;
+        Some(Self { data_dir, certificates_dir: settings.certificates_dir.clone() })
+    }
+}
 
 /// The node that is about to join.
 #[derive(Clone, Debug)]

@@ -66,6 +66,10 @@ fn node_of(instance: &str) -> Node {
     }
 }
 
+fn local_etcd(cluster_configuration: &str) -> Option<LocalEtcd> {
+    LocalEtcd::of(&ClusterSettings::parse(cluster_configuration).unwrap())
+}
+
 fn ec2_error() -> Problem {
     Problem::new(Reason::Throttled, "EC2 is busy", "wait")
 }
@@ -112,7 +116,7 @@ impl Case {
     }
 
     fn step_given(&self, evidence: &Answer<Evidence>) -> MemberStep {
-        let etcd = LocalEtcd::of("etcd: {local: {}}").unwrap().unwrap();
+        let etcd = local_etcd("etcd: {local: {}}").unwrap();
         next_member_step(&self.members, &etcd, &self.newcomer, evidence)
     }
 
@@ -379,11 +383,10 @@ fn of_two_dead_members_one_goes_at_a_time_and_a_stopped_one_saves_no_other() {
 #[test]
 fn external_etcd_is_left_alone() {
     let external = "etcd:\n  external:\n    endpoints: [https://10.0.0.3:2379]\n";
-    assert_eq!(LocalEtcd::of(external), Ok(None));
-    let local = LocalEtcd::of("certificatesDir: /pki\netcd: {local: {dataDir: /data}}");
+    assert_eq!(local_etcd(external), None);
+    let local = local_etcd("certificatesDir: /pki\netcd: {local: {dataDir: /data}}");
     let expected = LocalEtcd { data_dir: "/data".into(), certificates_dir: "/pki".into() };
-    assert_eq!(local, Ok(Some(expected)));
-    assert!(LocalEtcd::of("").is_err());
+    assert_eq!(local, Some(expected));
 }
 
 #[test]

@@ -3,7 +3,7 @@
 use super::proof::{Doubt, prove_gone};
 use super::{Evidence, LocalEtcd, Member, Newcomer, Probed, Response};
 use crate::instance_identity::decision::Answer;
-use crate::{Problem, Reason, text};
+use crate::{Problem, Reason, Result, text};
 
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub enum MemberStep {
@@ -58,6 +58,13 @@ pub fn next_member_step(
             MemberStep::Stop(problem.clone().about(about))
         }
         Answer::Known(evidence) => cluster.remove_one(&silent, newcomer, evidence),
+    }
+}
+
+pub fn check_quorum(members: &[Probed]) -> Result<()> {
+    match member_of_quorum(members) {
+        Some(_) => Ok(()),
+        None => Err(no_quorum(members)),
     }
 }
 

@@ -1,6 +1,7 @@
 //! The clients against the stand-ins, on loopback, with no variable of this process in play.
 
 mod ec2;
+mod etcd;
 mod imds;
 mod kms;
 mod layers;

@@ -1,5 +1,7 @@
 //! Real kubeadm's verdict on the configuration that it is given, and a kubelet that runs.
 
+mod etcd_member;
+
 use std::os::unix::net::UnixListener;
 use std::process::Command;
 

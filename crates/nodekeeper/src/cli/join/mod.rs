@@ -2,7 +2,6 @@
 
 mod attempt;
 mod control_plane;
-mod etcd_member;
 mod kubeadm;
 
 use std::time::{Duration, Instant};

@@ -150,7 +150,7 @@ impl Drop for DiscoveryFile<'_> {
     }
 }
 
-fn sign(ca: &Pair, profile: &CertProfile, clocks: Clocks) -> Result<Pair> {
+pub fn sign(ca: &Pair, profile: &CertProfile, clocks: Clocks) -> Result<Pair> {
     let dates = clocks::temporary(None, &ca.leaf().info().dates, clocks)?;
     let key = PrivateKey::generate();
     let leaf = pki::sign(ca, &key, profile, dates.not_before, dates.not_after)?;

@@ -4,6 +4,7 @@
 //! to stop the second of two members ends the quorum. A later try runs kubeadm over the same files.
 
 mod cluster;
+mod etcd_member;
 mod files;
 mod lock;
 mod shared_pki;
@@ -16,16 +17,17 @@ use nodekeeper_core::config::S3Object;
 use nodekeeper_core::join::OwnNode;
 use nodekeeper_core::join::control_plane::{Api, Command, Decision, Init, Situation};
 use nodekeeper_core::join::kubeadm_config::{ClusterSettings, ControlPlaneConfiguration, Settings};
+use nodekeeper_core::member_replacement::LocalEtcd;
 use nodekeeper_core::name::NodeName;
 use nodekeeper_core::{Problem, Reason, Result, Secret, Time};
 use nodekeeper_crypto::pki;
 use nodekeeper_net::kube::Client;
 
 use self::cluster::Endpoint;
+use self::etcd_member::{Joining, Room, lost_quorum, make_room};
 pub(super) use self::files::has_passed_preflight;
 use self::shared_pki::SharedFiles;
 use self::turn::Turn;
-use super::etcd_member::{Joining, Room, make_room};
 use super::kubeadm::Invocation;
 use super::{Joiner, attempt, now};
 use crate::cli::enrollment::ANSWER_TIMEOUT;
@@ -90,6 +92,9 @@ impl Joiner<'_> {
             has_etcd_data,
         };
         match situation.decide() {
+            Decision::Wait(obstacle) if matches!(api, Api::NotUsable(_)) => {
+                Err(self.cause_in_etcd(&inputs, &settings).unwrap_or(obstacle))
+            }
             Decision::Wait(obstacle) => Err(obstacle),
             Decision::Join => self.join_in_turn(&inputs, &shared, &settings),
             Decision::ClaimLock(object) => self.init_by_lock(&inputs, &shared, &situation, &object),
@@ -162,7 +167,7 @@ impl Joiner<'_> {
         let mut invocation = self.invocation(inputs, Command::Join, KUBEADM_CONFIG)?;
         let _turn =
             Turn::take(inputs.endpoint.administrator()?, &inputs.name, &mut self.turn_wait)?;
-        self.await_room(&inputs.endpoint.administrator()?, &inputs.name)?;
+        self.await_room(inputs, settings)?;
         lock::close(self.host, &self.config, &self.instance);
 
         let mut skipped = self.phases_done(inputs, Command::Join);
@@ -181,13 +186,32 @@ impl Joiner<'_> {
     }
 
     /// Fails while an etcd member or a Node is in the way.
-    fn await_room(&self, admin: &Client, name: &NodeName) -> Result<()> {
-        let is_resuming = self.is_resuming();
-        let joining = Joining { host: self.host, config: &self.config, admin, name, is_resuming };
-        match runtime()?.block_on(make_room(&joining)) {
+    fn await_room(&self, inputs: &Inputs, settings: &ClusterSettings) -> Result<()> {
+        match runtime()?.block_on(make_room(&self.joining(inputs, settings)?)) {
             Room::Made => Ok(()),
             Room::NotYet(obstacle) => Err(obstacle),
         }
+    }
+
+    /// An API server whose etcd has no quorum only times out, or fails without saying why.
+    fn cause_in_etcd(&self, inputs: &Inputs, settings: &ClusterSettings) -> Option<Problem> {
+        runtime().ok()?.block_on(lost_quorum(&self.joining(inputs, settings).ok()?))
+    }
+
+    fn joining<'a>(
+        &'a self,
+        inputs: &'a Inputs,
+        settings: &ClusterSettings,
+    ) -> Result<Joining<'a>> {
+        Ok(Joining {
+            host: self.host,
+            config: &self.config,
+            admin: inputs.endpoint.administrator()?,
+            name: &inputs.name,
+            local_etcd: LocalEtcd::of(settings),
+            clocks: inputs.clocks,
+            is_resuming: self.is_resuming(),
+        })
     }
 
     /// kubeadm refuses to start kubelet under the name of a Node that is Ready. The error says that

@@ -7,12 +7,14 @@ mod survey;
 use std::net::IpAddr;
 use std::time::{Duration, Instant};
 
+use nodekeeper_core::cert::clocks::Clocks;
 use nodekeeper_core::config::Config;
 use nodekeeper_core::identity::Identity;
 use nodekeeper_core::instance_identity::decision::Answer;
 use nodekeeper_core::instance_identity::queue::WriteStatus;
 use nodekeeper_core::member_replacement::{
-    LocalEtcd, Member, MemberStep, Newcomer, NodeStep, next_member_step, next_node_step,
+    LocalEtcd, Member, MemberStep, Newcomer, NodeStep, check_quorum, next_member_step,
+    next_node_step,
 };
 use nodekeeper_core::name::NodeName;
 use nodekeeper_core::{Problem, Reason, Result, Time};
@@ -34,8 +36,10 @@ const PAUSE: Duration = Duration::from_secs(1);
 pub struct Joining<'a> {
     pub host: &'a Host,
     pub config: &'a Config,
-    pub admin: &'a Client,
+    pub admin: Client,
     pub name: &'a NodeName,
+    pub local_etcd: Option<LocalEtcd>,
+    pub clocks: Clocks,
     /// An earlier `kubeadm join` on this instance may have added a member.
     pub is_resuming: bool,
 }
@@ -54,28 +58,32 @@ pub async fn make_room(joining: &Joining<'_>) -> Room {
     }
 }
 
+/// `None` if etcd has a quorum, or if that cannot be told. It changes nothing, and needs no turn.
+pub async fn lost_quorum(joining: &Joining<'_>) -> Option<Problem> {
+    let etcd = survey::client(joining, joining.local_etcd.as_ref()?).ok()?;
+    check_quorum(&survey::members(&etcd, &joining.admin).await.ok()?).err()
+}
+
 async fn try_make_room(joining: &Joining<'_>) -> Result<()> {
-    let Joining { host, config, admin, .. } = *joining;
-    let local_etcd = LocalEtcd::of(&admin.cluster_configuration().await?)?;
     // A role for the assets may be another account's, whose EC2 knows nothing of this VPC.
-    let options = Options { assume_role: None, ..aws_options(host, config)? };
+    let options = Options { assume_role: None, ..aws_options(joining.host, joining.config)? };
     let imds = Imds::new(&options, Counters::default())?;
     let identity = imds.primary_identity().await?;
-    let newcomer = newcomer(joining, &identity, local_etcd.as_ref())?;
+    let newcomer = newcomer(joining, &identity)?;
     let aws = Aws::new(&options, imds, identity.region, Counters::default());
-    let sources = Sources { aws: &aws, admin, newcomer: &newcomer };
+    let sources = Sources { aws: &aws, admin: &joining.admin, newcomer: &newcomer };
     // The Node goes last, since it is evidence on the member.
-    if let Some(local_etcd) = &local_etcd {
-        remove_dead_members(&survey::client(host, config)?, local_etcd, &sources).await?;
+    if let Some(local_etcd) = &joining.local_etcd {
+        remove_dead_members(&survey::client(joining, local_etcd)?, local_etcd, &sources).await?;
     }
     free_the_name(&sources).await
 }
 
-fn newcomer(joining: &Joining, identity: &Identity, etcd: Option<&LocalEtcd>) -> Result<Newcomer> {
+fn newcomer(joining: &Joining, identity: &Identity) -> Result<Newcomer> {
     let mut addresses = Vec::new();
     addresses.extend(identity.ipv4.map(IpAddr::V4));
     addresses.extend(identity.ipv6.map(IpAddr::V6));
-    let has_etcd_data = match etcd {
+    let has_etcd_data = match &joining.local_etcd {
         Some(etcd) => joining.host.files.exists(&etcd.data_dir.join("member"))?,
         None => false,
     };

@@ -1,53 +1,26 @@
 //! One look at etcd from a node that is not yet part of it.
 
 use futures_util::future::join_all;
-use nodekeeper_core::cert::clocks::{self, Clocks};
-use nodekeeper_core::cert::info::{Subject, Usages};
 use nodekeeper_core::cert::profile::CertProfile;
-use nodekeeper_core::config::Config;
 use nodekeeper_core::control_plane::shared_pki::ETCD_CA;
 use nodekeeper_core::control_plane::turns::Health;
-use nodekeeper_core::member_replacement::{Member, Probed};
-use nodekeeper_core::node::kubeconfig::Blob;
-use nodekeeper_core::{Problem, Reason, Result, Time};
-use nodekeeper_crypto::pki::{self, Certificate, Pair, PrivateKey};
+use nodekeeper_core::member_replacement::{LocalEtcd, Member, Probed};
+use nodekeeper_core::{Problem, Reason, Result};
 use nodekeeper_net::Url;
 use nodekeeper_net::etcd::{Etcd, Membership};
 use nodekeeper_net::kube::Client;
 
-use crate::host::Host;
-use crate::node::kubeconfig::{read_blob, read_certificates};
+use super::Joining;
+use crate::cli::join::control_plane::cluster::sign;
+use crate::cli::join::control_plane::shared_pki::SharedCa;
+use crate::node::trust::bundle_pem;
 
 /// A client with a short certificate from etcd's shared CA, which is never written down.
-pub fn client(host: &Host, config: &Config) -> Result<Etcd> {
-    let Some(dir) = &config.control_plane.shared_pki else {
-        let remedy = "set [control_plane] shared_pki";
-        return Err(Problem::new(Reason::ConfigInvalid, "etcd's CA is not known", remedy));
-    };
-    let about = |problem: Problem| problem.about(format_args!("{} in {dir}", ETCD_CA.name));
-    let cas = read_certificates(host, &Blob::File(dir.join(ETCD_CA.public))).map_err(about)?;
-    let key = read_blob(host, &Blob::File(dir.join(ETCD_CA.key))).map_err(about)?;
-    let key = PrivateKey::from_pem(key.expose()).map_err(about)?;
-    let identity = sign_client(&cas, key).map_err(about)?;
-    let trusted: String = cas.iter().map(Certificate::to_pem).collect();
-    Ok(Etcd::new(trusted.into_bytes(), identity.to_pem()))
-}
-
-fn sign_client(cas: &[Certificate], ca_key: PrivateKey) -> Result<Pair> {
-    // During a rotation the file has several CAs, in any order.
-    let signer = cas.iter().filter(|ca| ca_key.matches(ca)).max_by_key(|ca| ca.not_after());
-    let ca = Pair::new(signer.or(cas.first()).into_iter().cloned().collect(), ca_key)?;
-    let now = Time::now_utc();
-    let dates = clocks::temporary(None, &ca.leaf().info().dates, Clocks { own: now, imds: None })?;
-    let profile = CertProfile {
-        subject: Subject { common_name: Some("nodekeeper-join".into()), organizations: Vec::new() },
-        sans: Vec::new(),
-        usages: Usages { client: true, server: false },
-        lifetime: None,
-    };
-    let key = PrivateKey::generate();
-    let leaf = pki::sign(&ca, &key, &profile, dates.not_before, dates.not_after)?;
-    Pair::new(pki::complete(vec![leaf], cas, now), key)
+pub fn client(joining: &Joining, local: &LocalEtcd) -> Result<Etcd> {
+    let Joining { host, config, clocks, .. } = *joining;
+    let ca = SharedCa::read(host, config, ETCD_CA, &local.certificates_dir, clocks)?;
+    let identity = sign(&ca.signer, &CertProfile::joining_administrator(), clocks)?;
+    Ok(Etcd::new(bundle_pem(&ca.bundle), identity.to_pem()))
 }
 
 /// Every member, with how it has just answered.
@@ -62,7 +35,6 @@ struct View {
     is_well: bool,
 }
 
-/// Takes the list of a member that is well, if there is one, since any other's may be stale.
 async fn list(etcd: &Etcd, endpoints: &[Url]) -> Result<Vec<Member>> {
     let mut views = Vec::new();
     let mut failure = None;
@@ -72,6 +44,11 @@ async fn list(etcd: &Etcd, endpoints: &[Url]) -> Result<Vec<Member>> {
             Err(problem) => failure = Some(problem),
         }
     }
+    choose_list(&views, failure)
+}
+
+/// Takes the list of a member that is well, if there is one, since any other's may be stale.
+fn choose_list(views: &[View], failure: Option<Problem>) -> Result<Vec<Member>> {
     let Some(best) = views.iter().max_by_key(|view| view.is_well) else {
         return Err(not_found(failure));
     };
@@ -105,4 +82,32 @@ fn not_found(failure: Option<Problem>) -> Problem {
         "let this node reach port 2379 of the control-plane nodes, and check that etcd/ca.crt in \
          [control_plane] shared_pki is this cluster's",
     )
+}
+
+#[cfg(test)]
+mod tests {
+    use nodekeeper_core::member_replacement::MemberId;
+
+    use super::*;
+
+    fn view(cluster_id: &str, member_id: u64, is_well: bool) -> View {
+        let member = Member {
+            id: MemberId(member_id),
+            name: None,
+            peer_urls: Vec::new(),
+            client_urls: Vec::new(),
+            is_learner: false,
+        };
+        let membership = Membership { cluster_id: cluster_id.into(), members: vec![member] };
+        View { membership, is_well }
+    }
+
+    #[test]
+    fn the_list_is_a_well_members_and_of_the_only_cluster() {
+        let views = [view("a", 1, false), view("a", 2, true), view("a", 3, false)];
+        assert_eq!(choose_list(&views, None).unwrap()[0].id, MemberId(2));
+        for views in [&[view("a", 1, true), view("b", 2, true)][..], &[]] {
+            assert_eq!(choose_list(views, None).unwrap_err().reason, Reason::EtcdUnchecked);
+        }
+    }
 }
