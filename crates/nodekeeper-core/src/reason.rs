@@ -215,6 +215,7 @@ reasons! {
     ClusterInfoNotUpdated = "cluster-info-not-updated", Retry;
     SharedPkiRefused = "shared-pki-refused", Operator;
     CaRotationWaiting = "ca-rotation-waiting", Retry;
+    DroppedCaStillTrusted = "dropped-ca-still-trusted", Retry;
     KubeadmRunning = "kubeadm-running", Retry;
 
     // Instance identity.

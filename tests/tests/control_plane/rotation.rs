@@ -73,7 +73,7 @@ fn each_stage_is_undone_by_the_one_before_and_kubelet_and_cluster_info_follow() 
         node.apply();
         assert_eq!(node.embedded_cas(KUBECONFIG).matches("BEGIN").count(), cas.len());
     }
-    assert_eq!(node.api.published_cas(), old.cert_pem());
+    assert_eq!([node.api.published_cas(), node.api.extension_cas()], [old.cert_pem(); 2]);
 }
 
 #[test]
@@ -183,10 +183,44 @@ fn the_operators_own_cas_and_comments_stay_in_a_bundle_and_in_kubesprays_directo
 }
 
 #[test]
+fn the_controller_manager_returns_to_the_name_that_it_had_if_the_files_are_links() {
+    let node = Node::with_shared_pki();
+    for (name, target) in [("ca.crt", "root.pem"), ("ca.key", "root-key.pem")] {
+        let (name, target) = (format!("{PKI}/{name}"), format!("{PKI}/{target}"));
+        node.write(&target, node.read(&name));
+        node.remove(&name);
+        node.link(&name, &target);
+    }
+    node.list_worker("a-worker", &[&node.ca], None);
+    let new = Ca::new("kubernetes");
+    for (cas, file) in [(&[&node.ca, &new][..], "ca-signing.crt"), (&[&node.ca], "ca.crt")] {
+        node.publish(cas);
+        node.apply();
+        assert_eq!(node.signing_file(), format!("{PKI}/{file}"));
+    }
+}
+
+#[test]
+fn kubelet_follows_a_control_plane_that_has_another_directory() {
+    let (plane, new) = (Plane::kubespray(300), Ca::new("kubernetes"));
+    plane.remove(PKI);
+    plane.configure(FOLLOW_SHARED_PKI);
+    plane.publish(&[&plane.ca, &new]);
+    let daemon = plane.daemon();
+    daemon.wait_for("certificate", "ok", "certificate-valid");
+    daemon.wait_until("kubelet's CAs", |_| {
+        daemon.reload();
+        plane.embedded_cas(KUBECONFIG).contains(new.cert_pem())
+    });
+}
+
+#[test]
 fn the_setting_needs_renewal_and_a_directory_of_its_own() {
     let node = Node::new();
     node.configure(FOLLOW_SHARED_PKI.replace("renew = true, ", ""));
     node.run("config check").exits(2).says("renew = true");
+    node.configure(format!("{FOLLOW_SHARED_PKI}cluster.sync_ca = false"));
+    node.run("config check").exits(2).says("kubelet must follow");
     node.configure(FOLLOW_SHARED_PKI.replace("shared-pki", "pki/"));
     node.run("config check").exits(2).says("another directory");
 }

@@ -101,7 +101,7 @@ pub struct NodeRule {
 
 impl ApproverConfig {
     pub fn parse(file: Layer) -> Result<Self> {
-        parse_checked("nodekeeper-approver", &[file], Self::check)
+        parse_checked("nodekeeper-approver", &[file], |_| {}, Self::check)
     }
 
     fn check(&self) -> Result<(), KeyError> {

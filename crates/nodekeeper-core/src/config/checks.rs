@@ -22,7 +22,7 @@ pub(super) fn check(config: &Config) -> Result<(), KeyError> {
     check_cluster(&config.cluster)?;
     config.kubeadm.check(&config.cluster)?;
     check_certificate(&config.certificate, &config.cluster)?;
-    check_control_plane(&config.control_plane)?;
+    check_control_plane(&config.control_plane, &config.cluster)?;
     let is_short_enough = config.boot.hold.as_secs() <= LONGEST_BOOT_HOLD_SECONDS;
     ensure(is_short_enough, &["boot", "hold"], "the most allowed is 1h")
 }
@@ -63,11 +63,13 @@ fn check_cluster(cluster: &Cluster) -> Result<(), KeyError> {
     Ok(())
 }
 
-fn check_control_plane(control_plane: &ControlPlane) -> Result<(), KeyError> {
+fn check_control_plane(control_plane: &ControlPlane, cluster: &Cluster) -> Result<(), KeyError> {
     let Some(dir) = &control_plane.shared_pki else { return Ok(()) };
     let key = ["control_plane", "shared_pki"];
     let why = "it needs `renew = true`, since a new CA must sign kubeadm's certificates again";
     ensure(control_plane.renew, &key, why)?;
+    let why = "with [control_plane] shared_pki, kubelet must follow the CA too: remove this line";
+    ensure(cluster.sync_ca, &["cluster", "sync_ca"], why)?;
     let why = "kubeadm's copies follow it, so name another directory than kubeadm's own";
     ensure(dir.to_path_buf() != Path::new(KUBEADM_DIR).join("pki"), &key, why)
 }

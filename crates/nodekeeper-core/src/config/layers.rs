@@ -6,6 +6,7 @@ use toml::{Table, Value};
 
 use super::error::KeyError;
 use super::{Config, checks};
+use crate::control_plane::layout::KUBEADM_CA;
 use crate::{Problem, Reason, Result, text};
 
 pub const MAX_FILE_BYTES: usize = 1 << 20;
@@ -20,20 +21,32 @@ pub struct Layer {
 /// Reads the agent's configuration. Tables merge; anything else in a later layer replaces what came
 /// before.
 pub fn parse(layers: &[Layer]) -> Result<Config> {
-    let config: Config = parse_checked("nodekeeper", layers, checks::check)?;
-    Ok(config.with_implied_settings())
+    parse_checked("nodekeeper", layers, add_implied_defaults, checks::check)
+}
+
+/// With `shared_pki`, kubelet trusts what its own control plane has taken from there.
+fn add_implied_defaults(merged: &mut Table) {
+    if merged.get("control_plane").and_then(|table| table.get("shared_pki")).is_none() {
+        return;
+    }
+    if let Value::Table(cluster) = merged.entry("cluster").or_insert(Table::new().into()) {
+        cluster.entry("sync_ca").or_insert(true.into());
+        cluster.entry("ca").or_insert(KUBEADM_CA.into());
+    }
 }
 
 /// Merges `layers` into the configuration of `program`, which must pass `check`.
 pub(super) fn parse_checked<T: DeserializeOwned>(
     program: &str,
     layers: &[Layer],
+    add_defaults: fn(&mut Table),
     check: fn(&T) -> Result<(), KeyError>,
 ) -> Result<T> {
     let mut merged = Table::new();
     for layer in layers {
         merge(&mut merged, parse_layer(layer)?);
     }
+    add_defaults(&mut merged);
     deserialize_checked(merged, check).map_err(|error| {
         let place = locate(layers, &error);
         error.into_problem(&place, program)

@@ -226,15 +226,6 @@ pub struct Log {
 }
 
 impl Config {
-    /// With `shared_pki`, kubelet trusts what its own control plane has taken from there.
-    fn with_implied_settings(mut self) -> Self {
-        if self.control_plane.shared_pki.is_some() {
-            self.cluster.sync_ca = true;
-            self.cluster.ca.get_or_insert(AbsPath::fixed("/etc/kubernetes/pki/ca.crt"));
-        }
-        self
-    }
-
     /// The configuration as one TOML file that means the same, but for a ticket, which is hidden.
     pub fn to_toml(&self) -> String {
         toml::to_string(self).unwrap_or_else(|error| format!("# cannot be shown: {error}\n"))

@@ -6,6 +6,7 @@ use super::component::Component;
 
 /// The paths in this file are relative to this directory.
 pub const KUBEADM_DIR: &str = "/etc/kubernetes";
+pub const KUBEADM_CA: &str = "/etc/kubernetes/pki/ca.crt";
 /// A node with this key is a control-plane node, even while it has no manifests.
 pub(super) const API_SERVER_KEY: &str = "pki/apiserver.key";
 

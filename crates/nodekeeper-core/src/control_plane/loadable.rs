@@ -23,6 +23,7 @@ pub(super) struct Loadable<'a> {
     pub written: Option<Time>,
     /// `None` for a CA or a bundle.
     pub leaf: Option<&'a Leaf>,
+    pub is_bundle: bool,
     /// When it was signed at the latest, by its dates.
     signed: Time,
     readers: &'a [Reader],
@@ -49,6 +50,7 @@ impl<'a> Loadable<'a> {
             dates: &bundle.dates,
             written: bundle.written,
             leaf: None,
+            is_bundle: true,
             // A CA may have been made long before it was added.
             signed: bundle.written.unwrap_or(bundle.dates.not_before),
             readers: &bundle.readers,
@@ -65,6 +67,7 @@ impl<'a> Loadable<'a> {
             dates: &certificate.info.dates,
             written: certificate.written,
             leaf: Some(leaf),
+            is_bundle: false,
             signed: latest_signing(own.not_before).max(own.not_after - lifetime + SIGNING_SLACK),
             readers: &leaf.readers,
         })
@@ -77,6 +80,7 @@ impl<'a> Loadable<'a> {
             dates: &copy.dates,
             written: copy.written,
             leaf: None,
+            is_bundle: false,
             signed: latest_signing(copy.dates.not_before),
             readers: &copy.readers,
         }

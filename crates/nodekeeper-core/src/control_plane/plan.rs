@@ -171,6 +171,7 @@ fn next_restart(situation: &Situation, changes: &[Change]) -> Option<PodRestart>
         needed.retain(|other| other.pod != restart.pod);
         needed.insert(0, restart);
     }
+    needed.retain(|restart| !situation.lacks_its_signing_file(restart.pod));
     needed.sort_by_key(|one| {
         situation.running.unwritable.contains(&inventory.pods[one.pod].manifest)
     });

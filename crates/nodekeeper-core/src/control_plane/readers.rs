@@ -245,9 +245,8 @@ pub fn outdated(situation: &Situation) -> Vec<Outdated> {
     for stale in stale_readers(&all, situation) {
         let uptake = if stale.is_due_for_restart(situation) {
             Uptake::ByOurRestart
-        } else if stale
-            .loaded
-            .is_some_and(|loaded| loaded.not_after > stale.on_disk.dates.not_after)
+        } else if !stale.on_disk.is_bundle
+            && stale.loaded.is_some_and(|loaded| loaded.not_after > stale.on_disk.dates.not_after)
         {
             continue;
         } else if stale.reader.reload == Reload::Unknown {

@@ -32,6 +32,9 @@ pub struct ControlPlaneState {
     pub cluster_info_cas: Option<Keys>,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub followed: Option<Followed>,
+    /// The CAs that have left `ca.crt`, and may still be in the cluster's ConfigMaps.
+    #[serde(skip_serializing_if = "Keys::is_empty")]
+    pub dropped_cas: Keys,
 }
 
 /// By the leaf's name. `None` for a certificate that was gone from the disk before we looked.

@@ -68,6 +68,9 @@ pub struct ControlPlaneCas {
     pub clients: Vec<Ca>,
     /// Of those of kubeadm's certificates that come from the cluster's CA.
     pub issuers: BTreeSet<Issuer>,
+    /// A file or a running pod of the node has yet to take up those CAs.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub pods_restarting: bool,
 }
 
 /// The CA behind a certificate.

@@ -40,6 +40,7 @@ pub enum WaitReason {
     TrustUnknown,
     KubeletLacksCa,
     ApiServerLacksCa,
+    PodsRestarting,
     OldClientCertificate,
     OldServingCertificate,
     OldControlPlaneCertificate,
@@ -184,7 +185,11 @@ fn check_member(change: &CaChange, member: &Member) -> Result<(), WaitReason> {
         return Err(WaitReason::TrustUnknown);
     }
     check_trust(change, report)?;
-    check_issuers(&change.dropped, report)
+    check_issuers(&change.dropped, report)?;
+    if report.control_plane.as_ref().is_some_and(|cas| cas.pods_restarting) {
+        return Err(WaitReason::PodsRestarting);
+    }
+    Ok(())
 }
 
 fn check_trust(change: &CaChange, report: &NodeReport) -> Result<(), WaitReason> {
@@ -244,6 +249,7 @@ impl std::fmt::Display for WaitReason {
             Self::TrustUnknown => "the agent cannot tell which CAs are trusted",
             Self::KubeletLacksCa => "the running kubelet does not trust the CA that is to sign",
             Self::ApiServerLacksCa => "the API server does not trust the CA that is to sign",
+            Self::PodsRestarting => "a static pod has yet to take up the present CAs",
             Self::OldClientCertificate => "kubelet's client certificate is from the old CA",
             Self::OldServingCertificate => "kubelet's serving certificate is from the old CA",
             Self::OldControlPlaneCertificate => "a control-plane certificate is from the old CA",

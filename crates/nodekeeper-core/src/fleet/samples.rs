@@ -33,7 +33,11 @@ pub fn worker(trusted: &str, issuer: char) -> NodeReport {
 pub fn control_plane(trusted: &str, issuers: &str) -> NodeReport {
     let of_leaves = issuers.chars().map(|name| Issuer::Key(key(name))).collect();
     NodeReport {
-        control_plane: Some(ControlPlaneCas { clients: cas(trusted), issuers: of_leaves }),
+        control_plane: Some(ControlPlaneCas {
+            clients: cas(trusted),
+            issuers: of_leaves,
+            pods_restarting: false,
+        }),
         ..worker(trusted, issuers.chars().last().unwrap())
     }
 }

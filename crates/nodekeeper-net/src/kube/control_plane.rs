@@ -1,5 +1,5 @@
 //! What a control-plane node asks as an administrator: the Lease by which such nodes take turns,
-//! how the others are, and `cluster-info`.
+//! how the others are, and the ConfigMaps that hold the cluster's CAs.
 
 use std::net::IpAddr;
 use std::time::{Duration, Instant};
@@ -16,6 +16,8 @@ use crate::health;
 use crate::transport::{Reply, Request};
 
 const LEASES: &str = "apis/coordination.k8s.io/v1/namespaces/kube-system/leases";
+const EXTENSION_AUTHENTICATION: &str =
+    "api/v1/namespaces/kube-system/configmaps/extension-apiserver-authentication";
 /// kubeadm sets it, and no kubelet may.
 const CONTROL_PLANE_LABEL: &str = "node-role.kubernetes.io/control-plane";
 
@@ -38,6 +40,13 @@ pub struct ClusterInfo {
     pub version: String,
     /// Empty if it has none.
     pub kubeconfig: String,
+}
+
+/// The CAs by which aggregated API servers verify their clients.
+pub struct ClientCas {
+    pub version: String,
+    /// Empty if there are none.
+    pub pem: String,
 }
 
 impl Client {
@@ -118,6 +127,26 @@ impl Client {
         });
         let request = self.merge_patch(CLUSTER_INFO, &patch);
         self.write_if_unchanged(request, "update cluster-info", "ConfigMap").await
+    }
+
+    /// `None` if the cluster has no such ConfigMap.
+    pub async fn extension_client_cas(&self) -> Result<Option<ClientCas>> {
+        let request = self.request(Method::GET, self.url(EXTENSION_AUTHENTICATION));
+        self.find(request, "read extension-apiserver-authentication", "ConfigMap", |map| {
+            let pem = map["data"]["client-ca-file"].as_str().unwrap_or_default().to_owned();
+            Some(ClientCas { version: version_of(map)?, pem })
+        })
+        .await
+    }
+
+    pub async fn update_extension_client_cas(&self, new: &ClientCas) -> Result<Written> {
+        let patch = json!({
+            "metadata": { "resourceVersion": new.version },
+            "data": { "client-ca-file": new.pem },
+        });
+        let request = self.merge_patch(EXTENSION_AUTHENTICATION, &patch);
+        self.write_if_unchanged(request, "update extension-apiserver-authentication", "ConfigMap")
+            .await
     }
 
     fn lease_patch(&self, version: &str, spec: Value) -> Request {

@@ -33,7 +33,7 @@ pub use nodekeeper_core::instance_identity::csr::Node;
 
 pub use self::approval::CsrChange;
 pub use self::auth::Auth;
-pub use self::control_plane::{ClusterInfo, ControlPlaneNode, Written};
+pub use self::control_plane::{ClientCas, ClusterInfo, ControlPlaneNode, Written};
 pub use self::fleet::Fleet;
 pub use self::node::OwnLease;
 pub use self::objects::CsrStatus;

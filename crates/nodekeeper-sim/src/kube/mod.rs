@@ -31,6 +31,8 @@ const CSRS: &str = "/apis/certificates.k8s.io/v1/certificatesigningrequests";
 const REVIEWS: &str = "/apis/authorization.k8s.io/v1/selfsubjectaccessreviews";
 const CLUSTER_INFO: &str = "/api/v1/namespaces/kube-public/configmaps/cluster-info";
 const ROOT_CA: &str = "/api/v1/namespaces/kube-system/configmaps/kube-root-ca.crt";
+const EXTENSION_AUTHENTICATION: &str =
+    "/api/v1/namespaces/kube-system/configmaps/extension-apiserver-authentication";
 const KUBEADM_CONFIG: &str = "/api/v1/namespaces/kube-system/configmaps/kubeadm-config";
 const NODES: &str = "/api/v1/nodes";
 const LEASES: &str = "/apis/coordination.k8s.io/v1/namespaces/kube-node-lease/leases";
@@ -55,6 +57,8 @@ struct State {
     published_cas: String,
     /// The PEM in `kube-system/kube-root-ca.crt`.
     root_cas: String,
+    /// The PEM in `kube-system/extension-apiserver-authentication`.
+    extension_cas: String,
     /// All that an administrator's lists show.
     lists: BTreeMap<Collection, Vec<Value>>,
     cluster_info_version: u64,
@@ -77,6 +81,7 @@ impl KubeApi {
                 lease_age: Duration::ZERO,
                 published_cas: ca.cert_pem().into(),
                 root_cas: ca.cert_pem().into(),
+                extension_cas: ca.cert_pem().into(),
                 lists: BTreeMap::new(),
                 cluster_info_version: 1,
                 turn: Turn::default(),
@@ -99,6 +104,9 @@ impl KubeApi {
         let mut state = self.state();
         state.access.cas.push(ca.clone());
         state.controllers.ca = ca.clone();
+        if !state.extension_cas.contains(ca.cert_pem()) {
+            state.extension_cas += ca.cert_pem();
+        }
     }
 
     /// Accepts no certificate of `ca` from now on, even if it still signs.
@@ -114,6 +122,10 @@ impl KubeApi {
     /// Puts `pem` in `kube-system/kube-root-ca.crt`, which at first holds the CA.
     pub fn publish_root_cas(&self, pem: &str) {
         self.state().root_cas = pem.into();
+    }
+
+    pub fn extension_cas(&self) -> String {
+        self.state().extension_cas.clone()
     }
 
     pub fn published_cas(&self) -> String {
@@ -253,6 +265,17 @@ impl State {
             ("GET", CLUSTER_INFO, _) => Ok((200, self.cluster_info(&user)?)),
             ("GET", ROOT_CA, _) if user.is_administrator() => {
                 Ok((200, json!({ "kind": "ConfigMap", "data": { "ca.crt": self.root_cas } })))
+            }
+            (method, EXTENSION_AUTHENTICATION, _) if user.is_administrator() => {
+                if method == "PATCH" {
+                    self.extension_cas =
+                        body()?["data"]["client-ca-file"].as_str().expect("PEM").into();
+                }
+                let data = json!({ "client-ca-file": self.extension_cas });
+                Ok((
+                    200,
+                    json!({ "kind": "ConfigMap", "metadata": { "resourceVersion": "1" }, "data": data }),
+                ))
             }
             ("GET", KUBEADM_CONFIG, _) if user.is_administrator() => {
                 let data = json!({ "ClusterConfiguration": "etcd: {external: {endpoints: []}}" });

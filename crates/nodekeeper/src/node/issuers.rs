@@ -58,12 +58,9 @@ pub fn of_control_plane(
         let cluster_ca = leaf.certificate.as_ref().ok().and_then(|one| one.cluster_ca.clone());
         issuers.extend(cluster_ca.map(Issuer::Key));
     }
-    let mut clients = Ca::list(cas.iter().map(Certificate::info));
-    // Until every pod has taken up the bundle, only the CA that signs is sure to be trusted.
-    if let Some(own) = files.inventory.own_ca()
-        && situation.reader_without_all_cas().is_some()
-    {
-        clients.retain(|ca| ca.key == own.roles.signer);
-    }
-    Some(ControlPlaneCas { clients, issuers })
+    Some(ControlPlaneCas {
+        clients: Ca::list(cas.iter().map(Certificate::info)),
+        issuers,
+        pods_restarting: situation.reader_without_all_cas().is_some(),
+    })
 }

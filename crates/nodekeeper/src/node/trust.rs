@@ -1,22 +1,22 @@
 //! Where the API server is, and which CAs this node trusts for it.
 
 use std::net::IpAddr;
-use std::path::Path;
+use std::path::{Path, PathBuf};
 
 use nodekeeper_core::cert::ca_issue::{NewerIssues, advise_newer_issue};
 use nodekeeper_core::cert::trust::ca_trouble;
 use nodekeeper_core::config::Config;
+pub use nodekeeper_core::control_plane::layout::KUBEADM_CA;
 use nodekeeper_core::node::kubeconfig::{Blob, Kubeconfig};
 use nodekeeper_core::{Problem, Reason, Result, Time, text};
 use nodekeeper_crypto::pki::{self, Certificate, Pair, PrivateKey};
 use nodekeeper_net::kube::{Auth, Client, Server};
 use nodekeeper_net::{Counters, Url};
 
+use super::control_plane::ControlPlaneFiles;
 use super::kubeconfig::{MAX_PEM_BYTES, certificates_in, read_certificates, read_kubeconfig};
 use super::{ca_issues, static_pods};
 use crate::host::Host;
-
-pub const KUBEADM_CA: &str = "/etc/kubernetes/pki/ca.crt";
 
 #[derive(Clone, PartialEq)]
 pub struct Cluster {
@@ -69,8 +69,8 @@ impl Cluster {
             (None, Some(kubeconfig)) => (&kubeconfig.server, kubeconfig_name),
             (None, None) => return Err(no_server()),
         };
-        let ca = match &config.cluster.ca {
-            Some(path) => Some(Blob::File(path.to_path_buf())),
+        let ca = match configured_ca(host, config) {
+            Some(path) => Some(Blob::File(path)),
             None => kubeconfig.and_then(|kubeconfig| kubeconfig.ca.clone()).or(default_ca),
         };
         let roots = match &ca {
@@ -179,6 +179,21 @@ impl Cluster {
         };
         Pair::new(vec![certificate.clone()], key)
     }
+}
+
+/// `[cluster] ca`. With `shared_pki` its default stands for the control plane's own `ca.crt`, which
+/// is elsewhere if kubeadm has another `certificatesDir`.
+fn configured_ca(host: &Host, config: &Config) -> Option<PathBuf> {
+    let path = config.cluster.ca.as_ref()?.to_path_buf();
+    let is_default = config.control_plane.shared_pki.is_some() && path == Path::new(KUBEADM_CA);
+    if is_default
+        && host.files.exists(&path) == Ok(false)
+        && let Ok(files) = ControlPlaneFiles::read(host, config)
+        && !files.inventory.is_empty()
+    {
+        return Some(files.usages.cluster_ca().path);
+    }
+    Some(path)
 }
 
 /// The CAs of `cluster`; none if it could not be found.

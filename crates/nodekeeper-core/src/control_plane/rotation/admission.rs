@@ -36,7 +36,7 @@ pub enum Admission {
     Begin(CaRoles),
     /// It depends on the cluster, which has not been asked.
     AskTheCluster(Question),
-    /// The publication is followed once this is over.
+    /// The publication is followed once this is over. Nothing is wrong with the node meanwhile.
     Wait(Problem),
     Refuse(Problem),
 }
@@ -120,14 +120,32 @@ impl Situation<'_> {
         let Some(cluster) = self.running.cluster.as_deref() else {
             return Admission::AskTheCluster(step.question());
         };
-        let members = cluster.as_ref().map_or(&[][..], |cluster| &cluster.members);
-        if !members.iter().any(|member| has_taken(member, step.to)) {
+        let members = match cluster {
+            Ok(cluster) => &cluster.members,
+            Err(why) => {
+                let message = format!(
+                    "{}, unless this node has missed it. The cluster cannot be asked: {}",
+                    skipped.message, why.message
+                );
+                return Admission::Refuse(Problem::new(skipped.reason, message, &why.remedy));
+            }
+        };
+        if !has_the_control_plane_taken(step.to, members) {
             return Admission::Refuse(skipped);
         }
         let from = &step.own.roles;
         let trusted = &from.trusted | &step.to.trusted;
-        let signer = if trusted == from.trusted { &step.to.signer } else { &from.signer };
-        Admission::Begin(CaRoles { signer: signer.clone(), trusted })
+        if trusted != from.trusted {
+            return Admission::Begin(CaRoles { signer: from.signer.clone(), trusted });
+        }
+        let change = CaChange { signer: Some(step.to.signer.clone()), dropped: Keys::new() };
+        let mut waits = readiness(&change, members).waits_for;
+        // This node's own pods cannot take their turn to restart before the others accept it.
+        waits.retain(|wait| wait.reason == WaitReason::KubeletLacksCa);
+        if !waits.is_empty() {
+            return Admission::Wait(step.waits(&name_nodes(&waits), SEE_NODES));
+        }
+        Admission::Begin(CaRoles { signer: step.to.signer.clone(), trusted })
     }
 
     fn admit_if_nobody_is_cut_off(&self, step: &Move) -> Admission {
@@ -160,6 +178,14 @@ impl Situation<'_> {
             );
         }
         let dropped = step.dropped();
+        for bundle in &step.own.other_bundles {
+            if self.wanted.off_limits.contains_key(&bundle.file)
+                && !bundle.keys.is_disjoint(&dropped)
+            {
+                let cause = format!("{} holds it, and has another writer", bundle.file.display());
+                return Some(step.waits(&cause, "take the CA out of that file at its source"));
+            }
+        }
         for leaf in self.inventory.leaves.iter().filter(|leaf| leaf.is_needed()) {
             let issuer = leaf.certificate.as_ref().ok().and_then(|one| one.cluster_ca.as_ref());
             if issuer.is_some_and(|issuer| dropped.contains(issuer)) {
@@ -228,7 +254,7 @@ impl Move<'_> {
         let change = CaChange { signer: Some(self.to.signer.clone()), dropped: self.dropped() };
         let mut waits = readiness(&change, &cluster.members).waits_for;
         if is_undo {
-            waits.retain(|wait| is_known_harm(wait.reason));
+            waits.retain(|wait| self.is_known_harm(wait.reason));
         }
         if !waits.is_empty() {
             return Some(self.waits(&name_nodes(&waits), SEE_NODES));
@@ -244,6 +270,23 @@ impl Move<'_> {
         Some(self.waits(&cause, "if this lasts, see each control-plane node's status"))
     }
 
+    fn is_known_harm(&self, reason: WaitReason) -> bool {
+        match reason {
+            WaitReason::KubeletLacksCa
+            | WaitReason::ApiServerLacksCa
+            | WaitReason::OldClientCertificate
+            | WaitReason::OldServingCertificate
+            | WaitReason::OldControlPlaneCertificate => true,
+            WaitReason::PodsRestarting => self.changes_signer(),
+            WaitReason::NoAgent
+            | WaitReason::ReportUnreadable
+            | WaitReason::AgentSilent
+            | WaitReason::LeaseLapsed
+            | WaitReason::TrustUnknown
+            | WaitReason::IssuerUnknown => false,
+        }
+    }
+
     fn waits(&self, cause: &str, remedy: &str) -> Problem {
         let what = if self.changes_signer() { "sign with another CA" } else { "drop a CA" };
         let message = format!("this node is to {what}, and waits: {cause}");
@@ -256,28 +299,21 @@ pub fn refused(cause: &str, remedy: &str) -> Problem {
     Problem::new(Reason::SharedPkiRefused, format!("shared_pki is not followed: {cause}"), remedy)
 }
 
-/// Only the label vouches for a control-plane node: a kubelet cannot give it to its own Node.
-fn has_taken(member: &Member, roles: &CaRoles) -> bool {
-    let report = member.current_report().filter(|_| member.node.has_control_plane_label);
-    let Some(cas) = report.and_then(|report| report.control_plane.as_ref()) else { return false };
-    let trusted: Keys = cas.clients.iter().map(|ca| ca.key.clone()).collect();
-    trusted == roles.trusted && cas.issuers == [Issuer::Key(roles.signer.clone())].into()
-}
-
-fn is_known_harm(reason: WaitReason) -> bool {
-    match reason {
-        WaitReason::KubeletLacksCa
-        | WaitReason::ApiServerLacksCa
-        | WaitReason::OldClientCertificate
-        | WaitReason::OldServingCertificate
-        | WaitReason::OldControlPlaneCertificate => true,
-        WaitReason::NoAgent
-        | WaitReason::ReportUnreadable
-        | WaitReason::AgentSilent
-        | WaitReason::LeaseLapsed
-        | WaitReason::TrustUnknown
-        | WaitReason::IssuerUnknown => false,
+/// Whether at least half of the control-plane nodes that report have these `roles`. Only the label
+/// vouches for such a node: a kubelet cannot give it to its own Node.
+fn has_the_control_plane_taken(roles: &CaRoles, members: &[Member]) -> bool {
+    let (mut reporting, mut taken) = (0, 0);
+    for member in members.iter().filter(|member| member.node.has_control_plane_label) {
+        let Some(cas) = member.current_report().and_then(|one| one.control_plane.as_ref()) else {
+            continue;
+        };
+        reporting += 1;
+        let trusted: Keys = cas.clients.iter().map(|ca| ca.key.clone()).collect();
+        if trusted == roles.trusted && cas.issuers == [Issuer::Key(roles.signer.clone())].into() {
+            taken += 1;
+        }
     }
+    taken > 0 && 2 * taken >= reporting
 }
 
 fn name_nodes(waits: &[Wait]) -> String {

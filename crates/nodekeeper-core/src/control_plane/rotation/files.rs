@@ -38,7 +38,8 @@ impl CaFileChange {
 }
 
 impl Situation<'_> {
-    /// The changes that come next. Each may call for more.
+    /// The changes that come next. Each may call for more. There are none while the controller
+    /// manager has yet to be given its own signing file: see [`Self::signing_file_restart`].
     pub(in crate::control_plane) fn ca_file_changes(&self) -> Vec<CaFileChange> {
         let Some((own, wanted)) = self.own_ca_and_wanted_roles() else { return Vec::new() };
         if needs_signing_file(own, &wanted) && !has_current_signing_file(own) {
@@ -49,7 +50,6 @@ impl Situation<'_> {
         }
         let all = CaRoles { trusted: &own.roles.trusted | &wanted.trusted, ..wanted.clone() };
         if all != own.roles || !own.is_signer_first {
-            // The controller manager has to be pointed at its own file first.
             if matches!(own.signing_file.signs_from, SignsFrom::CaFile { .. }) {
                 return Vec::new();
             }
@@ -76,9 +76,7 @@ impl Situation<'_> {
             SignsFrom::CaFile { pod } if is_needed && has_current_signing_file(own) => {
                 (pod, Path::new(SIGNING_FILE))
             }
-            SignsFrom::SigningFile { pod } if !is_needed => {
-                (pod, Path::new(own.key_file.file_name()?))
-            }
+            SignsFrom::SigningFile { pod } if !is_needed => (pod, own.ca_file_name.as_path()),
             _ => return None,
         };
         if self.wanted.off_limits.contains_key(&self.inventory.pods[pod].manifest) {
@@ -92,7 +90,16 @@ impl Situation<'_> {
             // With two certificates in its file, it cannot start.
             is_urgent: own.certificate_count > 1,
             needs_turn: false,
-            signing_file: Some(file_name.with_extension("crt")),
+            signing_file: Some(file_name.to_owned()),
+        })
+    }
+
+    /// Whether `pod` is the controller manager, and its signing file may not fit `ca.key`.
+    pub(in crate::control_plane) fn lacks_its_signing_file(&self, pod: usize) -> bool {
+        self.inventory.own_ca().is_some_and(|own| {
+            own.signing_file.signs_from == SignsFrom::SigningFile { pod }
+                && own.certificate_count > 1
+                && !has_current_signing_file(own)
         })
     }
 

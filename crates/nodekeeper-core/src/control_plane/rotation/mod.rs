@@ -57,6 +57,8 @@ pub enum Publication {
 pub struct OwnCa {
     pub roles: CaRoles,
     pub ca_file: Bundle,
+    /// Its name in the manifests, which may be that of a link.
+    pub ca_file_name: PathBuf,
     pub key_file: PathBuf,
     /// The certificates in `ca.crt`, and whether the signer's is the first, as kubeadm needs.
     pub certificate_count: usize,
@@ -103,10 +105,11 @@ pub enum SignsFrom {
     Neither,
 }
 
-/// The last two publications that a node has been in line with. They tell an undo from a new stage.
+/// The last publication that a node has been in line with. It tells an undo from a new stage.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Followed {
     pub last: CaRoles,
+    /// The one to which a publication would be an undo. `None` if `last` was an undo itself.
     pub before: Option<CaRoles>,
 }
 
@@ -139,13 +142,7 @@ impl Followed {
         if followed.as_ref().is_some_and(|known| known.last == *roles) {
             return;
         }
-        let before = followed.take().map(|known| known.last);
-        *followed = Some(Self { last: roles.clone(), before });
-    }
-
-    /// The CAs that the last publication has dropped.
-    pub fn dropped(&self) -> Keys {
-        let Some(before) = &self.before else { return Keys::new() };
-        &before.trusted - &self.last.trusted
+        let earlier = followed.take().filter(|known| known.before.as_ref() != Some(roles));
+        *followed = Some(Self { last: roles.clone(), before: earlier.map(|known| known.last) });
     }
 }

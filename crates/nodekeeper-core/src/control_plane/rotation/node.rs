@@ -68,6 +68,7 @@ impl Node {
         let own = OwnCa {
             roles: roles("a"),
             ca_file: bundle("ca.crt", keys("a"), server.readers.clone(), written),
+            ca_file_name: "ca.crt".into(),
             key_file: "ca.key".into(),
             certificate_count: 1,
             is_signer_first: true,

@@ -178,6 +178,49 @@ fn an_undo_waits_only_for_a_known_harm() {
 }
 
 #[test]
+fn to_repeat_a_stage_that_was_undone_is_no_undo() {
+    for (stages, again) in [(&["ab", "ba", "ab"][..], "ba"), (&["ab", "ba", "b", "ba"], "b")] {
+        assert!(objection(&mut after(stages), again, vec![member(None)]).is_some());
+    }
+}
+
+#[test]
+fn one_node_that_is_behind_does_not_take_the_others_back_to_its_ca() {
+    let of = |names| member(Some(control_plane(names, names)));
+    let mut node = after(&["ab", "ba", "b"]);
+    assert!(objection(&mut node, "a", vec![of("b"), of("b"), of("a")]).is_some());
+
+    assert_eq!(objection(&mut node, "a", vec![of("a"), a_worker("b", 'b')]), None);
+    node.settle();
+    assert_eq!(node.own().roles, roles("ba"));
+}
+
+#[test]
+fn a_ca_is_not_dropped_while_a_bundle_that_is_an_asset_holds_it() {
+    let mut node = after(&["ab", "ba"]);
+    node.wanted.off_limits.insert("admin.conf".into(), refused("an asset", ""));
+    let why = objection(&mut node, "b", vec![a_worker("ab", 'b')]).unwrap();
+    assert!(why.message.contains("admin.conf holds it"), "{why:?}");
+}
+
+#[test]
+fn the_controller_manager_is_not_restarted_onto_a_key_that_its_signing_file_does_not_fit() {
+    let mut node = after(&["ab"]);
+    node.publish("ba");
+    node.hear_from(vec![a_worker("ab", 'a')]);
+    assert_eq!(node.step(), ["write ca.key"]);
+    node.running.unwritable.insert("ca-signing.crt".into());
+    for _ in 0..9 {
+        for change in &node.plan()[1..] {
+            node.carry_out(change);
+            assert!(node.state.restart_of("kube-controller-manager").is_none());
+        }
+        node.finish_restarts();
+    }
+    assert_eq!(node.certificate("controller-manager.conf").cluster_ca, Some(key('b')));
+}
+
+#[test]
 fn with_no_answer_from_the_cluster_only_a_change_of_signer_is_undone() {
     for (stages, undo, outcome) in [(&["ab", "ba"][..], "ab", "ab"), (&["ab"], "a", "ab")] {
         let mut node = after(stages);

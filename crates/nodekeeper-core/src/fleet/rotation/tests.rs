@@ -67,11 +67,19 @@ fn the_new_ca_may_sign_only_when_every_file_of_the_clusters_cas_has_it() {
     assert_eq!(waits(with_client_cas("")), []);
 
     let with_api_server = |names| NodeReport {
-        control_plane: Some(ControlPlaneCas { clients: cas(names), issuers: BTreeSet::new() }),
+        control_plane: Some(ControlPlaneCas {
+            clients: cas(names),
+            issuers: BTreeSet::new(),
+            pods_restarting: false,
+        }),
         ..worker("ab", 'a')
     };
     assert_eq!(waits(with_api_server("a")), [ApiServerLacksCa]);
     assert_eq!(waits(with_api_server("")), [TrustUnknown]);
+
+    let mut restarting = control_plane("ab", "a");
+    restarting.control_plane.as_mut().unwrap().pods_restarting = true;
+    assert_eq!(waits(restarting), [WaitReason::PodsRestarting]);
 }
 
 #[test]

@@ -37,7 +37,8 @@ struct Check {
 struct Wanted {
     /// It replaces older issues of its CA.
     issue: Option<Certificate>,
-    /// With `shared_pki`, the CAs in `ca.crt`.
+    /// With `shared_pki`, the CAs that are both in `ca.crt` and published. A node that is behind
+    /// thus brings no dropped CA back.
     cas: Vec<Certificate>,
     dropped: Keys,
 }
@@ -66,6 +67,10 @@ impl ClusterInfoUpdate {
         self.0 = Some(check);
     }
 
+    pub fn is_done(&self) -> bool {
+        self.0.is_none()
+    }
+
     pub fn add_to(&self, report: &mut Report) {
         let Some(check) = &self.0 else { return };
         report.again = report.again.min(check.task.wait());
@@ -89,11 +94,14 @@ impl Check {
 
 impl Wanted {
     fn of(cx: &Context, files: &ControlPlaneFiles, state: &ControlPlaneState) -> Self {
-        let own = files.shared_ca.as_ref().and_then(|shared| shared.own.as_ref().ok());
-        let cas = own.map(|own| own.cas.clone()).unwrap_or_default();
-        let mut dropped = Keys::new();
-        if let (Some(followed), Some(_)) = (&state.followed, own) {
-            dropped = &followed.dropped() - &keys_of(&cas);
+        let (mut cas, mut dropped) = (Vec::new(), Keys::new());
+        if let Some(shared) = &files.shared_ca
+            && let Ok(own) = &shared.own
+        {
+            let published = keys_of(&shared.published.cas);
+            cas.clone_from(&own.cas);
+            cas.retain(|ca| published.contains(ca.key_fingerprint()));
+            dropped = &state.dropped_cas - &keys_of(&own.cas);
         }
         Self { issue: issue_to_publish(cx, files).cloned(), cas, dropped }
     }

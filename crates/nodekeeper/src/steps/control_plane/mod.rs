@@ -5,6 +5,7 @@ mod ca;
 mod changes;
 mod cluster_info;
 mod cluster_trust;
+mod dropped_cas;
 mod record;
 mod replace;
 mod restarts;
@@ -30,6 +31,7 @@ use nodekeeper_core::{Result, Time};
 use self::changes::{Changes, Progress};
 use self::cluster_info::ClusterInfoUpdate;
 use self::cluster_trust::LastAnswer;
+use self::dropped_cas::DroppedCas;
 use self::record::StateRecord;
 use self::served::ServedCertificates;
 use crate::host::{Host, Record};
@@ -52,6 +54,7 @@ pub struct ControlPlane {
     served: ServedCertificates,
     cluster_info: ClusterInfoUpdate,
     cluster_trust: LastAnswer,
+    dropped_cas: DroppedCas,
     /// Since when each pod without a process of its own has been so.
     unmatched_since: BTreeMap<String, Instant>,
     /// Those of the last complete run. They stand while a mount hangs, so that no alert is lost.
@@ -102,6 +105,7 @@ impl ControlPlane {
         self.changes.turns.add_to(&mut report);
         self.cluster_info.add_to(&mut report);
         self.cluster_trust.add_to(&mut report);
+        self.dropped_cas.add_to(&mut report);
         if let Err(why) = self.record.save(cx.host) {
             report.warnings.push(why);
         }
@@ -140,7 +144,7 @@ impl ControlPlane {
         Ok(Round { observed, clocks, progress })
     }
 
-    /// Only a change of CAs gives either anything to do.
+    /// Only a change of CAs gives any of these anything to do.
     fn call_the_cluster(&mut self, cx: &Context, round: &Round) {
         if cx.host.is_dry_run() || !self.record.is_open() {
             return;
@@ -149,6 +153,10 @@ impl ControlPlane {
         let need = Need::of(&observed.situation(&self.record.state, *clocks));
         self.changes.turns.follow(cx, &observed.files, need);
         self.cluster_info.run(cx, observed, &mut self.record.state);
+        // It goes second, since it ends by forgetting which CAs were dropped.
+        if self.cluster_info.is_done() && observed.running.kubeadm.is_none() {
+            self.dropped_cas.run(cx, &observed.files, &mut self.record.state);
+        }
     }
 
     fn report(&mut self, cx: &Context, round: Round) -> Report {

@@ -42,8 +42,12 @@ impl Rotation<'_> {
     fn write_ca_file(&self, roles: &CaRoles, record: &mut StateRecord) -> Result<()> {
         let mut cas = self.certificates_of(&roles.trusted);
         cas.sort_by_key(|ca| *ca.key_fingerprint() != roles.signer);
-        self.write(&self.own.ca_file, record, |_| Ok(Secret::new(bundle_pem(&cas))))?;
         let before = &self.own.roles.trusted;
+        record.state.dropped_cas = &(&record.state.dropped_cas | before) - &roles.trusted;
+        if roles.trusted != *before {
+            record.state.cluster_info_cas = None;
+        }
+        self.write(&self.own.ca_file, record, |_| Ok(Secret::new(bundle_pem(&cas))))?;
         for key in roles.trusted.difference(before) {
             self.announce(format!("the control plane trusts one more CA, {}", short(key)));
         }
@@ -93,6 +97,7 @@ impl Rotation<'_> {
         let signer = self.files.published.signer.as_ref().map_err(Problem::clone)?;
         let (disk, path) = (&self.cx.host.files, &self.own.key_file);
         let expected = disk.expect(path)?;
+        // The backup may be the last copy of the old key. Only that of an expired CA may be lost.
         replace::prepare(self.cx, path, &self.own.ca_file.dates)?;
         disk.write(path, signer.key().to_pem().expose(), &FileSpec::SECRET_AS_FOUND, expected)?;
         let key = short(signer.leaf().key_fingerprint());

@@ -122,6 +122,7 @@ impl OwnCaFiles {
             }
         }
         Ok(OwnCa {
+            ca_file_name: self.path.file_name().unwrap_or_default().into(),
             key_file: host.files.follow(&self.path.with_extension("key"))?,
             certificate_count: self.cas.len(),
             is_signer_first: self.cas.first().is_some_and(|first| self.signer.key().matches(first)),

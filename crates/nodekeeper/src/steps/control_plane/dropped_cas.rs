@@ -1,0 +1,111 @@
+//! Takes a dropped CA out of `kube-system/extension-apiserver-authentication`.
+//!
+//! The scheduler and aggregated API servers verify their clients by that ConfigMap, and API servers
+//! only ever add to it. One that still trusts the CA adds it again, so the last node to drop it
+//! has the last word.
+
+use std::time::{Duration, Instant};
+
+use nodekeeper_core::control_plane::rotation::Keys;
+use nodekeeper_core::control_plane::state::ControlPlaneState;
+use nodekeeper_core::{Problem, Reason, Result, text};
+use nodekeeper_crypto::pki;
+use nodekeeper_net::kube::ClientCas;
+
+use crate::node::control_plane::ControlPlaneFiles;
+use crate::node::control_plane::clients::Administrator;
+use crate::node::control_plane::shared_ca::keys_of;
+use crate::runtime::{Context, PeriodicTask, Report};
+
+const SHORTEST_PAUSE: Duration = Duration::from_secs(3);
+const LONGEST_PAUSE: Duration = Duration::from_secs(300);
+const WARN_AFTER: Duration = Duration::from_secs(10 * 60);
+
+#[derive(Default)]
+pub struct DroppedCas(Option<Removal>);
+
+struct Removal {
+    keys: Keys,
+    began: Instant,
+    task: PeriodicTask<Found>,
+    /// Why it is not done. `None` until the first answer.
+    obstacle: Option<Problem>,
+}
+
+enum Found {
+    Absent,
+    /// It has just been taken out, and may come back.
+    Present,
+}
+
+impl DroppedCas {
+    /// Forgets the state's dropped CAs once they stay away.
+    pub fn run(&mut self, cx: &Context, files: &ControlPlaneFiles, state: &mut ControlPlaneState) {
+        let earlier = self.0.take();
+        let Some(own) = files.inventory.own_ca() else { return };
+        let keys = &state.dropped_cas - &own.roles.trusted;
+        if keys.is_empty() {
+            return;
+        }
+        let mut removal =
+            earlier.filter(|one| one.keys == keys).unwrap_or_else(|| Removal::of(keys));
+        let pause = (removal.began.elapsed() / 10).clamp(SHORTEST_PAUSE, LONGEST_PAUSE);
+        match removal.task.collect(pause) {
+            Some(Ok(Found::Absent)) => {
+                state.dropped_cas = &state.dropped_cas - &removal.keys;
+                return;
+            }
+            Some(Ok(Found::Present)) => removal.obstacle = Some(keeps_coming_back()),
+            Some(Err(why)) => removal.obstacle = Some(why),
+            None => {}
+        }
+        removal.task.start_if_due(cx, || {
+            let administrator = Administrator::read(cx.host, files, cx.counters);
+            let keys = removal.keys.clone();
+            async move { remove(administrator?, keys).await }
+        });
+        self.0 = Some(removal);
+    }
+
+    pub fn add_to(&self, report: &mut Report) {
+        let Some(removal) = &self.0 else { return };
+        report.again = report.again.min(removal.task.wait());
+        let Some(why) = removal.obstacle.clone() else {
+            // `apply` waits for the first attempt only.
+            report.working = true;
+            return;
+        };
+        if removal.began.elapsed() >= WARN_AFTER {
+            let why = Problem { reason: Reason::DroppedCaStillTrusted, ..why };
+            report.warnings.push(why.about("aggregated API servers may still trust a dropped CA"));
+        }
+    }
+}
+
+impl Removal {
+    fn of(keys: Keys) -> Self {
+        Self { keys, began: Instant::now(), task: PeriodicTask::default(), obstacle: None }
+    }
+}
+
+async fn remove(administrator: Administrator, keys: Keys) -> Result<Found> {
+    let (client, found) =
+        administrator.ask(|client| async move { client.extension_client_cas().await }).await?;
+    let Some(found) = found.filter(|found| !found.pem.is_empty()) else { return Ok(Found::Absent) };
+    if keys_of(&pki::certificates(found.pem.as_bytes())?).is_disjoint(&keys) {
+        return Ok(Found::Absent);
+    }
+    let pem = pki::with_cas(found.pem.as_bytes(), &[], &keys)?;
+    let new = ClientCas { pem: text::decode_lossy(pem.expose()).into_owned(), ..found };
+    // After a conflict too, the next look tells.
+    let _ = client.update_extension_client_cas(&new).await?;
+    Ok(Found::Present)
+}
+
+fn keeps_coming_back() -> Problem {
+    Problem::new(
+        Reason::DroppedCaStillTrusted,
+        "another API server keeps putting it back",
+        "see which control-plane node has yet to drop it, with `nodekeeper nodes`",
+    )
+}
