@@ -2,7 +2,7 @@
 
 use base64::prelude::{BASE64_STANDARD, Engine};
 use nix::sys::signal::Signal;
-use nodekeeper_sim::{Ca, CertInfo, Fault, Instance, Login, Validity};
+use nodekeeper_sim::{Ca, CertInfo, Described, Ec2, Fault, Instance, Listen, Login, Validity};
 use nodekeeper_tests::Reporter;
 use nodekeeper_tests::quick::{NAME, Node, Process};
 use serde_json::Value;
@@ -95,6 +95,21 @@ fn a_node_without_the_lock_is_unhealthy_until_there_is_a_cluster_to_join() {
     node.api.restart();
     assert_joins(&node, join);
     assert_eq!(commands(&node), ["join"]);
+}
+
+#[test]
+fn a_holder_that_is_gone_is_named_so_and_keeps_the_lock() {
+    let node = first_node(&[WORKS]);
+    let ec2 = Ec2::start(Listen::default());
+    let holder = Instance { id: "i-0aaaaaaaaaaaaaaaa".into(), ..Instance::default() };
+    ec2.put(Described { state: "terminated", ..holder.into() });
+    node.s3.put("locks", "init", r#"{"instance": "i-0aaaaaaaaaaaaaaaa", "claim": "a"}"#);
+    let more = format!("kubeadm.replace_etcd_member = true\naws.endpoints.ec2 = '{}'", ec2.url());
+    node.write("/etc/nodekeeper/config.d/ec2.toml", more);
+    let _agent = node.daemon();
+    let _join = start(&node, "join");
+    await_record(&node, "i-0aaaaaaaaaaaaaaaa, which is terminated, has taken");
+    assert_eq!(runs(&node).len(), 0);
 }
 
 #[test]

@@ -13,6 +13,9 @@ use crate::identity::InstanceId;
 use crate::{Problem, Reason, Result, text};
 
 pub const MAX_LOCK_BYTES: usize = 4096;
+const BRING_BACK: &str = "start any control-plane node that is stopped, with `aws ec2 \
+    start-instances --instance-ids ID`; if most are gone for good, restore etcd from a backup, with \
+    `etcdutl snapshot restore FILE`";
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "kebab-case")]
@@ -63,12 +66,38 @@ pub enum Api {
     Serving,
 }
 
+impl Api {
+    /// For a server that gives its version, and then fails to give an object.
+    pub fn unreadable(mut why: Problem) -> Self {
+        if matches!(why.reason, Reason::ServiceUnavailable | Reason::RequestTimedOut) {
+            why.remedy = format!("if this lasts, etcd may have no quorum: {BRING_BACK}");
+        }
+        Self::NotUsable(why)
+    }
+}
+
 /// Whose the object at `[kubeadm] init_lock` is.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub enum Lock {
     Own,
     /// With the instance that it names, if any.
-    Taken(Option<InstanceId>),
+    Taken(Option<Holder>),
+}
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Holder {
+    pub instance: InstanceId,
+    /// What EC2 says of it, if that is known. It is only reported: a cluster outlives its founder.
+    pub state: Option<String>,
+}
+
+impl std::fmt::Display for Holder {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        match &self.state {
+            Some(state) => write!(f, "{}, which is {},", self.instance, text::one_line(state, 40)),
+            None => self.instance.fmt(f),
+        }
+    }
 }
 
 /// The content of that object.
@@ -93,7 +122,7 @@ impl Lock {
         if content.instance == *instance && content.claim.as_deref() == Some(claim) {
             return Self::Own;
         }
-        Self::Taken(Some(content.instance))
+        Self::Taken(Some(Holder { instance: content.instance, state: None }))
     }
 }
 
@@ -140,7 +169,8 @@ impl Situation<'_> {
             return Decision::Wait(cannot_finish_init("etcd's data has gone from this node"));
         }
         let Some(object) = self.init_lock else {
-            return Decision::Wait(cannot_finish_init("[kubeadm] init_lock has been unset"));
+            let message = "this node has begun `kubeadm init`, and [kubeadm] init_lock is unset";
+            return Decision::Wait(Problem::new(Reason::ConfigInvalid, message, "set it again"));
         };
         match self.api {
             Api::Silent(why) | Api::NotUsable(why) if self.progress.has_seen_cluster => {
@@ -166,9 +196,9 @@ impl Situation<'_> {
         self.progress.command == Some(Command::Init) || self.progress.has_had_etcd_data
     }
 
-    fn lock_is_taken(&self, object: &S3Object, holder: Option<&InstanceId>) -> Problem {
+    fn lock_is_taken(&self, object: &S3Object, holder: Option<&Holder>) -> Problem {
         let mut message = match holder {
-            Some(instance) => format!("{instance} has taken {object}"),
+            Some(holder) => format!("{holder} has taken {object}"),
             None => format!("{object} exists"),
         };
         message += ", so this node founds no cluster, and waits for the API server";
@@ -176,8 +206,8 @@ impl Situation<'_> {
             message += &format!(": {}", text::one_line(&why.message, 400));
         }
         let remedy = format!(
-            "wait, if a control-plane node is starting or stopped. If all are gone for good, restore \
-             etcd from a backup; or, for a new and empty cluster, run `aws s3 rm {object}`"
+            "wait, if the first node is starting; or {BRING_BACK}. For a new and empty cluster, once \
+             no earlier node can return, run `aws s3 rm {object}`"
         );
         Problem::new(Reason::InitLockTaken, message, remedy)
     }
@@ -195,8 +225,9 @@ fn cluster_is_down(why: &Problem) -> Problem {
     Problem::new(
         Reason::WaitingForCluster,
         format!("the cluster has existed, and this node waits for its API server: {}", why.message),
-        "bring the control plane back, from a backup of etcd if need be; for a new and empty \
-         cluster, delete the init lock and replace this instance",
+        format!(
+            "{BRING_BACK}. For a new and empty cluster, delete the init lock and replace this instance"
+        ),
     )
 }
 

@@ -256,4 +256,14 @@ mod tests {
             assert_eq!(says(join.judge(is_kubeadm_running, at(seconds))), expected);
         }
     }
+
+    #[test]
+    fn a_control_plane_node_is_given_no_time_to_join_but_in_a_warm_pool() {
+        for (stage, is_stuck) in [(Stage::KubeadmRunning, true), (Stage::WaitingForService, false)]
+        {
+            let join = JoinByUnit { is_control_plane: true, ..unit(stage, None) };
+            let verdict = join.judge(join.record.as_ref().unwrap().since);
+            assert_eq!(matches!(verdict, Some(NotJoined::Stuck(_))), is_stuck, "{stage:?}");
+        }
+    }
 }

@@ -76,7 +76,7 @@ fn the_holder_goes_on_with_its_own_cluster_and_never_founds_another() {
         (&existed, silent(), Some(Lock::Own), true, Outcome::Wait(Reason::WaitingForCluster)),
         (&with_data, silent(), Some(Lock::Own), false, abandoned()),
         (&begun, Api::Serving, Some(Lock::Taken(None)), false, abandoned()),
-        (&begun, silent(), None, false, abandoned()),
+        (&begun, silent(), None, false, Outcome::Wait(Reason::ConfigInvalid)),
     ] {
         assert_eq!(outcome(progress, &api, lock, has_data), expected, "{progress:?} {api:?}");
     }
@@ -85,10 +85,18 @@ fn the_holder_goes_on_with_its_own_cluster_and_never_founds_another() {
 #[test]
 fn a_lock_is_our_own_only_with_our_instance_and_our_claim() {
     let read = |content: &[u8]| Lock::read(content, &instance('0'), "word");
-    let taken_by = |digit| Lock::Taken(Some(instance(digit)));
+    let taken_by = |digit| Lock::Taken(Some(Holder { instance: instance(digit), state: None }));
     assert_eq!(read(&lock_content(&instance('0'), Some("word"))), Lock::Own);
     assert_eq!(read(&lock_content(&instance('0'), Some("earlier"))), taken_by('0'));
     assert_eq!(read(&lock_content(&instance('0'), None)), taken_by('0'));
     assert_eq!(read(&lock_content(&instance('1'), Some("word"))), taken_by('1'));
     assert_eq!(read(b""), Lock::Taken(None));
+}
+
+#[test]
+fn a_server_that_cannot_read_is_put_down_to_the_quorum_and_a_refusal_is_not() {
+    for (reason, names_quorum) in [(Reason::RequestTimedOut, true), (Reason::ApiForbidden, false)] {
+        let Api::NotUsable(why) = Api::unreadable(Problem::new(reason, "no", "")) else { panic!() };
+        assert_eq!(why.remedy.contains("etcdutl snapshot restore"), names_quorum);
+    }
 }

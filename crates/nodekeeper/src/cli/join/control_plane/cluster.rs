@@ -5,8 +5,6 @@ use std::path::Path;
 use nodekeeper_core::cert::clocks::{self, Clocks};
 use nodekeeper_core::cert::profile::CertProfile;
 use nodekeeper_core::config::Config;
-use nodekeeper_core::control_plane::layout::KUBEADM_DIR;
-use nodekeeper_core::control_plane::shared_pki::CLUSTER_CA;
 use nodekeeper_core::join::control_plane::Api;
 use nodekeeper_core::join::kubeadm_config::ClusterSettings;
 use nodekeeper_core::name::NodeName;
@@ -26,14 +24,14 @@ const DISCOVERY_PAIR: &str = "/run/nodekeeper/control-plane-discovery.pem";
 
 pub struct Endpoint {
     url: Url,
-    ca: SharedCa,
+    pub ca: SharedCa,
     clocks: Clocks,
     /// It lasts an hour, and is never written down.
     administrator: Pair,
 }
 
 impl Endpoint {
-    pub fn new(host: &Host, config: &Config, clocks: Clocks) -> Result<Self> {
+    pub fn new(config: &Config, ca: SharedCa, clocks: Clocks) -> Result<Self> {
         let Some(url) = config.cluster.server.as_deref() else {
             return Err(Problem::new(
                 Reason::ConfigInvalid,
@@ -41,8 +39,6 @@ impl Endpoint {
                 "set it",
             ));
         };
-        let usual_dir = Path::new(KUBEADM_DIR).join("pki");
-        let ca = SharedCa::read(host, config, CLUSTER_CA, &usual_dir, clocks)?;
         let administrator = sign(&ca.signer, &CertProfile::joining_administrator(), clocks)?;
         Ok(Self { url: url.clone(), ca, clocks, administrator })
     }
@@ -73,7 +69,7 @@ impl Endpoint {
         if let Err(why) = self.probe(self.ca.signer.chain()) {
             return Err(self.explain(why));
         }
-        self.settings().map_err(Api::NotUsable)
+        self.settings().map_err(Api::unreadable)
     }
 
     fn probe(&self, trusted: &[Certificate]) -> Result<()> {

@@ -1,5 +1,7 @@
 //! The S3 object that lets one node found the cluster.
 
+use std::collections::BTreeSet;
+
 use nodekeeper_core::config::{Config, S3Object};
 use nodekeeper_core::identity::InstanceId;
 use nodekeeper_core::join::control_plane::{Lock, MAX_LOCK_BYTES, lock_content};
@@ -33,7 +35,29 @@ pub fn claim(
         let message = format!("{object} is being written or deleted");
         return Err(Problem::new(Reason::WaitingForCluster, message, "wait: it is tried again"));
     };
-    Ok(Lock::read(&found, instance, claim))
+    let mut lock = Lock::read(&found, instance, claim);
+    // Only with this setting is the node meant to call EC2.
+    if let Lock::Taken(Some(holder)) = &mut lock
+        && config.kubeadm.replace_etcd_member
+    {
+        holder.state = state_of(host, config, instance, &holder.instance).unwrap_or_default();
+    }
+    Ok(lock)
+}
+
+/// `None` if EC2 does not show `holder`.
+fn state_of(
+    host: &Host,
+    config: &Config,
+    instance: &InstanceId,
+    holder: &InstanceId,
+) -> Result<Option<String>> {
+    // A role for the assets may be another account's.
+    let mut config = config.clone();
+    config.aws.assume_role = None;
+    let ids = BTreeSet::from([holder.clone()]);
+    let found = runtime()?.block_on(aws(host, &config, instance)?.instances(&ids))?;
+    Ok(found.into_iter().find(|one| one.id == *holder).map(|one| one.state))
 }
 
 /// Creates the lock of a cluster that was founded without it, so that no node founds another during

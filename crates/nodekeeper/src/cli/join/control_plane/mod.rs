@@ -14,6 +14,7 @@ use std::path::Path;
 
 use nodekeeper_core::cert::clocks::Clocks;
 use nodekeeper_core::config::S3Object;
+use nodekeeper_core::control_plane::shared_pki::CLUSTER_CA;
 use nodekeeper_core::join::OwnNode;
 use nodekeeper_core::join::control_plane::{Api, Command, Decision, Init, Situation};
 use nodekeeper_core::join::kubeadm_config::{ClusterSettings, ControlPlaneConfiguration, Settings};
@@ -26,7 +27,7 @@ use nodekeeper_net::kube::Client;
 use self::cluster::Endpoint;
 use self::etcd_member::{Joining, Room, lost_quorum, make_room};
 pub(super) use self::files::has_passed_preflight;
-use self::shared_pki::SharedFiles;
+use self::shared_pki::{SharedCa, SharedFiles};
 use self::turn::Turn;
 use super::kubeadm::Invocation;
 use super::{Joiner, attempt, now};
@@ -80,7 +81,13 @@ impl Joiner<'_> {
         }
         self.save()?;
         // A node that could not run kubeadm takes neither the lock nor a turn.
-        let shared = SharedFiles::read(self.host, &self.config, &settings, inputs.clocks)?;
+        let shared = SharedFiles::read(
+            self.host,
+            &self.config,
+            &inputs.endpoint.ca,
+            &settings,
+            inputs.clocks,
+        )?;
         shared.check_may_install(self.host)?;
 
         let progress = self.machine.record().control_plane.clone();
@@ -109,12 +116,11 @@ impl Joiner<'_> {
             return Err(Problem::new(Reason::NotJoined, message, "see `nodekeeper status`"));
         };
         let clocks = self.read_clocks();
-        Ok(Inputs {
-            name,
-            clocks,
-            operators: control_plane_config(self.host, &self.config)?,
-            endpoint: Endpoint::new(self.host, &self.config, clocks)?,
-        })
+        let operators = control_plane_config(self.host, &self.config)?;
+        let kubeadms_dir = operators.cluster_settings().certificates_dir;
+        let ca = SharedCa::read(self.host, &self.config, CLUSTER_CA, &kubeadms_dir, clocks)?;
+        let endpoint = Endpoint::new(&self.config, ca, clocks)?;
+        Ok(Inputs { name, clocks, operators, endpoint })
     }
 
     fn read_clocks(&self) -> Clocks {

@@ -110,23 +110,26 @@ struct PairCopy {
 }
 
 impl SharedFiles {
+    /// `cluster_ca` is the one that the cluster was checked against, whatever has been published since.
     pub fn read(
         host: &Host,
         config: &Config,
+        cluster_ca: &SharedCa,
         settings: &ClusterSettings,
         clocks: Clocks,
     ) -> Result<Self> {
         let dir = settings.certificates_dir.clone();
-        let mut cas = vec![CLUSTER_CA, FRONT_PROXY_CA];
+        // The controller manager exits if the file that it signs by holds two CAs.
+        let signer = &cluster_ca.signer;
+        let public = bundle_pem(signer.chain());
+        let mut copies = vec![PairCopy { names: CLUSTER_CA, public, key: signer.key().clone() }];
+        let mut other_cas = vec![FRONT_PROXY_CA];
         if settings.etcd_data_dir.is_some() {
-            cas.push(ETCD_CA);
+            other_cas.push(ETCD_CA);
         }
-        let mut copies = Vec::new();
-        for names in cas {
+        for names in other_cas {
             let SharedCa { signer, bundle } = SharedCa::read(host, config, names, &dir, clocks)?;
-            // The controller manager exits if the file that it signs by holds two CAs.
-            let public = bundle_pem(if names == CLUSTER_CA { signer.chain() } else { &bundle });
-            copies.push(PairCopy { names, public, key: signer.key().clone() });
+            copies.push(PairCopy { names, public: bundle_pem(&bundle), key: signer.key().clone() });
         }
         let (_, public) = read_published(host, config, SERVICE_ACCOUNT.public)?;
         let key = read_key(host, config, SERVICE_ACCOUNT)?;
