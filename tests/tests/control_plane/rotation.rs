@@ -11,6 +11,9 @@ use crate::{SCHEDULER, STEP};
 
 const REFUSED: &str = "shared-pki-refused";
 
+/// Changes what a node has in `shared_pki`, given a CA that the node does not know.
+type Publish = fn(&Node, &Ca);
+
 /// A node that trusts its own CA and the one that is returned.
 fn trusting_both() -> (Node, Ca) {
     let (node, new) = (Node::with_shared_pki(), Ca::new("kubernetes"));
@@ -102,7 +105,7 @@ fn a_stage_waits_for_the_worker_that_it_would_cut_off() {
 
 #[test]
 fn a_publication_that_no_node_could_follow_is_refused_with_its_cause() {
-    let cases: [(&str, fn(&Node, &Ca)); 7] = [
+    let cases: [(&str, Publish); 7] = [
         ("skips a stage", |node, new| node.publish(&[new, &node.ca])),
         ("not the key of the first certificate", |node, new| {
             node.publish(&[&node.ca, new]);

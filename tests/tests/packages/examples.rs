@@ -14,7 +14,10 @@ fn the_example_configuration_changes_nothing_as_it_stands_and_is_valid_with_ever
     let settings = text.lines().filter(|line| !line.starts_with("# "));
     let enabled: Vec<_> = settings.map(|line| line.trim_start_matches('#')).collect();
     let node = Node::new();
+    // `shared_pki` needs these two.
+    let for_shared_pki = "control_plane.renew = true\ncluster.sync_ca = true";
     node.configure(enabled.join("\n"));
+    node.write("/etc/nodekeeper/config.d/more.toml", for_shared_pki);
     node.run("config check").exits(0);
 
     let enabled: toml::Table = enabled.join("\n").parse().unwrap();
