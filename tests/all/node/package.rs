@@ -1,5 +1,6 @@
 //! The package through its life: install, bake, launch, upgrade and purge.
 
+use std::collections::BTreeSet;
 use std::net::Ipv4Addr;
 
 use nodekeeper_sim::Instance;
@@ -74,6 +75,8 @@ fn copies_of_a_baked_image_join_under_their_own_names_with_no_key_in_common() {
         assert!(first.iter().all(|key| !second.contains(key) && !builders.contains(key)));
         assert!(second.iter().all(|key| !builders.contains(key)));
         assert_eq!(rig.cluster.list("nodes").len(), 3);
+        let machine_ids = rig.cluster.kubectl("get nodes -o jsonpath={..machineID}");
+        assert_eq!(BTreeSet::from_iter(machine_ids.split(' ')).len(), 3, "{machine_ids}");
     });
 }
 

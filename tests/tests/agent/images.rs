@@ -117,6 +117,43 @@ fn prepare_image_leaves_no_key_no_plaintext_and_no_state() {
     assert_eq!(node.read(SECRET_FILE), SECRET);
 }
 
+const MACHINE_ID: &str = "/etc/machine-id";
+const DBUS_ID: &str = "/var/lib/dbus/machine-id";
+const BUILDERS_ID: &str = "0123456789abcdef0123456789abcdef\n";
+
+#[test]
+fn prepare_image_empties_the_machine_id_and_leaves_no_copy_to_bring_it_back() {
+    let node = Node::new();
+    node.write(MACHINE_ID, BUILDERS_ID);
+    node.set_mode(MACHINE_ID, 0o444);
+    node.write(DBUS_ID, BUILDERS_ID);
+    node.run("prepare-image").exits(0).says(MACHINE_ID);
+    assert_eq!((node.read(MACHINE_ID).as_str(), node.mode(MACHINE_ID)), ("", 0o444));
+    assert!(!node.exists(DBUS_ID));
+}
+
+#[test]
+fn prepare_image_keeps_a_link_between_the_two_machine_ids() {
+    for (link, file) in [(DBUS_ID, MACHINE_ID), (MACHINE_ID, DBUS_ID)] {
+        let node = Node::new();
+        node.write(file, BUILDERS_ID);
+        node.link(link, file);
+        node.run("prepare-image").exits(0);
+        assert!(node.path(link).is_symlink());
+        assert_eq!(node.read(file), "");
+    }
+}
+
+#[test]
+fn prepare_image_leaves_a_first_boot_that_the_builder_has_asked_for() {
+    let node = Node::new();
+    node.run("prepare-image").exits(0);
+    assert!(!node.exists(MACHINE_ID));
+    node.write(MACHINE_ID, "uninitialized\n");
+    node.run("prepare-image").exits(0);
+    assert_eq!(node.read(MACHINE_ID), "uninitialized\n");
+}
+
 #[test]
 fn prepare_image_refuses_while_the_agent_runs() {
     let node = with_secret();

@@ -102,7 +102,7 @@ pub enum Command {
     /// Inspect the configuration, offline
     #[command(subcommand)]
     Config(ConfigCommand),
-    /// Before baking an image: remove kubelet's credentials, the assets and the agent's state
+    /// Before baking an image: remove kubelet's credentials, the assets, the agent's state and the machine ID
     PrepareImage,
 }
 

@@ -18,6 +18,8 @@ use crate::node::join::{ATTEMPT_MARK, JOIN_UNIT, KUBEADM_CONFIG};
 use crate::node::name::{HOSTNAME, HOSTS, MAX_HOSTS_BYTES};
 use crate::steps::{self, assets};
 
+const MACHINE_ID: &str = "/etc/machine-id";
+const DBUS_MACHINE_ID: &str = "/var/lib/dbus/machine-id";
 const RUNTIME_FILES: [&str; 7] = [
     ENV_FILE,
     KUBEADM_ENV_FILE,
@@ -44,6 +46,10 @@ pub fn prepare_image(globals: &Globals) -> Result<Outcome> {
         }
     }
     remove_name_from_hosts(&host)?;
+    // A builder in a container may have the file mounted from its host, and that is not imaged.
+    if let Err(problem) = clear_machine_id(&host) {
+        note(problem.about("instances of this image may share a machine ID"));
+    }
     // The state goes last: if this stops half-way, it marks the disk as another instance's.
     host.files.remove_tree(Path::new(STATE_DIR))?;
 
@@ -115,4 +121,23 @@ fn remove_name_from_hosts(host: &Host) -> Result<()> {
     let expected = host.files.expect(&path)?;
     let Some(old) = host.files.read(&path, MAX_HOSTS_BYTES)? else { return Ok(()) };
     host.files.write(&path, &hosts::without_name(old.expose()), &FileSpec::PUBLIC, expected)
+}
+
+/// Has systemd make a new ID at the next boot. The file is emptied and not removed: without it that
+/// would be a "first boot", at which some systems disable every unit that has no preset.
+fn clear_machine_id(host: &Host) -> Result<()> {
+    let path = host.files.follow(Path::new(MACHINE_ID))?;
+    let expected = host.files.expect(&path)?;
+    // With "uninitialized", the builder has asked for a first boot.
+    if host.files.read_line(&path)?.is_some_and(|id| id != "uninitialized") {
+        host.files.write(&path, b"", &FileSpec::PUBLIC, expected)?;
+        print(format_args!("emptied {MACHINE_ID}\n"));
+    }
+    // systemd would take the old ID from D-Bus's copy. Most systems have a link there instead.
+    let copy = Path::new(DBUS_MACHINE_ID);
+    if copy != path && host.files.entry(copy)?.is_some_and(|entry| entry.is_file()) {
+        host.files.remove(copy)?;
+        print(format_args!("removed {DBUS_MACHINE_ID}\n"));
+    }
+    Ok(())
 }
