@@ -30,8 +30,8 @@ cp -a "%{staged}/." "%{buildroot}"
 if [ "$1" -eq 1 ]; then
     # What release-kubelet left at an earlier removal.
     rm -f /etc/systemd/system/*.service.d/20-node-name.conf /etc/cloud/cloud.cfg.d/90-node-name.cfg
-    # Not `preset`, which on these systems disables whatever it has not heard of. The agent is
-    # not started, so that an image builder keeps its own name.
+    # Not `preset`, so that it is enabled as the deb and the tarball enable it. The agent is not
+    # started, so that an image builder keeps its own name.
     systemctl --no-reload --quiet enable nodekeeper.service || :
 fi
 if [ -d /run/systemd/system ]; then
@@ -66,6 +66,7 @@ fi
 /usr/bin/nodekeeper
 /usr/lib/nodekeeper
 /usr/lib/systemd/system/*
+/usr/lib/systemd/system-preset/80-nodekeeper.preset
 /usr/share/bash-completion/completions/nodekeeper
 /usr/share/fish/vendor_completions.d/nodekeeper.fish
 /usr/share/zsh/site-functions/_nodekeeper

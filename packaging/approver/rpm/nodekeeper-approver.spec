@@ -54,6 +54,7 @@ fi
 %dir /etc/nodekeeper
 /usr/bin/nodekeeper-approver
 /usr/lib/systemd/system/nodekeeper-approver.service
+/usr/lib/systemd/system-preset/80-nodekeeper-approver.preset
 /usr/share/bash-completion/completions/nodekeeper-approver
 /usr/share/fish/vendor_completions.d/nodekeeper-approver.fish
 /usr/share/zsh/site-functions/_nodekeeper-approver

@@ -26,6 +26,7 @@ fn both_formats_hold_every_part_and_none_of_the_agents_and_lintian_finds_no_erro
         for part in [
             "bin/nodekeeper-approver",
             "system/nodekeeper-approver.service",
+            "system-preset/80-nodekeeper-approver.preset",
             "nodekeeper-approver-manifests.1.gz",
             "THIRD-PARTY-LICENSES",
         ] {

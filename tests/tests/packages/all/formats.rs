@@ -12,7 +12,7 @@ use super::built::{self, install, package};
 
 const ENABLED: &str = "/etc/systemd/system/multi-user.target.wants/nodekeeper.service";
 const CLOUD_INIT: &str = "/etc/cloud/cloud.cfg.d/90-nodekeeper.cfg";
-const EVERYWHERE: [&str; 18] = [
+const EVERYWHERE: [&str; 19] = [
     CLOUD_INIT,
     "/usr/bin/nodekeeper",
     "/usr/lib/nodekeeper/release-kubelet",
@@ -21,6 +21,7 @@ const EVERYWHERE: [&str; 18] = [
     "/usr/lib/systemd/system/nodekeeper-join.service",
     "/usr/lib/systemd/system/nodekeeper.path",
     "/usr/lib/systemd/system/kubelet.service.d/20-nodekeeper.conf",
+    "/usr/lib/systemd/system-preset/80-nodekeeper.preset",
     "/usr/share/bash-completion/completions/nodekeeper",
     "/usr/share/fish/vendor_completions.d/nodekeeper.fish",
     "/_nodekeeper",
@@ -156,6 +157,12 @@ fn the_rpm_enables_without_starting_restarts_only_the_agent_and_leaves_kubelet_i
         let file = package(".rpm").display().to_string();
         rpm(&["--install", &file]);
         assert_eq!(node.sh("systemctl is-enabled nodekeeper"), "enabled");
+
+        // What Fedora's family does at a boot with no machine ID.
+        node.write("/usr/lib/systemd/system-preset/99-default-disable.preset", "disable *\n");
+        let after_presets = "systemctl preset nodekeeper kubelet 2>/dev/null
+            systemctl is-enabled nodekeeper kubelet";
+        assert_eq!(node.sh(after_presets), "enabled\ndisabled");
 
         node.write("/usr/bin/systemctl", "#!/bin/sh\necho \"$@\" >>/systemctl.log\n");
         fs::set_permissions(node.path("/usr/bin/systemctl"), PermissionsExt::from_mode(0o755))
