@@ -10,4 +10,5 @@ mod package;
 mod recovery;
 mod renewal;
 mod rig;
+mod selinux;
 mod upgrade;

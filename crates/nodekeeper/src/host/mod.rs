@@ -11,6 +11,7 @@ mod plan;
 pub mod processes;
 mod program;
 mod run_dir;
+pub mod selinux;
 mod state;
 pub mod systemd;
 

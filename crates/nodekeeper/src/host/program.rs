@@ -1,4 +1,4 @@
-//! Runs one of systemd's programs, and never waits long for it.
+//! Runs one of the system's programs, and never waits long for it.
 
 use std::io::{self, PipeReader, Read};
 use std::process::{Child, Command, Stdio};

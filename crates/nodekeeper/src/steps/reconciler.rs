@@ -9,7 +9,7 @@ use nodekeeper_core::assets::replacement::Intent;
 use nodekeeper_core::backoff::{FlapDamper, RepairTime};
 use nodekeeper_core::{Problem, Reason, Result, Secret};
 
-use crate::host::FileSpec;
+use crate::host::{Expected, FileSpec, selinux};
 use crate::runtime::{Context, POLL};
 use crate::sources::admission::{Admission, Admitted, Candidate};
 
@@ -88,6 +88,9 @@ fn keeps_changing(what: &impl Display) -> Problem {
 
 /// A [`Reconciler`] for a file that others write too. It writes through a link that was there at
 /// the start, and never through one that has appeared since.
+///
+/// A file keeps its SELinux label. It gets the policy's if it was missing, and at a repair, since the
+/// other writer may have moved it there with the label of another place.
 #[derive(Default)]
 pub struct FileReconciler {
     reconciler: Reconciler,
@@ -129,7 +132,11 @@ impl FileReconciler {
                 host.backups.keep_first(file)?;
             }
             host.backups.keep_overwritten(file)?;
-            host.files.write(file, content, &FileSpec::PUBLIC, admitted.expected)
+            host.files.write(file, content, &FileSpec::PUBLIC, admitted.expected)?;
+            if is_repair || admitted.expected == Expected::Nothing {
+                selinux::restore_label(host, file);
+            }
+            Ok(())
         })
     }
 
@@ -156,7 +163,11 @@ impl FileReconciler {
             if !is_repair {
                 host.backups.keep_first(file)?;
             }
-            host.files.write(file, &content, &FileSpec::PUBLIC, expected)
+            host.files.write(file, &content, &FileSpec::PUBLIC, expected)?;
+            if is_repair || expected == Expected::Nothing {
+                selinux::restore_label(host, file);
+            }
+            Ok(())
         })
     }
 
