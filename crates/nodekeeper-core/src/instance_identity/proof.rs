@@ -20,6 +20,8 @@ pub const BINDING_HEADER: &str = "x-nodekeeper-binding";
 pub const MAX_AGE: Duration = Duration::from_secs(600);
 pub const MAX_AHEAD: Duration = Duration::from_secs(300);
 
+/// AWS promises no greatest size. This is many times the usual one, and still fits a request's headers.
+const MAX_TOKEN_BYTES: usize = 16 << 10;
 const MAX_HOST_SIGNATURES: usize = 8;
 const VERSION: &str = "v1";
 const DATE: &[BorrowedFormatItem<'_>] =
@@ -132,7 +134,7 @@ fn is_signature(text: &str) -> bool {
 }
 
 fn is_token(text: &str) -> bool {
-    (1..=4096).contains(&text.len())
+    (1..=MAX_TOKEN_BYTES).contains(&text.len())
         && text.bytes().all(|b| b.is_ascii_alphanumeric() || b"+/=".contains(&b))
 }
 
@@ -176,6 +178,16 @@ mod tests {
         ] {
             assert_eq!(Proof::parse(&text.replace(old, new)), None, "{new:?}");
         }
+    }
+
+    #[test]
+    fn a_session_token_may_be_far_longer_than_is_usual() {
+        let with_token_of = |bytes| {
+            let token = "t".repeat(bytes);
+            Proof::parse(&Proof { token, ..proof(Time::UNIX_EPOCH) }.annotation())
+        };
+        assert!(with_token_of(12_000).is_some());
+        assert_eq!(with_token_of(MAX_TOKEN_BYTES + 1), None);
     }
 
     #[test]
