@@ -87,7 +87,7 @@ impl Client {
         let (kind, reason) = event.kind.labels();
         let event = NewEvent {
             metadata: json!({"name": format!("{node}.{:x}", event.time.unix_timestamp_nanos())}),
-            // As kubelet does, whose Events outlast a Node that registers again.
+            // `kubectl describe node` also looks under the name, which outlasts a Node's real UID.
             involved_object: json!({"kind": "Node", "name": node, "uid": node}),
             source: json!({"component": "nodekeeper", "host": node}),
             kind,
