@@ -77,6 +77,7 @@ reasons! {
 
     // The agent and the host.
     ConfigInvalid = "config-invalid", Operator;
+    ConfigSuspect = "config-suspect", Operator;
     AgentRunning = "agent-running", Operator;
     AgentNotRunning = "agent-not-running", Operator;
     KubeletRunning = "kubelet-running", Operator;

@@ -16,6 +16,7 @@ mod imds;
 mod names;
 mod outages;
 mod ownership;
+mod suspect;
 
 #[cfg(feature = "all")]
 mod all;

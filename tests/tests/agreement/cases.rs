@@ -246,6 +246,9 @@ fn cloud_config() -> Vec<Case> {
             node.write("/srv/cloud.conf", b"caf\xe9");
             node.also("cloud_config.source = '/srv/cloud.conf'");
         }),
+        warning("config-suspect", "the cloud-config leaves out the family of node_ip", |node| {
+            node.also("kubelet.node_ip = ['ipv4']\ncloud_config.global.NodeIPFamilies = ['ipv6']")
+        }),
         warning("cloud-config-unusable", "the cloud-config holds an AWS profile", |node| {
             node.write(CLOUD_CONFIG, "[default]\naws_secret_access_key = any\n")
         }),

@@ -35,6 +35,13 @@ impl Default for CloudConfig {
     }
 }
 
+/// What says which calls an override is for.
+pub(super) struct ServiceOverride<'a> {
+    pub id: &'a str,
+    pub service: &'a str,
+    pub region: &'a str,
+}
+
 /// What a key's value must be.
 #[derive(Clone, Copy, PartialEq)]
 enum Kind {
@@ -89,6 +96,32 @@ impl CloudConfig {
     pub fn text(&self) -> String {
         // `check` rendered the same tables when the configuration was loaded.
         self.render().unwrap_or_default()
+    }
+
+    /// The families of the addresses that the provider lists for a Node. `None` if the file is not
+    /// made from the tables.
+    pub(super) fn node_ip_families(&self) -> Option<Vec<IpFamily>> {
+        if !self.has_tables() {
+            return None;
+        }
+        let mut families = match find(&self.global, "NodeIPFamilies") {
+            Some((_, value)) => parse_ip_families(value).ok()?,
+            None => Vec::new(),
+        };
+        if families.is_empty() {
+            families.push(IpFamily::V4);
+        }
+        Some(families)
+    }
+
+    pub(super) fn service_overrides(&self) -> Vec<ServiceOverride<'_>> {
+        let mut overrides = Vec::new();
+        for (id, table) in &self.service_override {
+            let service = text_of(table, "Service").unwrap_or_default();
+            let region = text_of(table, "Region").unwrap_or_default();
+            overrides.push(ServiceOverride { id, service, region });
+        }
+        overrides
     }
 
     pub(super) fn check(&self) -> Result<(), KeyError> {
@@ -189,13 +222,15 @@ fn render_values(kind: Kind, value: &Value) -> Result<Vec<String>, String> {
             };
             word.to_string()
         }
-        Kind::IpFamilies => return render_ip_families(value),
+        Kind::IpFamilies => {
+            return Ok(parse_ip_families(value)?.iter().map(IpFamily::to_string).collect());
+        }
     };
     Ok(vec![rendered])
 }
 
 /// `value` is a list of IP families, or a single one.
-fn render_ip_families(value: &Value) -> Result<Vec<String>, String> {
+fn parse_ip_families(value: &Value) -> Result<Vec<IpFamily>, String> {
     let items = match value {
         Value::Array(items) => items.as_slice(),
         single => std::slice::from_ref(single),
@@ -205,7 +240,7 @@ fn render_ip_families(value: &Value) -> Result<Vec<String>, String> {
         let Ok(family) = item.as_str().unwrap_or_default().trim().parse::<IpFamily>() else {
             return Err("use a list such as [\"ipv4\", \"ipv6\"]".into());
         };
-        families.push(family.to_string());
+        families.push(family);
     }
     Ok(families)
 }

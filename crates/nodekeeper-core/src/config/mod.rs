@@ -12,6 +12,7 @@ mod layers;
 mod name_policy;
 mod source;
 mod values;
+mod warnings;
 
 use std::collections::BTreeMap;
 use std::net::SocketAddr;

@@ -58,6 +58,9 @@ fn check(host: &Host, loaded: &LoadedConfig) -> Result<()> {
              that exists; install it elsewhere and name it in [cluster] ca"
         ));
     }
+    for warning in config.warnings() {
+        note(warning);
+    }
     print(format_args!("the configuration is valid: {}\n", sources(loaded)));
     Ok(())
 }

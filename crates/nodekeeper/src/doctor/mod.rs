@@ -155,7 +155,9 @@ async fn examine(host: &Host, config: &Config, files: &[String], deadline: Insta
     }
     findings.push(cloud_config::check(cx));
     findings.extend(service::units(host, config));
-    if files.is_empty() {
+    if let Some(warning) = config.warnings().into_iter().next() {
+        findings.push(Check::Config.finds(CheckState::Warning, warning));
+    } else if files.is_empty() {
         findings.push(Check::Config.ok("the defaults alone"));
     } else {
         findings.push(Check::Config.ok(files.join(", ")));

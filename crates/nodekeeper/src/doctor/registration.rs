@@ -125,7 +125,8 @@ impl AsKubelet<'_> {
             return Check::Node.finds(CheckState::Degraded, problem);
         }
         if let Some(since) = node.uninitialized_since
-            && let Some(problem) = cloud_provider::stuck(since, self.cx.now)
+            && let Some(problem) =
+                cloud_provider::stuck(since, self.cx.args.value("node-ip"), self.cx.now)
         {
             return Check::Node.finds(CheckState::Warning, problem);
         }

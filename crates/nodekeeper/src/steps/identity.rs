@@ -120,6 +120,8 @@ impl Identify {
         report.warnings.extend(self.no_role.clone());
         report.warnings.extend(self.save_failure.clone());
         report.warnings.extend(clients.options.unused_variables());
+        // There may be one for each asset, and `config check` lists them all.
+        report.warnings.extend(cx.config.warnings().into_iter().next());
         report
     }
 
