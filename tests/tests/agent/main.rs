@@ -13,6 +13,7 @@ mod health;
 mod hosts;
 mod images;
 mod imds;
+mod kubespray;
 mod names;
 mod outages;
 mod ownership;

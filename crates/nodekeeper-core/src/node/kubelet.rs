@@ -3,6 +3,7 @@
 mod args;
 mod fields;
 mod settings;
+mod unit;
 
 use std::net::IpAddr;
 
@@ -10,6 +11,7 @@ use serde::{Deserialize, Serialize};
 
 pub use self::args::Args;
 pub use self::settings::{Layers, Settings, absolute};
+pub use self::unit::UnitLayout;
 use crate::config::{CloudProvider, IpFamily, Kubelet};
 use crate::identity::Identity;
 use crate::name::NodeName;

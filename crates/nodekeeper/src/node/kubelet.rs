@@ -14,6 +14,7 @@ use crate::host::{Host, unreadable_as_absent};
 /// In the order of kubeadm's `ExecStart`.
 const KUBEADM_ENV_FILES: [&str; 3] =
     ["/var/lib/kubelet/kubeadm-flags.env", "/etc/default/kubelet", "/etc/sysconfig/kubelet"];
+const KUBESPRAY_ENV_FILE: &str = "/etc/kubernetes/kubelet.env";
 pub(super) const KUBEADM_CONFIG: &str = "--config=/var/lib/kubelet/config.yaml";
 const MAX_ENV_FILE_BYTES: usize = 1 << 20;
 
@@ -68,10 +69,15 @@ pub fn unit_kubeconfig(host: &Host) -> Option<PathBuf> {
     Args::split(&command).value("kubeconfig").map(PathBuf::from)
 }
 
-/// The flags that kubelet's unit and kubeadm's files would start it with, before the gate's.
+/// The flags that kubelet's unit and its environment files would start it with, before the gate's.
 pub fn next_args(host: &Host, unit: &str) -> Result<Args> {
+    let command = host.systemd.unit_property(unit, "ExecStart", SHOW_TIMEOUT).unwrap_or_default();
+    let mut files = KUBEADM_ENV_FILES.to_vec();
+    if command.contains("$KUBELET_ARGS") {
+        files.push(KUBESPRAY_ENV_FILE);
+    }
     let mut parts = vec![KUBEADM_CONFIG.to_owned()];
-    for file in KUBEADM_ENV_FILES {
+    for file in files {
         let content = unreadable_as_absent(host.files.read(Path::new(file), MAX_ENV_FILE_BYTES))?;
         let Some(content) = content else { continue };
         for line in String::from_utf8_lossy(content.expose()).lines() {
@@ -80,9 +86,7 @@ pub fn next_args(host: &Host, unit: &str) -> Result<Args> {
             }
         }
     }
-    if let Some(command) = host.systemd.unit_property(unit, "ExecStart", SHOW_TIMEOUT) {
-        parts.push(command);
-    }
+    parts.push(command);
     Ok(Args::split(&parts.join(" ")))
 }
 

@@ -52,6 +52,6 @@ pub fn missing_flags(host: &Host, process: &Process, flags: &NodeFlags) -> Optio
     Some(Problem::new(
         Reason::KubeletFlagsMissing,
         format!("the running kubelet was started without {}", missing.join(" and ")),
-        "kubeadm's unit gets them at its next start; any other unit needs $NODEKEEPER_KUBELET_ARGS in its ExecStart",
+        "restart it; a unit that is not kubeadm's or kubespray's also needs $NODEKEEPER_KUBELET_ARGS in its ExecStart",
     ))
 }

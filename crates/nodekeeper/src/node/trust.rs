@@ -241,7 +241,7 @@ fn local_remedy(host: &Host, url: &Url) -> Option<String> {
     Some(format!("that address is on this node: {advice}"))
 }
 
-fn is_loopback(url: &Url) -> bool {
+pub fn is_loopback(url: &Url) -> bool {
     let name = url.host_str().unwrap_or_default().trim_matches(['[', ']']);
     name == "localhost" || name.parse().is_ok_and(|ip: IpAddr| ip.is_loopback())
 }

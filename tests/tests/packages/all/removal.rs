@@ -96,6 +96,19 @@ fn another_unit_keeps_our_variables_until_the_next_installation() {
 }
 
 #[test]
+fn kubesprays_unit_which_ignores_kubeadms_flags_keeps_the_name_in_a_variable_of_its_own() {
+    with_node("", |node| {
+        let unit =
+            "[Service]\nExecStart=/usr/local/bin/kubelet \\\n  $KUBELET_HOSTNAME $KUBELET_ARGS\n";
+        node.write("/etc/systemd/system/kubelet.service", unit);
+        kubeadm_join(node, NAME, "");
+        remove(node);
+        let line = format!("\nEnvironment=KUBELET_HOSTNAME=--hostname-override={NAME}\n");
+        assert!(node.read(DROP_IN).contains(&line), "{}", node.read(DROP_IN));
+    });
+}
+
+#[test]
 fn a_node_that_never_joined_is_left_with_its_assets_and_nothing_of_ours() {
     with_node("[assets.a]\nsource = \"/etc/hosts\"\npath = \"/etc/a\"", |node| {
         remove(node);
