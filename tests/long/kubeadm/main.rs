@@ -2,5 +2,6 @@
 
 mod authorities;
 mod control_plane;
+mod installers;
 mod joining;
 mod upgrade;

@@ -5,4 +5,5 @@ mod build;
 mod built;
 mod examples;
 mod formats;
+mod installers;
 mod removal;
