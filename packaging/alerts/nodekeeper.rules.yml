@@ -1,4 +1,4 @@
-# Prometheus alert rules for nodekeeper, for a scrape job named "nodekeeper".
+# Prometheus alert rules for nodekeeper, for a scrape job named "nodekeeper", as in prometheus.yml.
 # On the node, `nodekeeper doctor` names the cause; runbook.md explains every reason.
 groups:
   - name: nodekeeper
@@ -69,6 +69,61 @@ groups:
         labels: { severity: critical }
         annotations:
           summary: A certificate of the control plane ends within 14 days; see nodekeeper certs
+
+      # A reason is a step's, or a warning while that step has something worse to say.
+      - alert: NodekeeperRotationRefused
+        expr: |
+          max without (step) (nodekeeper_step_reason{reason="shared-pki-refused"}
+            or nodekeeper_warning{reason="shared-pki-refused"})
+        for: 10m
+        labels: { severity: warning }
+        annotations:
+          summary: What is published in shared_pki is refused; run nodekeeper doctor
+
+      - alert: NodekeeperRotationWaiting
+        expr: |
+          max without (step) (nodekeeper_step_reason{reason="ca-rotation-waiting"}
+            or nodekeeper_warning{reason="ca-rotation-waiting"})
+        for: 1h
+        labels: { severity: warning }
+        annotations:
+          summary: The rotation of the CA has waited for an hour; see nodekeeper nodes
+
+      - alert: NodekeeperWaitingForTurn
+        expr: |
+          max without (step) (nodekeeper_step_reason{reason="control-plane-waiting-for-turn"}
+            or nodekeeper_warning{reason="control-plane-waiting-for-turn"})
+        for: 30m
+        labels: { severity: warning }
+        annotations:
+          summary: This control-plane node has waited 30 minutes for its turn; see nodekeeper status
+
+      # The reason is left out, since it changes with each attempt. A warm pool has none of these.
+      - alert: NodekeeperJoinStuck
+        expr: |
+          max without (step, reason) (max_over_time(nodekeeper_step_reason{step="node",
+            reason=~"not-joined|join-not-running|waiting-for-cluster|init-.*|kubeadm-.*|etcd-.*|control-plane-waiting-for-turn"}[2m]))
+        for: 20m
+        labels: { severity: warning }
+        annotations:
+          summary: This node has tried to join for 20 minutes; run nodekeeper doctor
+
+      # Between attempts the join may wait for its turn, and the range bridges that.
+      - alert: NodekeeperEtcdBlocksJoin
+        expr: |
+          max without (step) (max_over_time(
+            nodekeeper_step_reason{reason=~"etcd-member-in-the-way|etcd-no-quorum"}[5m]))
+        for: 15m
+        labels: { severity: critical }
+        annotations:
+          summary: No control-plane node can join because of {{ $labels.reason }}; run nodekeeper doctor
+
+      - alert: NodekeeperInitLockStuck
+        expr: max without (step) (nodekeeper_step_reason{reason=~"init-lock-taken|init-abandoned"})
+        for: 15m
+        labels: { severity: critical }
+        annotations:
+          summary: The init lock is taken, and no cluster answers; run nodekeeper doctor
 
       - alert: NodekeeperApproverUnhealthy
         expr: nodekeeper_approver_healthy == 0

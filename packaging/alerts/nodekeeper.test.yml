@@ -188,3 +188,144 @@ tests:
           - exp_labels: { kind: client, reason: provider-id-mismatch, severity: warning }
             exp_annotations:
               summary: A node's request is held with provider-id-mismatch; run nodekeeper-approver doctor
+
+  - name: a refusal that lasts alerts, as a step or a warning, and one during a publication does not
+    interval: 1m
+    input_series:
+      - series: nodekeeper_step_reason{instance="a", step="control-plane", reason="shared-pki-refused"}
+        values: 1x5 stale
+      - series: nodekeeper_warning{instance="a", reason="shared-pki-refused"}
+        values: _x6 1x20
+      - series: nodekeeper_step_reason{instance="b", step="control-plane", reason="shared-pki-refused"}
+        values: 1x3 stale
+    alert_rule_test:
+      - eval_time: 9m
+        alertname: NodekeeperRotationRefused
+      - eval_time: 11m
+        alertname: NodekeeperRotationRefused
+        exp_alerts:
+          - exp_labels: { instance: a, reason: shared-pki-refused, severity: warning }
+            exp_annotations:
+              summary: What is published in shared_pki is refused; run nodekeeper doctor
+
+  - name: a rotation may wait for a while, but not for an hour
+    interval: 1m
+    input_series:
+      - series: nodekeeper_warning{instance="a", reason="ca-rotation-waiting"}
+        values: 1x70
+      - series: nodekeeper_step_reason{instance="b", step="control-plane", reason="ca-rotation-waiting"}
+        values: 1x40 stale
+    alert_rule_test:
+      - eval_time: 59m
+        alertname: NodekeeperRotationWaiting
+      - eval_time: 61m
+        alertname: NodekeeperRotationWaiting
+        exp_alerts:
+          - exp_labels: { instance: a, reason: ca-rotation-waiting, severity: warning }
+            exp_annotations:
+              summary: The rotation of the CA has waited for an hour; see nodekeeper nodes
+
+  - name: a turn that comes after a dead holder's has lapsed is no alarm
+    interval: 1m
+    input_series:
+      - series: nodekeeper_step_reason{instance="a", step="control-plane", reason="control-plane-waiting-for-turn"}
+        values: 1x40
+      - series: nodekeeper_step_reason{instance="b", step="node", reason="control-plane-waiting-for-turn"}
+        values: 1x10 stale
+    alert_rule_test:
+      - eval_time: 29m
+        alertname: NodekeeperWaitingForTurn
+      - eval_time: 31m
+        alertname: NodekeeperWaitingForTurn
+        exp_alerts:
+          - exp_labels: { instance: a, reason: control-plane-waiting-for-turn, severity: warning }
+            exp_annotations:
+              summary: This control-plane node has waited 30 minutes for its turn; see nodekeeper status
+
+  - name: a join is stuck whatever its symptoms, unless it ends or is in a warm pool
+    interval: 1m
+    input_series:
+      - series: nodekeeper_step_reason{instance="a", step="node", reason="kubeadm-running"}
+        values: 1x9 stale
+      - series: nodekeeper_step_reason{instance="a", step="node", reason="kubeadm-failed"}
+        values: _x10 1x20
+      - series: nodekeeper_step_reason{instance="b", step="node", reason="not-joined"}
+        values: 1x10 stale
+      - series: nodekeeper_step_reason{instance="c", step="node", reason="waiting-for-service"}
+        values: 1x30
+      - series: nodekeeper_step_reason{instance="d", step="control-plane", reason="control-plane-waiting-for-turn"}
+        values: 1x30
+    alert_rule_test:
+      - eval_time: 19m
+        alertname: NodekeeperJoinStuck
+      - eval_time: 21m
+        alertname: NodekeeperJoinStuck
+        exp_alerts:
+          - exp_labels: { instance: a, severity: warning }
+            exp_annotations:
+              summary: This node has tried to join for 20 minutes; run nodekeeper doctor
+
+  - name: a dead member or a lost quorum alerts across attempts, and a member that is removed does not
+    interval: 1m
+    input_series:
+      - series: nodekeeper_step_reason{instance="a", step="node", reason="etcd-member-in-the-way"}
+        values: 1x6 stale _ 1x20
+      - series: nodekeeper_step_reason{instance="b", step="node", reason="etcd-no-quorum"}
+        values: 1x30
+      - series: nodekeeper_step_reason{instance="c", step="node", reason="etcd-member-in-the-way"}
+        values: 1x5 stale
+    alert_rule_test:
+      - eval_time: 14m
+        alertname: NodekeeperEtcdBlocksJoin
+      - eval_time: 16m
+        alertname: NodekeeperEtcdBlocksJoin
+        exp_alerts:
+          - exp_labels: { instance: a, reason: etcd-member-in-the-way, severity: critical }
+            exp_annotations:
+              summary: No control-plane node can join because of etcd-member-in-the-way; run nodekeeper doctor
+          - exp_labels: { instance: b, reason: etcd-no-quorum, severity: critical }
+            exp_annotations:
+              summary: No control-plane node can join because of etcd-no-quorum; run nodekeeper doctor
+
+  - name: a lock whose holder founds the cluster is no alarm, and one that is left behind is
+    interval: 1m
+    input_series:
+      - series: nodekeeper_step_reason{instance="a", step="node", reason="init-lock-taken"}
+        values: 1x30
+      - series: nodekeeper_step_reason{instance="b", step="node", reason="init-lock-taken"}
+        values: 1x5 stale
+      - series: nodekeeper_step_reason{instance="c", step="node", reason="init-abandoned"}
+        values: 1x30
+    alert_rule_test:
+      - eval_time: 14m
+        alertname: NodekeeperInitLockStuck
+      - eval_time: 16m
+        alertname: NodekeeperInitLockStuck
+        exp_alerts:
+          - exp_labels: { instance: a, reason: init-lock-taken, severity: critical }
+            exp_annotations:
+              summary: The init lock is taken, and no cluster answers; run nodekeeper doctor
+          - exp_labels: { instance: c, reason: init-abandoned, severity: critical }
+            exp_annotations:
+              summary: The init lock is taken, and no cluster answers; run nodekeeper doctor
+
+  - name: the query in prometheus.yml gives the days left of every kind of certificate in one cluster
+    interval: 1m
+    input_series:
+      - series: nodekeeper_certificate_expiry_timestamp_seconds{cluster="prod", instance="a", certificate="client"}
+        values: 259200
+      - series: nodekeeper_control_plane_expiry_timestamp_seconds{cluster="prod", instance="a", certificate="apiserver", path="/a"}
+        values: 172800
+      - series: nodekeeper_asset_expiry_timestamp_seconds{cluster="prod", instance="b", asset="tls", path="/b"}
+        values: 86400
+      - series: nodekeeper_certificate_renewal_timestamp_seconds{cluster="prod", instance="a"}
+        values: 1
+      - series: nodekeeper_certificate_expiry_timestamp_seconds{cluster="test", instance="c", certificate="client"}
+        values: 1
+    promql_expr_test:
+      - expr: sort((bottomk(10, {__name__=~"nodekeeper_.+_expiry_timestamp_seconds", cluster="prod"}) - time()) / 86400)
+        eval_time: 0m
+        exp_samples:
+          - { labels: '{cluster="prod", instance="b", asset="tls", path="/b"}', value: 1 }
+          - { labels: '{cluster="prod", instance="a", certificate="apiserver", path="/a"}', value: 2 }
+          - { labels: '{cluster="prod", instance="a", certificate="client"}', value: 3 }

@@ -53,3 +53,18 @@ fn every_reason_is_used_by_the_product() {
         assert!(words.contains(format!("Reason::{variant}").as_str()), "{variant} is never given");
     }
 }
+
+#[test]
+fn every_reason_that_an_alert_looks_for_exists() {
+    let (rules, reasons) = (read(crate::prometheus::RULES), reasons());
+    let matchers = rules.split("reason=").skip(1).filter_map(|rest| rest.split('"').nth(1));
+    let patterns: Vec<_> = matchers.flat_map(|matcher| matcher.split('|')).collect();
+    assert!(patterns.len() > 10, "{patterns:?}");
+    for pattern in patterns {
+        let matches = |name: &str| match pattern.strip_suffix(".*") {
+            Some(prefix) => name.starts_with(prefix),
+            None => name == pattern,
+        };
+        assert!(reasons.iter().any(|(_, name)| matches(name)), "{pattern}");
+    }
+}

@@ -37,3 +37,16 @@ fn promtool_accepts_the_rules_and_their_tests_pass() {
         assert!(read("docs/monitoring.md").contains(&format!("`{alert}`")), "{alert}");
     }
 }
+
+#[test]
+fn promtool_accepts_the_scrape_example_and_its_query_is_the_one_that_is_tested() {
+    // Given no region, promtool would ask IMDS for one.
+    lab::isolated(&[Need::Program("promtool")], || {
+        let example = "packaging/alerts/prometheus.yml";
+        lab::run(promtool(["check", "config"]).arg(in_repository(example)));
+        let text = read(example);
+        let query = text.lines().find(|line| line.contains("bottomk")).unwrap();
+        let tested = format!("- expr: {}\n", query.trim_start_matches(['#', ' ']));
+        assert!(read("packaging/alerts/nodekeeper.test.yml").contains(&tested), "{query}");
+    });
+}
