@@ -165,3 +165,26 @@ fn what_go_or_the_server_would_refuse_is_an_alarm_whatever_its_dates() {
         node.run("apply").exits(1).says(words);
     }
 }
+
+#[test]
+fn certs_is_soonest_first_within_100_columns_and_leaves_out_an_asset_that_was_dropped() {
+    let node = control_plane(300);
+    node.remove(&format!("{PKI}/etcd/ca.key"));
+    let name = "a-name-that-is-too-long-for-its-column";
+    let path = format!("/etc/{}/soon.crt", "deep/".repeat(30));
+    let soon = node.asset(name, &path, node.ca.node("any", with_days_left(100)).cert_pem);
+    node.configure(format!("{RENEW}{soon}"));
+    node.apply();
+
+    let text = node.run("certs").exits(0).stdout;
+    assert!(text.lines().all(|line| line.len() <= 100), "{text}");
+    let lines: Vec<_> = text.lines().collect();
+    assert!(lines[1].ends_with(name) && lines[2].ends_with("/deep/soon.crt"), "{text}");
+    let is_date = |word: &&str| word.len() == 10 && word.starts_with("20");
+    let dates: Vec<_> = text.split_whitespace().filter(is_date).collect();
+    assert!(dates.len() == 17 && dates.is_sorted(), "{text}");
+
+    node.configure(RENEW);
+    node.run("certs").exits(0).never_says(name);
+    node.run("certs --json").exits(0).never_says(name);
+}

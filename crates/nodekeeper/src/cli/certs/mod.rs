@@ -3,6 +3,7 @@
 
 mod control_plane;
 mod row;
+mod table;
 
 use std::path::Path;
 
@@ -34,13 +35,13 @@ pub fn certs(globals: &Globals, json: bool) -> Result<Outcome> {
     for row in kubelet_rows(&host, &config, now) {
         add_once(&mut rows, row);
     }
-    for row in asset_rows(&host) {
+    for row in asset_rows(&host, &config) {
         add_once(&mut rows, row);
     }
     if json {
         print_json(&rows);
     } else {
-        print(row::table(&rows, now));
+        print(table::render(rows, now));
     }
     Ok(Outcome::Success)
 }
@@ -134,11 +135,14 @@ fn server_ca_rows(host: &Host, credentials: &KubeletCredentials) -> Vec<Row> {
     row.for_each_in(&read_certificates(host, ca))
 }
 
-/// The certificates in the files that the agent has installed.
-fn asset_rows(host: &Host) -> Vec<Row> {
+/// The certificates in the files that the agent has installed, for assets that are still configured.
+fn asset_rows(host: &Host, config: &Config) -> Vec<Row> {
     let Some(ledger) = host.state.load_readable::<Ledger>() else { return Vec::new() };
     let mut rows = Vec::new();
     for (name, installed) in &ledger.data.assets {
+        if !config.assets.contains_key(name.as_str()) {
+            continue;
+        }
         for (path, file) in &installed.files {
             let row = Row::new(&format!("asset {name}"), path, "unknown", RenewedBy::AssetSource);
             if file.certificates.is_some() {

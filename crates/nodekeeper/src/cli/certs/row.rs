@@ -1,4 +1,4 @@
-//! One line of `nodekeeper certs`, and the table that the lines make.
+//! One certificate, as `nodekeeper certs` lists it.
 
 use std::path::{Path, PathBuf};
 
@@ -7,9 +7,6 @@ use nodekeeper_core::{Fingerprint, Result, Time, text};
 use nodekeeper_crypto::pki::Certificate;
 use serde::{Serialize, Serializer};
 
-const COLUMNS: usize = 6;
-const HEADINGS: [&str; COLUMNS] = ["NAME", "EXPIRES", "RENEWED BY", "READER", "ISSUER", "PATH"];
-const MAX_CELL_CHARS: usize = 200;
 const MAX_NOTE_CHARS: usize = 2000;
 
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -33,7 +30,7 @@ impl From<serving_expiry::Renewer> for RenewedBy {
 }
 
 impl RenewedBy {
-    fn as_str(self) -> &'static str {
+    pub fn as_str(self) -> &'static str {
         match self {
             Self::Agent => "nodekeeper",
             Self::Kubelet => "kubelet",
@@ -52,8 +49,8 @@ impl Serialize for RenewedBy {
 /// One certificate. The fields are those of `certs --json`, and so are interface.
 #[derive(Clone, Serialize)]
 pub struct Row {
-    name: String,
-    path: PathBuf,
+    pub name: String,
+    pub path: PathBuf,
     /// The program that reads the file.
     reader: String,
     subject: Option<String>,
@@ -63,7 +60,7 @@ pub struct Row {
     pub not_after: Option<Time>,
     pub renewed_by: RenewedBy,
     /// Why it cannot be read or renewed, or which pod holds an older one.
-    note: Option<String>,
+    pub note: Option<String>,
 }
 
 impl Row {
@@ -117,53 +114,4 @@ impl Row {
     pub fn is_same_as(&self, other: &Self) -> bool {
         self.path == other.path && self.fingerprint == other.fingerprint
     }
-
-    fn cells(&self, now: Time) -> [String; COLUMNS] {
-        let expiry = match self.not_after {
-            Some(end) => format!("{} ({})", end.date(), text::relative(end, now)),
-            None => "unknown".to_owned(),
-        };
-        let issuer = self.issuer.as_deref().unwrap_or("-");
-        let path = self.path.to_string_lossy();
-        let cells = [&self.name, &expiry, self.renewed_by.as_str(), &self.reader, issuer, &path];
-        cells.map(|cell| text::one_line(cell, MAX_CELL_CHARS))
-    }
-}
-
-/// The rows in columns, and their notes below.
-pub fn table(rows: &[Row], now: Time) -> String {
-    if rows.is_empty() {
-        return "this node has no certificates yet\n".to_owned();
-    }
-    let mut lines = vec![HEADINGS.map(String::from)];
-    lines.extend(rows.iter().map(|row| row.cells(now)));
-    let mut out = align_columns(&lines);
-    if rows.iter().any(|row| row.note.is_some()) {
-        out.push('\n');
-    }
-    for row in rows {
-        if let Some(note) = &row.note {
-            out += &format!("{}: {note}\n", text::one_line(&row.name, MAX_CELL_CHARS));
-        }
-    }
-    out
-}
-
-fn align_columns(lines: &[[String; COLUMNS]]) -> String {
-    let mut widths = [0; COLUMNS];
-    for line in lines {
-        for (column, cell) in line.iter().enumerate() {
-            widths[column] = widths[column].max(cell.chars().count());
-        }
-    }
-    let mut out = String::new();
-    for line in lines {
-        let mut padded = String::new();
-        for (cell, width) in line.iter().zip(widths) {
-            padded += &format!("{cell:width$}  ");
-        }
-        out += padded.trim_end();
-        out.push('\n');
-    }
-    out
 }
