@@ -61,6 +61,51 @@ fn needs_escape(c: char) -> bool {
     c.is_control() || matches!(c, '\u{2028}'..='\u{202e}' | '\u{2066}'..='\u{2069}')
 }
 
+/// Breaks `line` at its spaces into lines of at most `width` characters, of which all but the first
+/// start with `indent` spaces. A word or a `command` that is too long for any line stays whole, so
+/// that it can be copied. The codes for a colour take no room.
+pub fn wrap(line: &str, width: usize, indent: usize) -> String {
+    let mut wrapped = String::new();
+    let mut column = 0;
+    for word in words(line) {
+        if column > indent && column + columns(word.trim_end()) > width {
+            wrapped.truncate(wrapped.trim_end().len());
+            wrapped += &format!("\n{:indent$}", "");
+            column = indent;
+        }
+        wrapped += word;
+        column += columns(word);
+    }
+    wrapped
+}
+
+/// Each word with the spaces after it. What stands in backticks is one word.
+fn words(line: &str) -> Vec<&str> {
+    let mut words = Vec::new();
+    let mut start = 0;
+    let mut is_in_command = false;
+    for (at, c) in line.char_indices() {
+        if c != ' ' && !is_in_command && line[..at].ends_with(' ') {
+            words.push(&line[start..at]);
+            start = at;
+        }
+        if c == '`' {
+            is_in_command = !is_in_command && line[at + 1..].contains('`');
+        }
+    }
+    words.push(&line[start..]);
+    words
+}
+
+fn columns(text: &str) -> usize {
+    let mut parts = text.split('\x1b');
+    let mut columns = parts.next().unwrap_or_default().chars().count();
+    for part in parts {
+        columns += part.split_once('m').map_or(part, |(_code, rest)| rest).chars().count();
+    }
+    columns
+}
+
 /// A short piece of outside text, in quotes.
 pub fn quoted(text: &str) -> String {
     format!("\"{}\"", one_line(text, 120))
@@ -142,6 +187,16 @@ mod tests {
     fn a_url_loses_its_password_and_nothing_else() {
         let text = "via http://u:p@ss@proxy:1 to s3://bucket/a@b, for me@example";
         assert_eq!(without_userinfo(text), text.replace("u:p@ss@", ""));
+    }
+
+    #[test]
+    fn lines_break_at_spaces_but_not_within_a_command() {
+        assert_eq!(wrap("ok   one two three", 12, 2), "ok   one two\n  three");
+        assert_eq!(wrap("run `a b c d e f g`, then", 12, 2), "run\n  `a b c d e f g`,\n  then");
+        assert_eq!(wrap("  a-word-that-is-too-long", 12, 2), "  a-word-that-is-too-long");
+        assert_eq!(wrap("a stray ` is a word", 9, 0), "a stray `\nis a word");
+        let coloured = "\x1b[32mok  \x1b[0m caf\u{e9}";
+        assert_eq!(wrap(coloured, 9, 2), coloured);
     }
 
     #[test]

@@ -9,6 +9,7 @@
 
 pub mod aws;
 mod counters;
+pub mod cri;
 pub mod etcd;
 mod health;
 pub mod kube;

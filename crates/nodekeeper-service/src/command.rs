@@ -6,6 +6,11 @@ use std::process::ExitCode;
 use nodekeeper_core::requirements::Requirements;
 use nodekeeper_core::{Problem, Reason, Result};
 
+use crate::terminal;
+
+/// That of the longest state, such as `degraded`, and a space.
+const LABEL_WIDTH: usize = 9;
+
 /// Runs a program's command, prints its error if it has one, and gives the exit status. `run` returns
 /// whether the command succeeded.
 pub fn main(program: &str, run: impl FnOnce() -> Result<bool>) -> ExitCode {
@@ -41,9 +46,15 @@ pub fn print(text: impl std::fmt::Display) {
     let _ = write!(out, "{text}").and_then(|()| out.flush());
 }
 
+/// Prints on stdout a report for people, whose lines start with a label.
+pub fn print_report(report: impl std::fmt::Display) {
+    print(terminal::fit(&report.to_string(), std::io::stdout(), LABEL_WIDTH));
+}
+
 /// Prints a line on stderr, after the program's name.
 pub fn note(program: &str, text: impl std::fmt::Display) {
-    let _ = std::io::stderr().write_all(format!("{program}: {text}\n").as_bytes());
+    let line = terminal::fit(&format!("{program}: {text}\n"), std::io::stderr(), 2);
+    let _ = std::io::stderr().write_all(line.as_bytes());
 }
 
 /// The policy goes to stdout alone, so that it can be piped.

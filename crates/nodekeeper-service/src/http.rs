@@ -1,6 +1,5 @@
 //! A read-only, bounded HTTP listener.
 
-use std::collections::VecDeque;
 use std::convert::Infallible;
 use std::time::Duration;
 
@@ -13,8 +12,8 @@ use hyper::service::service_fn;
 use hyper::{Method, Request, Response};
 use hyper_util::rt::{TokioIo, TokioTimer};
 use tokio::net::{TcpListener, TcpStream};
-use tokio::task::JoinHandle;
-use tokio::time::sleep;
+
+use crate::connections::Connections;
 
 pub const TEXT: &str = "text/plain; charset=utf-8";
 const MAX_CONNECTIONS: usize = 128;
@@ -26,29 +25,13 @@ pub type Reply = Response<Full<Bytes>>;
 
 /// Serves each connection to `listener`, for ever. `route` answers a GET of a path, and must not block.
 pub async fn accept(listener: TcpListener, route: impl Fn(&str) -> Reply + Clone + Send + 'static) {
-    let mut open = VecDeque::<JoinHandle<()>>::new();
+    let mut connections = Connections::at_most(MAX_CONNECTIONS);
     loop {
-        let accepted = listener.accept().await;
-        open.retain(|task| !task.is_finished());
-        // An error most likely means that the process is out of descriptors.
-        if open.len() >= MAX_CONNECTIONS || accepted.is_err() {
-            close_oldest(&mut open).await;
-        }
-        match accepted {
-            Ok((stream, _)) => {
-                open.push_back(tokio::spawn(serve_connection(stream, route.clone())))
-            }
-            Err(_) => sleep(Duration::from_millis(50)).await,
+        match listener.accept().await {
+            Ok((stream, _)) => connections.spawn(serve_connection(stream, route.clone())).await,
+            Err(_) => connections.accept_failed().await,
         }
     }
-}
-
-/// The oldest connection gives way, so that clients which only hold one open cannot shut others out.
-async fn close_oldest(open: &mut VecDeque<JoinHandle<()>>) {
-    let Some(oldest) = open.pop_front() else { return };
-    oldest.abort();
-    // Its descriptor is closed only once the task has ended, and a burst would outrun that.
-    let _ = oldest.await;
 }
 
 async fn serve_connection(stream: TcpStream, route: impl Fn(&str) -> Reply) {

@@ -3,6 +3,8 @@
 #![warn(clippy::unwrap_used, clippy::expect_used)]
 
 pub mod command;
+pub mod connections;
 pub mod http;
 pub mod journal;
 pub mod metrics;
+pub mod terminal;

@@ -66,3 +66,40 @@ fn the_unit_outlasts_a_failing_kubeadm_holds_up_nothing_and_leaves_a_reset_alone
         rig.assert_one_name(NAME);
     });
 }
+
+#[test]
+fn a_healthy_join_and_the_next_boot_read_as_healthy_and_a_frozen_runtime_does_not() {
+    with_rig(&[], |rig| {
+        rig.node.install_agent();
+        rig.node.write("/etc/token", BOOTSTRAP_TOKEN);
+        rig.node.write("/etc/cluster-ca.crt", rig.cluster.ca().cert_pem());
+        rig.node.write(OPERATORS_FILE, join_configuration("node-labels", "2m"));
+        let config = format!(
+            "[kubeadm]\njoin = 'worker'\nconfig = '{OPERATORS_FILE}'\n\
+             [cluster]\nserver = '{API_SERVER}'\nca = '/etc/cluster-ca.crt'\n\
+             [certificate]\nbootstrap_token = {{ source = '/etc/token' }}"
+        );
+        rig.launch(SHORT_NAME, &config, &[]);
+        rig.node.boot();
+        assert_reads_as_healthy(&rig.node, 24);
+        rig.node.reboot();
+        assert_reads_as_healthy(&rig.node, 16);
+
+        rig.node.sh("nodekeeper doctor");
+        rig.node.sh("systemctl kill --signal STOP containerd");
+        let report = rig.node.sh("nodekeeper doctor || systemctl kill --signal CONT containerd");
+        assert!(report.contains("the container runtime hangs"), "{report}");
+    });
+}
+
+/// Of all that nodekeeper's commands log during this boot, until kubelet is heard.
+#[track_caller]
+fn assert_reads_as_healthy(node: &Node, most_lines: usize) {
+    node.await_journal("nodekeeper", "[kubelet-heard]");
+    let journal = node.sh("journalctl --boot --output cat _COMM=nodekeeper");
+    let daemons = node.sh("journalctl --boot --output cat _SYSTEMD_UNIT=nodekeeper.service");
+    assert!(daemons.lines().count() <= most_lines, "{daemons}");
+    for words in ["Remedy", "not running", "not-running", "deleted", "degraded", "failed:"] {
+        assert!(!journal.contains(words), "{words:?} in {journal}");
+    }
+}

@@ -2,9 +2,9 @@
 //! for kubelet and for systemd's programs.
 
 use std::fs;
-use std::os::unix::net::UnixListener;
 use std::process::Command;
 
+use super::runtime::Runtime;
 use super::{assert_inside, run};
 use crate::quick::patient::Patient;
 use crate::quick::{NAME, Process, binary};
@@ -12,7 +12,7 @@ use crate::quick::{NAME, Process, binary};
 pub const NO_HEALTH_PORT: &str = "--healthz-port=0";
 
 /// The patient's files become the namespace's own, and it has the socket of a container runtime.
-pub fn booted() -> (Patient, UnixListener) {
+pub fn booted() -> (Patient, Runtime) {
     assert_inside();
     let node = Patient::new();
     node.install_units();
@@ -23,8 +23,7 @@ pub fn booted() -> (Patient, UnixListener) {
     fs::create_dir_all("/run/systemd/system").unwrap();
     nix::unistd::sethostname(NAME).unwrap();
     script(&node, "systemctl", "");
-    fs::create_dir_all("/run/containerd").unwrap();
-    (node, UnixListener::bind("/run/containerd/containerd.sock").unwrap())
+    (node, Runtime::start())
 }
 
 pub fn script(node: &Patient, name: &str, body: &str) {

@@ -13,6 +13,7 @@ pub mod kubeadm;
 mod live;
 mod node;
 mod package;
+pub mod runtime;
 mod tools;
 
 pub use aws::Moto;

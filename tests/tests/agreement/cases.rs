@@ -478,7 +478,8 @@ fn cluster_table(node: &Patient) -> String {
 /// Writes what `nodekeeper join` would, once it has been in `stage` for `age`.
 fn record_join(node: &Patient, stage: &str, age: Duration, failure: Option<&str>) {
     let since = (Time::now_utc() - age).format(&Rfc3339).unwrap();
-    let failure = failure.map(|reason| json!({ "reason": reason, "message": "why", "remedy": "" }));
+    let failure =
+        failure.map(|reason| json!({ "reason": reason, "message": "why", "remedy": "mend it" }));
     let data = json!({ "stage": stage, "since": since, "failures": 0, "last_failure": failure });
     let record = json!({ "version": 1, "instance_id": node.imds.instance().id, "data": data });
     node.write("/var/lib/nodekeeper/join.json", record.to_string());

@@ -1,5 +1,6 @@
 //! One fault at a time: the daemon and `doctor` must give the same reason for it, and agree on
-//! whether it is a fault, a warning or a wait.
+//! whether it is a fault, a warning or a wait. What they say of it must have one remedy, and fit a
+//! terminal.
 //!
 //! `doctor` passes on what a running daemon says, so it is asked twice: beside the daemon, and again
 //! after the daemon has stopped, when it has only its own probes.
@@ -7,6 +8,7 @@
 //! This is a suite of its own because it keeps every core busy, and tests beside it would time out.
 
 mod cases;
+mod wording;
 
 use std::any::Any;
 use std::sync::Mutex;
@@ -74,7 +76,11 @@ impl Case {
         let _kept = (self.inject)(&mut node);
         let agent = node.daemon();
         let expected = format!("{:?} {}", self.daemon, self.reason);
-        agent.wait_until(&expected, |status| daemon_says(status, self.daemon, self.reason));
+        let status =
+            agent.wait_until(&expected, |status| daemon_says(status, self.daemon, self.reason));
+        wording::assert_status_is_plain(&status);
+        wording::assert_status_fits(&node);
+        wording::assert_diagnosis_fits(&node);
         self.assert_doctor_agrees(&node, "beside the daemon");
         agent.stop();
         if !self.needs_daemon {
@@ -94,6 +100,7 @@ impl Case {
             self.reason,
             notable.join("\n")
         );
+        wording::assert_findings_are_plain(&report);
     }
 }
 

@@ -1,7 +1,8 @@
-//! HTTP clients that hold a connection and do little or nothing with it.
+//! Clients that hold a connection and do little or nothing with it.
 
 use std::io::{ErrorKind, Read, Write};
 use std::net::TcpStream;
+use std::os::unix::net::UnixStream;
 
 use nodekeeper_sim::Validity;
 use nodekeeper_tests::Reporter;
@@ -10,6 +11,7 @@ use nodekeeper_tests::quick::{Daemon, Node, WAIT_TIMEOUT, eventually, request};
 use crate::{size, usage};
 
 const MAX_CONNECTIONS: usize = 128;
+const MAX_CONTROL_CONNECTIONS: usize = 64;
 
 fn healthy() -> (Node, Daemon) {
     let node = Node::new();
@@ -87,4 +89,21 @@ fn a_request_head_over_16_kib_is_refused() {
         stream.read_exact(&mut start).unwrap();
         assert_eq!(String::from_utf8_lossy(&start), format!("HTTP/1.1 {code}"));
     }
+}
+
+#[test]
+fn leaked_clients_of_the_control_socket_are_capped_and_shut_no_command_out() {
+    let (node, agent) = healthy();
+    let idle = usage::descriptors(&agent);
+    let mut leaked = Vec::new();
+    for request in ["watch\n", "", "wat"].iter().cycle().take(300) {
+        let mut stream = UnixStream::connect(node.path("/run/nodekeeper/control.sock")).unwrap();
+        let _ = stream.write_all(request.as_bytes());
+        leaked.push(stream);
+    }
+    // Connections are accepted in order, so this one comes after all the others.
+    node.run("status").exits(0);
+    let held = usage::descriptors(&agent);
+    assert!(held <= idle + MAX_CONTROL_CONNECTIONS + 8, "{held} descriptors, {idle} when idle");
+    assert_eq!(agent.get("/livez").code, 200);
 }

@@ -86,10 +86,17 @@ fn a_node_without_the_lock_is_unhealthy_until_there_is_a_cluster_to_join() {
     node.s3.put("locks", "init", r#"{"instance": "i-0aaaaaaaaaaaaaaaa", "claim": "a"}"#);
     let agent = node.daemon();
     let join = start(&node, "join");
-    join.wait_for_log("aws s3 rm s3://locks/init");
+    join.wait_for_log("[init-lock-taken]");
     agent.wait_until("the lock is named", |status| status.step("node").reason == "init-lock-taken");
     assert_eq!(agent.get("/healthz").code, 503);
-    node.run("doctor").exits(1).says("i-0aaaaaaaaaaaaaaaa has taken");
+    node.run("doctor")
+        .exits(1)
+        .says("i-0aaaaaaaaaaaaaaaa has taken")
+        .says("aws s3 rm s3://locks/init");
+    // All but one of the nodes that start together wait like this.
+    assert_eq!(agent.status().step("node").state, "waiting");
+    assert!(agent.get("/healthz").body.contains("[init-lock-taken]"));
+    assert!(!join.log().contains("Remedy") && !agent.log().contains("degraded"), "{}", join.log());
     assert!(runs(&node).is_empty() && !node.exists(KUBEADM_CA));
 
     node.api.restart();

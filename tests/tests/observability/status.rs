@@ -32,3 +32,14 @@ fn apply_and_wait_say_what_they_are_waiting_for_while_they_wait() {
     let _agent = node.daemon();
     node.spawn("wait --timeout 5m").wait_for_log("waiting: assets failed");
 }
+
+#[test]
+fn wait_takes_an_absent_daemon_for_one_that_is_starting_until_its_time_is_up() {
+    let node = joined();
+    let wait = node.spawn("wait --timeout 5m");
+    wait.wait_for_log("the daemon has yet to start");
+    let agent = node.daemon();
+    wait.finish().exits(0).never_says("not running").never_says("Remedy");
+    agent.stop();
+    node.run("wait --timeout 1s").exits(1).says("is not running").says("systemctl start");
+}

@@ -2,7 +2,7 @@
 
 use nodekeeper_core::instance_identity::health::{HealthCheck, Passed};
 use nodekeeper_core::{Problem, Result};
-use nodekeeper_service::command::print;
+use nodekeeper_service::command::{print, print_report};
 use serde_json::{Value, json};
 
 /// The findings, with each cause ahead of its effects. A check whose prerequisite failed is left out.
@@ -83,13 +83,15 @@ impl Finding {
     fn print_text(&self) {
         let check = self.check.as_str();
         let (label, why) = match &self.state {
-            State::Ok(message) => return print(format_args!("ok      {check:11} {message}\n")),
+            State::Ok(message) => {
+                return print_report(format_args!("ok      {check:11} {message}\n"));
+            }
             State::Warning(why) => ("warning", why),
             State::Failed(why) => ("FAILED", why),
         };
-        print(format_args!("{label:7} {check:11} {} [{}]\n", why.message, why.reason));
+        print_report(format_args!("{label:7} {check:11} {} [{}]\n", why.message, why.reason));
         if !why.remedy.is_empty() {
-            print(format_args!("{:20}remedy: {}\n", "", why.remedy));
+            print_report(format_args!("{:20}remedy: {}\n", "", why.remedy));
         }
     }
 

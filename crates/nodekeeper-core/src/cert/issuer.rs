@@ -43,8 +43,8 @@ impl std::fmt::Display for IssuerKind {
 }
 
 /// The remedy when the node has no credential to get a certificate with.
-pub const RECOVERY_REMEDY: &str = "set [certificate.instance_identity] or [certificate] bootstrap_token, \
-    or ca_key on a control-plane node, or supply a bootstrap kubeconfig";
+pub const RECOVERY_REMEDY: &str = "give [certificate] a credential: instance_identity, \
+    bootstrap_token, or ca_key on a control-plane node";
 /// The remedy when a CSR that carries a proof of identity is not approved.
 pub const APPROVER_REMEDY: &str = "see `journalctl -u nodekeeper-approver` and `nodekeeper-approver doctor` \
     on a control-plane node";
@@ -57,4 +57,4 @@ pub const BINDING_REMEDY: &str = "bind the ClusterRole \
 /// The remedy when a CSR that was sent with a bootstrap credential is not approved.
 pub const BOOTSTRAP_BINDING_REMEDY: &str = "bind the ClusterRole \
     system:certificates.k8s.io:certificatesigningrequests:nodeclient to one of the token's \
-    auth-extra-groups, such as system:bootstrappers:kubeadm:default-node-token";
+    auth-extra-groups";

@@ -92,7 +92,8 @@ impl Situation<'_> {
             return Err(cannot_outlast(
                 &issuer,
                 ca.dates.not_after,
-                "set [control_plane] renew_ca = true, or have that CA issued again",
+                "have that CA issued again; with [control_plane] renew_ca = true, nodekeeper does \
+                 that",
             ));
         }
         Ok(())

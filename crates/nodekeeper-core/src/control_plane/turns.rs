@@ -28,8 +28,6 @@ const USUAL_WAIT: Duration = Duration::from_secs(10 * 60);
 const SURVEY_EVERY: Duration = Duration::from_secs(5);
 const SURVEY_IN_A_LONG_WAIT_EVERY: Duration = Duration::from_secs(60);
 
-const BY_HAND: &str = "or restart this node's etcd and kube-apiserver yourself, when that is safe";
-
 /// What this node's restarts need of the turn.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Need {
@@ -298,14 +296,12 @@ impl Obstacle {
             Self::Overtaken => ("another node has had its turn".to_owned(), String::new()),
             Self::Unwell { server, why } => (
                 format!("{server} is seen to be well: {why}"),
-                format!(
-                    "mend that node, or if it is gone for good, remove its etcd member and its \
-                     Node; {BY_HAND}"
-                ),
+                "mend that node; one that is gone for good must leave etcd and lose its Node"
+                    .to_owned(),
             ),
             Self::Unchecked(why) => (
                 format!("it can be told whose turn it is and how the others are: {}", why.message),
-                format!("{}; {BY_HAND}", why.remedy),
+                why.remedy.clone(),
             ),
         };
         let message = format!("{pod} needs a restart, which waits until {awaited}");

@@ -22,19 +22,17 @@ const NOT_RENEWABLE_WITHIN: Duration = Duration::from_secs(2 * 365 * 86400);
 /// The API server makes this certificate at its start, to call itself with, and never renews it.
 pub const LOOPBACK: &str = "apiserver-loopback-client";
 
-const TURN_ON_RENEWAL: &str = "set [control_plane] renew = true and [certificate] ca_key, then run \
-    `systemctl reload-or-restart nodekeeper`. Or on each control-plane node run `kubeadm certs renew \
-    all`, then restart kube-controller-manager and kube-scheduler. Either way, copy admin.conf anew \
-    to wherever it is used";
-const RUN_THE_AGENT: &str = "a running nodekeeper renews them: run `systemctl reload-or-restart nodekeeper`, \
-    and if that is not enough, see `nodekeeper status`";
+const TURN_ON_RENEWAL: &str = "set [control_plane] renew = true and [certificate] ca_key, and run \
+    `systemctl reload-or-restart nodekeeper`: it does the work of `kubeadm certs renew all`";
+const RUN_THE_AGENT: &str = "a running nodekeeper renews them: run `systemctl reload-or-restart \
+    nodekeeper`";
 
 const NOT_KUBEADMS: &str =
     "nodekeeper signs only kubeadm's own certificates: renew it where it came from, or remove it";
 const RENEW_CA: &str =
-    "set [control_plane] renew_ca = true, or have whoever issued that CA issue it again";
-const RESTORE: &str = "restore it from /var/lib/nodekeeper/backup or a copy of your own, or make it anew \
-    with `kubeadm init phase certs` or `kubeconfig`";
+    "have that CA issued again; with [control_plane] renew_ca = true, nodekeeper does that";
+const RESTORE: &str = "restore it from /var/lib/nodekeeper/backup; `kubeadm init phase certs` and \
+    `kubeconfig` make anew one that has no copy";
 
 /// kubeadm writes a key before its certificate, and a manifest before or after the files that it
 /// names. So these problems come and go while it runs.

@@ -38,6 +38,7 @@ pub fn too_powerful() -> Problem {
     Problem::new(
         Reason::TicketTooPowerful,
         "the ticket can become any node with no proof: Kubernetes itself approves its CSRs, because it has the nodeclient permission",
-        "find the binding with `kubectl get clusterrolebindings -o wide | grep :nodeclient`, and have it name a narrower group than system:bootstrappers; the ticket must be in no group but system:bootstrappers:nodekeeper",
+        "have the binding in `kubectl get clusterrolebindings -o wide | grep :nodeclient` name a \
+         group that the ticket is not in: it needs only system:bootstrappers:nodekeeper",
     )
 }

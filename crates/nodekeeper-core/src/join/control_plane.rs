@@ -206,8 +206,8 @@ impl Situation<'_> {
             message += &format!(": {}", text::one_line(&why.message, 400));
         }
         let remedy = format!(
-            "wait, if the first node is starting; or {BRING_BACK}. For a new and empty cluster, once \
-             no earlier node can return, run `aws s3 rm {object}`"
+            "{BRING_BACK}. For a new and empty cluster, once no earlier node can return, run \
+             `aws s3 rm {object}`"
         );
         Problem::new(Reason::InitLockTaken, message, remedy)
     }

@@ -152,7 +152,8 @@ impl Leftovers {
                     Reason::NodeNotRegistered,
                     "kubelet has no working Node, and its files stay, since they may be from a join \
                      by hand",
-                    "restart kubelet; or run `kubeadm reset`, and then `nodekeeper join --again`",
+                    "restart kubelet; a join that is past saving needs `kubeadm reset` and \
+                     `nodekeeper join --again`",
                 ))
             }
             leftovers => leftovers,

@@ -185,9 +185,8 @@ fn no_quorum(members: &[Probed]) -> Problem {
     Problem::new(
         Reason::EtcdNoQuorum,
         format!("this node finds no quorum in etcd, so it changes nothing: {}", states.join("; ")),
-        "let this node reach port 2379 of every member, and start any that is stopped: `aws ec2 \
-         start-instances --instance-ids ID`. If most are gone for good, restore etcd from a \
-         backup: `etcdutl snapshot restore FILE`",
+        "start the stopped members (`aws ec2 start-instances --instance-ids ID`) and let this \
+         node reach port 2379; only a quorum lost for good needs `etcdutl snapshot restore FILE`",
     )
 }
 

@@ -50,7 +50,7 @@ fn unusable(path: &Path, line_number: usize, key: &str) -> Problem {
     Problem::new(
         Reason::CloudConfigUnusable,
         format!("the cloud provider would exit on {}: line {line_number} {fault}", path.display()),
-        "empty the file, or set [cloud_config] and nodekeeper writes it",
+        "empty the file; with [cloud_config], nodekeeper writes a proper one",
     )
 }
 

@@ -85,7 +85,7 @@ impl GateDecision {
 
 pub fn judge(input: &GateInput) -> GateDecision {
     let problem = |reason, message: &str| {
-        let remedy = "see `nodekeeper status`, or `nodekeeper doctor` if the agent is not running";
+        let remedy = "`nodekeeper doctor` says why";
         Problem::new(reason, message, remedy)
     };
     let same_machine = if input.is_fresh { Some(true) } else { input.same_machine };

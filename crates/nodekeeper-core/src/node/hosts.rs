@@ -15,7 +15,7 @@ pub fn without_name(hosts: &[u8]) -> Vec<u8> {
 /// Returns `hosts` with `name` resolving to `address`. A line of someone else's that already has
 /// the name wins, so that an address chosen by the operator stays.
 pub fn with_name(hosts: &[u8], address: IpAddr, name: &NodeName) -> Vec<u8> {
-    if lines(hosts).any(|line| !is_ours(line) && has_name(line, name)) {
+    if lines(hosts).any(|line| !is_ours(line) && has_name(line, name.as_str())) {
         return without_name(hosts);
     }
     let new_line = our_line(address, name);
@@ -49,11 +49,20 @@ fn is_ours(line: &[u8]) -> bool {
     line.trim_ascii_end().ends_with(MARK.as_bytes()) && !line.starts_with(b"#")
 }
 
+/// The addresses that the file gives for `name`.
+pub fn addresses_of(hosts: &[u8], name: &str) -> Vec<IpAddr> {
+    let address = |line| str::from_utf8(fields(line).next()?).ok()?.parse().ok();
+    lines(hosts).filter(|line| has_name(line, name)).filter_map(address).collect()
+}
+
 /// Whether `name` is among the names that follow the line's address.
-fn has_name(line: &[u8], name: &NodeName) -> bool {
+fn has_name(line: &[u8], name: &str) -> bool {
+    fields(line).skip(1).any(|field| field.eq_ignore_ascii_case(name.as_bytes()))
+}
+
+fn fields(line: &[u8]) -> impl Iterator<Item = &[u8]> {
     let before_comment = line.split(|byte| *byte == b'#').next().unwrap_or_default();
-    let fields = before_comment.split(u8::is_ascii_whitespace).filter(|field| !field.is_empty());
-    fields.skip(1).any(|field| field.eq_ignore_ascii_case(name.as_str().as_bytes()))
+    before_comment.split(u8::is_ascii_whitespace).filter(|field| !field.is_empty())
 }
 
 fn our_line(address: IpAddr, name: &NodeName) -> String {
@@ -87,6 +96,14 @@ mod tests {
     fn the_operators_own_line_wins_but_a_comment_does_not() {
         assert_eq!(edit(&format!("10.1.1.1\tN.Example\r\n{LINE}")), "10.1.1.1\tN.Example\r\n");
         assert_eq!(edit("# 10.1.1.1 n.example"), format!("# 10.1.1.1 n.example\n{LINE}"));
+    }
+
+    #[test]
+    fn a_name_has_the_addresses_of_the_lines_that_are_in_force() {
+        let hosts =
+            b"#10.0.0.1 api\n10.0.0.2 a API\r\n10.0.0.3 api.x # api\nnonsense api\n::2\tapi";
+        let expected: [IpAddr; 2] = ["10.0.0.2", "::2"].map(|text| text.parse().unwrap());
+        assert_eq!(addresses_of(hosts, "api"), expected);
     }
 
     proptest! {

@@ -3,7 +3,6 @@
 
 use std::time::{Duration, Instant};
 
-use super::membership::AFTER_FAILED_JOIN;
 use crate::name::NodeName;
 use crate::{Problem, Reason, Result, Time, text};
 
@@ -60,10 +59,7 @@ pub fn awaiting_first_lease() -> Problem {
 
 /// The remedy for a Node that does not exist. `unit` is kubelet's.
 pub fn registration_remedy(unit: &str) -> String {
-    format!(
-        "kubelet registers only at start: `systemctl restart {unit}`; see its journal; \
-         {AFTER_FAILED_JOIN}"
-    )
+    format!("run `systemctl restart {unit}`: kubelet registers only at start")
 }
 
 /// When the Lease is to be read. A new schedule is due at once.

@@ -4,7 +4,7 @@
 use std::time::{Duration, Instant};
 
 use super::lease::awaiting_first_lease;
-use crate::status::condition::Condition;
+use crate::status::condition::{Condition, StepName};
 use crate::{Problem, Reason, Result};
 
 /// Longer than a boot, a join or an upgrade keeps kubelet or the API server down.
@@ -38,6 +38,8 @@ pub enum Observation {
     RenewsLease,
     /// The checks on this node passed, and there is no credential to read the Lease with.
     RunsWithoutCredential,
+    /// The checks on this node passed, and kubelet's certificate is of no use.
+    LacksCertificate,
     /// The checks on this node passed, and the Lease has not been read since they last failed.
     LeaseNotYetRead,
     /// The checks on this node passed, and kubelet may not have had the time to make its Lease.
@@ -123,8 +125,12 @@ impl Liveness {
         match observation {
             Observation::RenewsLease => self.passed("kubelet runs, and renews its Lease"),
             Observation::RunsWithoutCredential => self.passed(
-                "kubelet runs; without a token or a client certificate in date, its Lease is not read",
+                "kubelet runs with a credential that nodekeeper cannot present, so its Lease is not read",
             ),
+            Observation::LacksCertificate => {
+                self.forget_failures();
+                Condition::waiting_for(StepName::Certificate)
+            }
             Observation::LeaseNotYetRead => self.awaiting_lease(),
             Observation::NoLeaseYet { seen } => self.no_lease_yet(seen),
             Observation::Failed { problem, seen } => self.failed(problem, seen),
@@ -132,9 +138,13 @@ impl Liveness {
     }
 
     fn passed(&mut self, message: &str) -> Condition {
+        self.forget_failures();
+        Condition::ok(Reason::KubeletHeard, message)
+    }
+
+    fn forget_failures(&mut self) {
         self.grace_period = GracePeriod::default();
         self.last_failure = None;
-        Condition::ok(Reason::KubeletHeard, message)
     }
 
     fn failed(&mut self, problem: Problem, seen: Instant) -> Condition {

@@ -4,14 +4,12 @@
 use std::time::Duration;
 
 use super::liveness::GRACE;
+use crate::config::Config;
 use crate::join::{JoinRecord, Stage};
 use crate::{Problem, Reason, Result, Time};
 
 /// How long one stage of `nodekeeper join` may last. kubeadm itself waits four minutes for kubelet.
 const STAGE_TIMEOUT: Duration = Duration::from_secs(300);
-
-/// What to add to a remedy, where a `kubeadm join` that failed late is among the causes.
-pub const AFTER_FAILED_JOIN: &str = "if `kubeadm join` failed, run `kubeadm reset` and join again";
 
 #[derive(Clone, Debug, PartialEq)]
 pub enum NotJoined {
@@ -21,6 +19,15 @@ pub enum NotJoined {
     /// it the same grace as trouble with kubelet.
     Trouble(Problem),
     Stuck(Problem),
+}
+
+impl NotJoined {
+    /// Whether the node does not count as healthy, even if nothing is wrong yet. Whoever replaces
+    /// control-plane nodes one by one must not go on to the next while this one joins.
+    pub fn withholds_health(&self, config: &Config) -> bool {
+        let (Self::Waiting(why) | Self::Trouble(why) | Self::Stuck(why)) = self;
+        config.kubeadm.joins_control_plane() && why.reason != Reason::WaitingForService
+    }
 }
 
 /// A node with `[kubeadm] join`.
@@ -33,24 +40,11 @@ pub struct JoinByUnit {
     pub is_running: Option<bool>,
     /// Kubelet has a kubeconfig, and a credential to go with it.
     pub has_credentials: bool,
-    pub is_control_plane: bool,
 }
 
 impl JoinByUnit {
     /// `None` if the node has joined.
     pub fn judge(&self, now: Time) -> Option<NotJoined> {
-        match self.judge_any_node(now)? {
-            // Whoever replaces control-plane nodes one by one must not go on to the next yet.
-            NotJoined::Waiting(why) | NotJoined::Trouble(why)
-                if self.is_control_plane && why.reason != Reason::WaitingForService =>
-            {
-                Some(NotJoined::Stuck(why))
-            }
-            verdict => Some(verdict),
-        }
-    }
-
-    fn judge_any_node(&self, now: Time) -> Option<NotJoined> {
         let Some(record) = &self.record else { return self.judge_before_first_run() };
         let problem = record.problem()?;
         if record.stage == Stage::Reset {
@@ -99,8 +93,7 @@ impl JoinByUnit {
         Some(Problem::new(
             Reason::JoinNotRunning,
             "the node has not joined, and nodekeeper-join.service is not running",
-            "run `systemctl start nodekeeper-join`; `systemctl status nodekeeper-join` says why \
-             it is not running",
+            "run `systemctl start nodekeeper-join`",
         ))
     }
 }
@@ -141,7 +134,8 @@ impl UnfinishedJoin<'_> {
                 }
                 let message =
                     "kubelet has a kubeconfig, but no certificate, not even an expired one";
-                let remedy = format!("see `kubectl get csr`; {AFTER_FAILED_JOIN}");
+                let remedy =
+                    "run `kubeadm reset` and join again, once `kubectl get csr` shows no obstacle";
                 Some(NotJoined::Stuck(Problem::new(Reason::NotJoined, message, remedy)))
             }
         }
@@ -181,7 +175,6 @@ mod tests {
         let mut record = JoinRecord::new(stage, T);
         record.last_failure = failure.map(|reason| Problem::new(reason, "its own words", ""));
         JoinByUnit {
-            is_control_plane: false,
             record: Some(record),
             settings: Ok(()),
             is_running: Some(true),
@@ -230,13 +223,7 @@ mod tests {
             (false, Ok(()), Some(false), "trouble join-not-running"),
             (false, Ok(()), None, "waiting not-joined"),
         ] {
-            let join = JoinByUnit {
-                record: None,
-                settings,
-                is_running,
-                has_credentials,
-                is_control_plane: false,
-            };
+            let join = JoinByUnit { record: None, settings, is_running, has_credentials };
             assert_eq!(says(join.judge(T)), expected);
         }
     }
@@ -258,12 +245,17 @@ mod tests {
     }
 
     #[test]
-    fn a_control_plane_node_is_given_no_time_to_join_but_in_a_warm_pool() {
-        for (stage, is_stuck) in [(Stage::KubeadmRunning, true), (Stage::WaitingForService, false)]
-        {
-            let join = JoinByUnit { is_control_plane: true, ..unit(stage, None) };
-            let verdict = join.judge(join.record.as_ref().unwrap().since);
-            assert_eq!(matches!(verdict, Some(NotJoined::Stuck(_))), is_stuck, "{stage:?}");
+    fn a_control_plane_node_is_not_healthy_while_it_joins_except_in_a_warm_pool() {
+        for (role, stage, expected) in [
+            ("control-plane", Stage::KubeadmRunning, true),
+            ("control-plane", Stage::WaitingForService, false),
+            ("worker", Stage::KubeadmRunning, false),
+        ] {
+            let kubeadm = toml::from_str(&format!("join = '{role}'")).unwrap();
+            let config = Config { kubeadm, ..Config::default() };
+            let verdict = unit(stage, None).judge(T).unwrap();
+            assert!(matches!(verdict, NotJoined::Waiting(_)), "{verdict:?}");
+            assert_eq!(verdict.withholds_health(&config), expected, "{role} {stage:?}");
         }
     }
 }

@@ -119,6 +119,14 @@ impl Condition {
         self.is_blocked() || self.detail.reason == Reason::WaitingForService
     }
 
+    /// The message and the reason. Only an alarm has its remedy, since a wait needs none.
+    pub fn describe(&self) -> String {
+        if self.state.is_alarm() {
+            return self.detail.to_string();
+        }
+        format!("{} [{}]", self.detail.message, self.detail.reason)
+    }
+
     pub fn degraded(detail: Problem) -> Self {
         Self { state: State::Degraded, detail }
     }

@@ -12,10 +12,30 @@ const LONGEST_BETWEEN_REMINDERS: Duration = Duration::from_secs(3600);
 /// A warning that is back sooner is the same trouble: an outage often has two symptoms in turn.
 const CLEAR_AFTER: Duration = Duration::from_secs(60);
 
+/// The agent starts ahead of the runtime, kubelet, the join and the node's own API server. Until a
+/// step has first been well, a wait for one of these reasons is no news. If it lasts, it degrades.
+const NORMAL_AT_START: [Reason; 13] = [
+    Reason::JoinNotRunning,
+    Reason::RuntimeUnreachable,
+    Reason::KubeletNotRunning,
+    Reason::KubeletUnhealthy,
+    Reason::NodeNotRegistered,
+    Reason::LeaseStale,
+    Reason::ServingCertificatePending,
+    Reason::ConnectFailed,
+    Reason::TlsFailed,
+    Reason::RequestTimedOut,
+    Reason::ServiceUnavailable,
+    Reason::ApiUnauthorized,
+    Reason::ApiForbidden,
+];
+
 /// The kind of journal line that a report deserves.
 #[derive(Debug, PartialEq, Eq)]
 pub enum Line {
     Changed,
+    /// Something that the step looks at has yet to come up.
+    Starting,
     /// Still wrong, after this long and this many reports.
     Still {
         lasted: Duration,
@@ -39,14 +59,10 @@ pub enum Priority {
 impl Line {
     /// The message for a `step` that is in this condition. Only an alarm has its remedy.
     pub fn text(&self, step: StepName, condition: &Condition) -> String {
-        let Condition { state, detail } = condition;
-        let detail = if state.is_alarm() {
-            detail.to_string()
-        } else {
-            format!("{} [{}]", detail.message, detail.reason)
-        };
+        let state = condition.state;
+        let detail = condition.describe();
         match *self {
-            Self::Changed => format!("{step} {state}: {detail}"),
+            Self::Changed | Self::Starting => format!("{step} {state}: {detail}"),
             Self::Still { lasted, count } => {
                 let lasted = text::span(lasted);
                 format!("{step} still {state} after {lasted} and {count} checks: {detail}")
@@ -65,8 +81,9 @@ impl Line {
         if condition.state == State::Degraded || matches!(self, Self::Recovered { .. }) {
             return Priority::Warning;
         }
-        // Every boot has blocked steps, and no worker has a control plane.
-        if condition.is_blocked() || condition.detail.reason == Reason::NoControlPlane {
+        // Every boot has these waits, and no worker has a control plane.
+        let is_routine = *self == Self::Starting || condition.is_blocked();
+        if is_routine || condition.detail.reason == Reason::NoControlPlane {
             return Priority::Debug;
         }
         Priority::Info
@@ -78,6 +95,7 @@ impl Line {
 pub struct LogDeduplicator {
     last: Option<Condition>,
     episode: Option<Episode>,
+    has_been_well: bool,
 }
 
 impl LogDeduplicator {
@@ -85,6 +103,9 @@ impl LogDeduplicator {
     pub fn see(&mut self, condition: &Condition, now: Instant) -> Option<Line> {
         let has_changed = self.last.as_ref() != Some(condition);
         self.last = Some(condition.clone());
+        if condition.state == State::Ok && condition.detail.reason != Reason::KubeletNotWatched {
+            self.has_been_well = true;
+        }
         if condition.state.is_alarm() {
             let episode = self.episode.get_or_insert_with(|| Episode::new(now));
             return episode.see(condition, now);
@@ -92,7 +113,13 @@ impl LogDeduplicator {
         if let Some(episode) = self.episode.take() {
             return Some(Line::Recovered { lasted: now - episode.began });
         }
-        if has_changed { Some(Line::Changed) } else { None }
+        if !has_changed {
+            return None;
+        }
+        if !self.has_been_well && NORMAL_AT_START.contains(&condition.detail.reason) {
+            return Some(Line::Starting);
+        }
+        Some(Line::Changed)
     }
 }
 
@@ -222,6 +249,19 @@ mod tests {
             text(Condition::failed(problem)),
             "assets failed: no answer [dns-failed]. Remedy: mend it"
         );
+    }
+
+    #[test]
+    fn kubelets_absence_is_news_only_once_it_has_been_heard_or_is_an_alarm() {
+        let absent = || Problem::new(Reason::KubeletNotRunning, "", "");
+        let seen = lines(30, |second| match second {
+            0 => Condition::ok(Reason::KubeletNotWatched, ""),
+            20 => Condition::ok(Reason::KubeletHeard, ""),
+            _ => Condition::waiting(absent()),
+        });
+        assert_eq!(seen, [Line::Changed, Line::Starting, Line::Changed, Line::Changed]);
+        assert_eq!(Line::Starting.priority(&Condition::waiting(absent())), Priority::Debug);
+        assert_eq!(lines(0, |_| Condition::degraded(absent())), [Line::Changed]);
     }
 
     #[test]

@@ -6,6 +6,7 @@ mod flapping;
 pub mod journal;
 pub mod obstacle;
 pub mod reporter;
+pub mod since;
 pub mod systemd;
 
 use std::collections::BTreeMap;
@@ -25,7 +26,7 @@ pub struct Status {
     pub instance_id: Option<InstanceId>,
     /// Kubelet has what it needs.
     pub ready: bool,
-    /// Ready, with no fault, and no step degraded or failed.
+    /// Ready, with no fault, no step degraded or failed, and no join of a control-plane node under way.
     pub healthy: bool,
     /// A fault of the agent itself, not of a step. It is among the warnings too.
     #[serde(default, skip_serializing_if = "Option::is_none")]
@@ -87,8 +88,12 @@ impl Status {
             Some(name) if self.ready => format!("ready as {name}"),
             _ => "not ready".to_owned(),
         };
-        if let Some(worst) = self.complaints(State::Waiting).first() {
-            line += &format!("; {worst}");
+        if let Some(alarm) = self.complaints(State::Degraded).first() {
+            line += &format!("; {alarm}");
+        } else if let Some((name, step)) = self.worst_first().first()
+            && step.condition.state == State::Waiting
+        {
+            line += &format!("; {name} waiting: {}", step.condition.describe());
         } else if !self.warnings.is_empty() {
             let reasons: Vec<_> =
                 self.warnings.iter().map(|warning| warning.reason.as_str()).collect();

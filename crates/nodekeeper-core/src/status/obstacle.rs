@@ -1,9 +1,14 @@
 //! What a command that waits on the agent names as the thing in its way.
 
+use std::time::Duration;
+
 use super::Status;
 use super::condition::{Condition, State, StepName};
 use crate::reason::RetryClass;
 use crate::{Problem, Reason};
+
+/// How long the daemon may take to listen, at a boot that starts a command beside it.
+const DAEMON_START: Duration = Duration::from_secs(30);
 
 /// A step that is not well, for a reason of its own.
 #[derive(Clone, Copy)]
@@ -22,8 +27,8 @@ impl Obstacle<'_> {
 /// What keeps the node from being ready. It is the first such step in order, since its trouble may
 /// be the cause of the others'.
 pub fn to_readiness(status: &Status) -> Option<Obstacle<'_>> {
-    // Readiness never waits for the control plane's certificates.
-    let obstacles = obstacles(status, &[StepName::ControlPlane]);
+    // Readiness never waits for the control plane's certificates, or for the join.
+    let obstacles = obstacles(status, &[StepName::ControlPlane, StepName::Node]);
     let first_not_working = obstacles.iter().find(|obstacle| !obstacle.still_works());
     first_not_working.or(obstacles.first()).copied()
 }
@@ -32,6 +37,26 @@ pub fn to_readiness(status: &Status) -> Option<Obstacle<'_>> {
 pub fn to_enrollment(status: &Status) -> Option<Obstacle<'_>> {
     let obstacles = obstacles(status, &[StepName::ControlPlane, StepName::Node]);
     obstacles.into_iter().find(|obstacle| !obstacle.still_works())
+}
+
+/// What it means that a command which has `waited` for this long gets no status, because of `why`.
+pub fn without_status(why: Problem, waited: Duration) -> Condition {
+    if why.reason == Reason::AgentNotRunning && waited < DAEMON_START {
+        let message = "the daemon has yet to start";
+        return Condition::waiting(Problem::new(Reason::Starting, message, why.remedy));
+    }
+    Condition::failed(why)
+}
+
+/// What it means that a join meets this problem. Control-plane nodes that start together wait for
+/// their assets, for the first node and for one another. The node step raises the alarm if that lasts.
+pub fn to_join(problem: Problem) -> Condition {
+    match problem.reason {
+        Reason::NotJoined | Reason::InitLockTaken | Reason::ControlPlaneWaitingForTurn => {
+            Condition::waiting(problem)
+        }
+        _ => Condition::failed(problem),
+    }
 }
 
 /// Whether `enroll` gives up on this problem at once, because only an operator can mend it.
@@ -80,13 +105,22 @@ mod tests {
     }
 
     #[test]
-    fn a_degraded_step_is_named_only_for_readiness_and_the_control_plane_never() {
+    fn a_degraded_step_is_named_only_for_readiness_and_the_control_plane_and_node_never() {
         let status = sample([
             (Identity, Condition::degraded(problem(Reason::DnsFailed))),
             (ControlPlane, Condition::failed(problem(Reason::PemInvalid))),
+            (Node, Condition::waiting(problem(Reason::NotJoined))),
         ]);
         assert_eq!(to_readiness(&status).unwrap().step, Identity);
         assert!(to_enrollment(&status).is_none());
+    }
+
+    #[test]
+    fn a_daemon_that_is_absent_is_a_fault_only_once_it_has_had_time_to_start() {
+        let state = |reason, waited| without_status(problem(reason), waited).state;
+        assert_eq!(state(Reason::AgentNotRunning, Duration::ZERO), State::Waiting);
+        assert_eq!(state(Reason::AgentNotRunning, DAEMON_START), State::Failed);
+        assert_eq!(state(Reason::ConfigInvalid, Duration::ZERO), State::Failed);
     }
 
     #[test]

@@ -290,8 +290,8 @@ fn hop_limit(endpoint: &Url) -> Problem {
              hop limit is too low. IMDSv1 is never used",
             host_of(endpoint)
         ),
-        "run nodekeeper in the host's network namespace, or run `aws ec2 \
-         modify-instance-metadata-options --instance-id ID --http-put-response-hop-limit 2`",
+        "outside the host's network namespace, run `aws ec2 modify-instance-metadata-options \
+         --instance-id ID --http-put-response-hop-limit 2`",
     )
 }
 

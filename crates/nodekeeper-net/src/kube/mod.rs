@@ -58,7 +58,7 @@ pub struct Server {
     pub tls_server_name: Option<String>,
     /// Outranks the proxy variables.
     pub proxy_url: Option<Url>,
-    /// What gives the address, to complete "the address is from".
+    /// What gives the address, to complete "the URL is from".
     pub origin: String,
     /// Takes the place of the remedy that blames the network, if this node knows better.
     pub local_remedy: Option<String>,
@@ -303,7 +303,7 @@ impl Client {
     /// any better remedy.
     fn with_local_advice(&self, mut problem: Problem) -> Problem {
         if matches!(problem.reason, Reason::DnsFailed | Reason::ConnectFailed | Reason::TlsFailed) {
-            problem.message += &format!("; the address is from {}", self.0.origin);
+            problem.message += &format!("; the URL is from {}", self.0.origin);
         }
         if problem.reason == Reason::ConnectFailed
             && let Some(remedy) = &self.0.local_remedy

@@ -68,9 +68,9 @@ pub(super) fn refused(reply: &Reply, action: &str) -> Problem {
             Problem::new(
                 Reason::ApiForbidden,
                 format!("{peer} forbade this credential to {action} (HTTP 403){explanation}"),
-                "check RBAC: a bootstrap credential needs the ClusterRole system:node-bootstrapper, \
-                 a ticket what `nodekeeper-approver manifests --no-ticket` prints, \
-                 and a node needs the Node authorizer and a certificate in its own name",
+                "check RBAC: a bootstrap token needs system:node-bootstrapper, a ticket what \
+                 `nodekeeper-approver manifests --no-ticket` prints, and a node the Node \
+                 authorizer",
             )
         }
         status => Problem { retry_after: reply.retry_after(), ..peer.unexpected(status) },

@@ -5,10 +5,11 @@
 
 use std::collections::BTreeMap;
 use std::io;
-use std::net::{SocketAddr, ToSocketAddrs};
+use std::net::{IpAddr, SocketAddr, ToSocketAddrs};
 use std::sync::{Arc, Mutex};
 use std::time::{Duration, Instant};
 
+use nodekeeper_core::node::hosts;
 use nodekeeper_core::text;
 use reqwest::dns::{Addrs, Name, Resolve, Resolving};
 
@@ -90,6 +91,12 @@ async fn getaddrinfo(name: String) -> io::Result<Vec<SocketAddr>> {
         let _ = sender.send((name, 0).to_socket_addrs().map(Iterator::collect));
     })?;
     answer.await.map_err(io::Error::other)?
+}
+
+/// Whether `/etc/hosts` gives `name` one of these `addresses`.
+pub(super) fn is_pinned(name: &str, addresses: &[IpAddr]) -> bool {
+    let hosts = std::fs::read("/etc/hosts").unwrap_or_default();
+    hosts::addresses_of(&hosts, name).iter().any(|pinned| addresses.contains(pinned))
 }
 
 /// Lists the name servers in `conf`, the text of `/etc/resolv.conf`, for a message.

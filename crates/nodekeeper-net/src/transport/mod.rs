@@ -6,7 +6,7 @@ mod peer;
 mod proxy;
 mod tls;
 
-use std::net::SocketAddr;
+use std::net::{IpAddr, SocketAddr};
 use std::sync::{Arc, Mutex};
 use std::time::{Duration, SystemTime};
 
@@ -213,7 +213,10 @@ impl Transport {
         }
         let response = match timeout_at(deadline, outgoing.send()).await {
             Ok(Ok(response)) => response,
-            Ok(Err(error)) => return Err(route.explain(error, &peer, &addresses).await),
+            Ok(Err(error)) => {
+                let problem = route.explain(error, &peer, &addresses).await;
+                return Err(with_addresses(problem, &peer, first_hop, &addresses));
+            }
             Err(_) => return Err(peer.timed_out(time_limit)),
         };
         if response.status() == StatusCode::PROXY_AUTHENTICATION_REQUIRED && peer.is_proxied() {
@@ -292,6 +295,38 @@ impl Transport {
         }
         builder.build().map_err(tls::setup_failed)
     }
+}
+
+/// Adds to a failure to connect which addresses the host's name led to, and who said so.
+fn with_addresses(
+    mut problem: Problem,
+    peer: &Peer,
+    url: &Url,
+    addresses: &[SocketAddr],
+) -> Problem {
+    let Some(name) = url.domain() else { return problem };
+    let is_of_connection =
+        matches!(problem.reason, Reason::ConnectFailed | Reason::TlsFailed | Reason::ProxyFailed);
+    if !is_of_connection || is_loopback(url) {
+        return problem;
+    }
+    let mut addresses: Vec<IpAddr> = addresses.iter().map(SocketAddr::ip).collect();
+    addresses.sort();
+    addresses.dedup();
+    let list = Vec::from_iter(addresses.iter().map(IpAddr::to_string)).join(", ");
+    if dns::is_pinned(name, &addresses) {
+        problem.message += &format!("; /etc/hosts pins its name to {list}");
+        if problem.reason == Reason::ConnectFailed {
+            let service = peer.service;
+            problem.remedy = format!(
+                "check that {service} is up at {list}, and correct /etc/hosts if it has moved"
+            );
+        }
+    } else if peer.service == Service::Kubernetes && !peer.is_proxied() {
+        // AWS's own addresses differ at each lookup, and would make each failure look new.
+        problem.message += &format!("; DNS gives {list}");
+    }
+    problem
 }
 
 async fn accepts_tcp(addresses: &[SocketAddr]) -> bool {

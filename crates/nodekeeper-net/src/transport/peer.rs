@@ -9,10 +9,12 @@ use http::StatusCode;
 use nodekeeper_core::{Problem, Reason, text};
 use url::Url;
 
+use super::is_loopback;
 use crate::Service;
 
-const CHECK_PROXY: &str = "check that the proxy is up and allows this host, or exempt the host in \
-                           NO_PROXY";
+const CHECK_PROXY: &str = "check that the proxy is up and allows this host (NO_PROXY exempts one)";
+const CHECK_LOCAL: &str =
+    "see the log of the program on this node that `ss -ltnp` shows at that port";
 
 /// How far a request had come when it broke.
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -30,6 +32,8 @@ pub(crate) struct Peer {
     pub service: Service,
     pub host: String,
     proxy: Option<String>,
+    /// It is at a loopback address, so no network lies on the way.
+    is_local: bool,
 }
 
 /// `host`, or `host:port` if the port is not the scheme's own.
@@ -52,7 +56,7 @@ impl Peer {
                                  systemd-timesyncd reaches its time source";
 
     pub fn new(service: Service, url: &Url, proxy: Option<&Url>) -> Self {
-        Self { service, host: host_of(url), proxy: proxy.map(host_of) }
+        Self { service, host: host_of(url), proxy: proxy.map(host_of), is_local: is_loopback(url) }
     }
 
     pub(super) fn is_proxied(&self) -> bool {
@@ -98,7 +102,7 @@ impl Peer {
 
     /// The problem for a failed DNS lookup of the server, or of the proxy if there is one.
     pub(super) fn no_address(&self, cause: &str) -> Problem {
-        let Self { service, host, proxy } = self;
+        let Self { service, host, proxy, .. } = self;
         let lookup = match proxy {
             Some(proxy) => format!("the proxy {proxy} for {service} at {host}"),
             None => format!("{host} for {service}"),
@@ -108,8 +112,8 @@ impl Peer {
             Reason::DnsFailed,
             format!("DNS lookup of {lookup} failed: {cause}"),
             format!(
-                "check that /etc/resolv.conf names the VPC's resolver and that it knows this name \
-                 (a VPC endpoint needs private DNS), or correct {setting}"
+                "check that the VPC's resolver knows the name in {setting} (a VPC endpoint needs \
+                 private DNS)"
             ),
         )
     }
@@ -126,8 +130,13 @@ impl Peer {
         }
         self.tls_failed(
             &format!("TCP connects, but the handshake got {cause}"),
-            "check for a firewall that filters by host name, and the path's MTU",
+            self.local_or("check for a firewall that filters by host name, and the path's MTU"),
         )
+    }
+
+    /// `remedy` is about the network, which has no part in reaching this node itself.
+    fn local_or(&self, remedy: &'static str) -> &'static str {
+        if self.is_local && !self.is_proxied() { CHECK_LOCAL } else { remedy }
     }
 
     /// The problem for a failed TCP connection to the server, or to the proxy if there is one.
@@ -138,9 +147,9 @@ impl Peer {
         let (reason, remedy) = match self.service {
             Service::Imds => (
                 Reason::ImdsUnreachable,
-                "check that this is an EC2 instance, its network is up, its metadata endpoint is \
-                 enabled (in an IPv6-only subnet, with --http-protocol-ipv6) and no local \
-                 firewall rule blocks it"
+                "check that this is an EC2 instance whose metadata endpoint is enabled (in an \
+                 IPv6-only subnet, with --http-protocol-ipv6), and that no local firewall rule \
+                 blocks it"
                     .into(),
             ),
             Service::Kubernetes => (
@@ -153,10 +162,8 @@ impl Peer {
             aws => (
                 Reason::ConnectFailed,
                 format!(
-                    "check routes, security groups and network ACLs; a VPC without internet \
-                     access needs a VPC endpoint for {aws}, with private DNS or named in {}; an \
-                     IPv6-only subnet needs aws.dualstack = true",
-                    aws.setting()
+                    "open a way to {aws}: a route or a VPC endpoint, which security groups and \
+                     network ACLs allow (an IPv6-only subnet needs aws.dualstack = true)"
                 ),
             ),
         };
@@ -164,7 +171,7 @@ impl Peer {
     }
 
     fn proxy_failed(&self, cause: &str, remedy: &str) -> Problem {
-        let Self { service, host, proxy } = self;
+        let Self { service, host, proxy, .. } = self;
         let proxy = proxy.as_deref().unwrap_or_default();
         let message = format!("the proxy {proxy} did not reach {service} at {host}: {cause}");
         Problem::new(Reason::ProxyFailed, message, remedy)
@@ -212,7 +219,9 @@ impl Peer {
             }
             None if is_hang_up(innermost) => self.tls_failed(
                 "the connection was closed during the handshake",
-                "check that the server is up, and for a firewall that filters by host name",
+                self.local_or(
+                    "check that the server is up, and for a firewall that filters by host name",
+                ),
             ),
             None => self.unreachable(&innermost.to_string()),
         }
@@ -260,5 +269,22 @@ fn cause_of<'a>(error: &'a (dyn Error + 'static)) -> Option<&'a (dyn Error + 'st
     match error.downcast_ref::<std::io::Error>() {
         Some(io) => io.get_ref().map(|inner| inner as _),
         None => error.source(),
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn the_network_is_not_blamed_for_a_server_on_this_node() {
+        let remedy = |url: &str| {
+            let peer = Peer::new(Service::Kubernetes, &url.parse().unwrap(), None);
+            peer.handshake_timed_out(Duration::ZERO).remedy
+        };
+        assert!(remedy("https://10.0.0.1:6443").contains("MTU"));
+        for local in ["https://127.0.0.1:6443", "https://[::1]", "https://localhost"] {
+            assert_eq!(remedy(local), CHECK_LOCAL);
+        }
     }
 }

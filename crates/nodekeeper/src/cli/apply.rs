@@ -6,7 +6,7 @@ use nodekeeper_core::status::condition::{State, StepName};
 use nodekeeper_core::{Result, Time, text};
 
 use super::render::{self, Palette};
-use super::{Globals, Outcome, note, one_shot, print};
+use super::{Globals, Outcome, note, one_shot, print, print_report};
 use crate::host::Plan;
 
 pub fn apply(globals: &Globals, timeout: Duration, dry_run: bool) -> Result<Outcome> {
@@ -17,7 +17,7 @@ pub fn apply(globals: &Globals, timeout: Duration, dry_run: bool) -> Result<Outc
     let status = agent.shared.status();
     match agent.host.plan() {
         Some(plan) => print_plan(plan),
-        None => print(render::status(&status, Time::now_utc(), Palette::for_stdout())),
+        None => print_report(render::status(&status, Time::now_utc(), Palette::for_stdout())),
     }
     if has_timed_out && let Some(worst) = status.complaints(State::Waiting).first() {
         note(format_args!("gave up after {}: {worst}", text::span(timeout)));

@@ -8,7 +8,7 @@ use std::time::Instant;
 use nodekeeper_core::{Problem, Reason, Result};
 
 use super::render::{self, Palette};
-use super::{Globals, Outcome, note, print, print_json};
+use super::{Globals, Outcome, note, print_json, print_report};
 use crate::doctor::{self, bundle};
 use crate::host::{Expected, FileSpec, Host, unreadable_as_absent};
 use crate::runtime::runtime;
@@ -34,7 +34,7 @@ pub fn doctor(globals: &Globals, json: bool, bundle_path: Option<&Path>) -> Resu
     if json {
         print_json(&diagnosis);
     } else {
-        print(render::diagnosis(&diagnosis, Palette::for_stdout()));
+        print_report(render::diagnosis(&diagnosis, Palette::for_stdout()));
     }
     if let (Some(path), Some(journal_reader)) = (bundle_path, journal_reader)
         && let Ok(journal) = journal_reader.join()

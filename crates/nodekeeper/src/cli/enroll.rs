@@ -86,12 +86,12 @@ fn has_daemon(host: &Host) -> bool {
 /// Polls until the node is enrolled, the time runs out, or only an operator can help.
 fn wait(mut enrollment: Enrollment, config: &Config, limit: &TimeLimit) -> Result<()> {
     while let Progress::Waiting(waiting) = enrollment.look(config) {
-        if let Some(problem) = &waiting.obstacle
+        if let Some(problem) = waiting.obstacle()
             && obstacle::ends_enrollment(problem)
         {
             return Err(problem.clone().about("not enrolled"));
         }
-        limit.check(waiting.obstacle.as_ref())?;
+        limit.check(waiting.obstacle())?;
         enrollment.wait(&waiting);
     }
     print(format_args!("enrolled: now run `kubeadm join --discovery-file {DISCOVERY_FILE}`\n"));

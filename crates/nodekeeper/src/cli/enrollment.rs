@@ -5,6 +5,7 @@ use std::time::{Duration, Instant};
 
 use nodekeeper_core::config::Config;
 use nodekeeper_core::instance_identity::rights::Right;
+use nodekeeper_core::status::condition::{Condition, State};
 use nodekeeper_core::status::{Status, obstacle};
 use nodekeeper_core::{Problem, Reason, Result, Time};
 use nodekeeper_crypto::pki::Pair;
@@ -52,9 +53,15 @@ pub enum Progress {
 }
 
 pub struct Waiting {
-    pub obstacle: Option<Problem>,
+    obstacle: Option<Condition>,
     /// How long to wait before the next look.
     pub pause: Duration,
+}
+
+impl Waiting {
+    pub fn obstacle(&self) -> Option<&Problem> {
+        Some(&self.obstacle.as_ref()?.detail)
+    }
 }
 
 pub struct Enrollment<'a> {
@@ -62,7 +69,7 @@ pub struct Enrollment<'a> {
     steps: Steps<'a>,
     started: Instant,
     has_replaced_refused: bool,
-    last_printed: Option<Reason>,
+    last_printed: Option<(State, Reason)>,
 }
 
 impl<'a> Enrollment<'a> {
@@ -75,7 +82,7 @@ impl<'a> Enrollment<'a> {
         let status = self.status();
         // A boot is kept waiting for moments, and a long wait costs little.
         let pause = (self.started.elapsed() / 50).clamp(SHORTEST_PAUSE, LONGEST_PAUSE);
-        let obstacle = obstacle_in(&status);
+        let obstacle = obstacle_in(&status, self.started.elapsed());
         // kubeadm takes the node's name from the hostname, so the node must be ready as well.
         if !status.is_ok_and(|status| status.ready) || is_outdated(self.host, config) {
             return Progress::Waiting(Waiting { obstacle, pause });
@@ -91,16 +98,17 @@ impl<'a> Enrollment<'a> {
             self.has_replaced_refused = true;
             self.request_renewal(ANSWER_TIMEOUT);
         }
-        Progress::Waiting(Waiting { obstacle: obstacle.or(Some(problem)), pause: API_RETRY_PAUSE })
+        let obstacle = obstacle.or(Some(Condition::failed(problem)));
+        Progress::Waiting(Waiting { obstacle, pause: API_RETRY_PAUSE })
     }
 
     /// Says what is in the way, if that is news, and sleeps until the next look is due.
     pub fn wait(&mut self, waiting: &Waiting) {
         if let Some(obstacle) = &waiting.obstacle
-            && self.last_printed != Some(obstacle.reason)
+            && self.last_printed != Some((obstacle.state, obstacle.detail.reason))
         {
-            note(format_args!("waiting: {obstacle}"));
-            self.last_printed = Some(obstacle.reason);
+            note(format_args!("waiting: {}", obstacle.describe()));
+            self.last_printed = Some((obstacle.state, obstacle.detail.reason));
         }
         std::thread::sleep(waiting.pause);
     }
@@ -153,10 +161,10 @@ impl<'a> Enrollment<'a> {
     }
 }
 
-/// The problem of the step that is in the way, or the reason that there is no status.
-fn obstacle_in(status: &Result<Status>) -> Option<Problem> {
+/// The condition of the step that is in the way, or the reason that there is no status.
+fn obstacle_in(status: &Result<Status>, waited: Duration) -> Option<Condition> {
     match status {
-        Ok(status) => Some(obstacle::to_enrollment(status)?.condition.detail.clone()),
-        Err(problem) => Some(problem.clone()),
+        Ok(status) => Some(obstacle::to_enrollment(status)?.condition.clone()),
+        Err(problem) => Some(obstacle::without_status(problem.clone(), waited)),
     }
 }

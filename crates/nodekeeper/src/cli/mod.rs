@@ -26,7 +26,7 @@ use std::process::ExitCode;
 use clap::Parser;
 use nodekeeper_core::config::Config;
 use nodekeeper_core::{Problem, Reason, Result};
-use nodekeeper_service::command::{self, exit_status, print};
+use nodekeeper_service::command::{self, exit_status, print, print_report};
 use serde::Serialize;
 
 use self::args::{Args, Command};

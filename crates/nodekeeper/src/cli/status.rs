@@ -6,7 +6,7 @@ use nodekeeper_core::{Result, Time};
 use serde_json::json;
 
 use super::render::{self, Palette};
-use super::{Globals, Outcome, print, print_json};
+use super::{Globals, Outcome, print_json, print_report};
 use crate::report::client::Client;
 
 const ANSWER_TIMEOUT: Duration = Duration::from_secs(5);
@@ -25,7 +25,7 @@ pub fn status(globals: &Globals, json: bool) -> Result<Outcome> {
     if json {
         print_json(&status);
     } else {
-        print(render::status(&status, Time::now_utc(), Palette::for_stdout()));
+        print_report(render::status(&status, Time::now_utc(), Palette::for_stdout()));
     }
     Ok(Outcome::success_if(status.healthy))
 }

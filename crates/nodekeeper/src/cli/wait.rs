@@ -4,7 +4,7 @@ use std::time::{Duration, Instant};
 
 use nodekeeper_core::status::Status;
 use nodekeeper_core::status::obstacle::{self, Obstacle};
-use nodekeeper_core::{Reason, Result, text};
+use nodekeeper_core::{Problem, Reason, Result, text};
 
 use super::{Globals, Outcome, note};
 use crate::host::Host;
@@ -20,28 +20,29 @@ pub fn wait(globals: &Globals, timeout: Option<Duration>) -> Result<Outcome> {
     let timeout = timeout.unwrap_or_else(|| configured_hold(globals));
     let started = Instant::now();
     let mut watch = StatusWatch { host: globals.host(), client: None };
-    let mut waiting_for = "the daemon has not answered".to_owned();
+    let mut cause = Cause::plain("the daemon has not answered");
     let mut last_printed = None;
     loop {
         match watch.next_status() {
             Ok(Some(status)) if status.ready => return Ok(Outcome::Success),
-            Ok(Some(status)) => waiting_for = describe_obstacle(&status),
+            Ok(Some(status)) => cause = Cause::in_status(&status),
             Ok(None) => {}
             Err(problem) if problem.reason == Reason::AgentNotRunning => {
                 // An invalid configuration is the likely reason that the daemon is not running.
-                waiting_for = globals.config().err().unwrap_or(problem).to_string();
+                let why = globals.config().err().unwrap_or(problem);
+                cause = Cause::without_status(why, started.elapsed());
                 std::thread::sleep(RECONNECT_PAUSE);
             }
             Err(problem) => return Err(problem),
         }
         if started.elapsed() >= timeout {
             let waited = text::span(timeout);
-            note(format_args!("the node is not ready after {waited}: {waiting_for}"));
+            note(format_args!("the node is not ready after {waited}: {}", cause.in_the_end));
             return Ok(Outcome::Failure);
         }
-        if started.elapsed() >= QUIET_PERIOD && last_printed.as_ref() != Some(&waiting_for) {
-            note(format_args!("waiting: {waiting_for}"));
-            last_printed = Some(waiting_for.clone());
+        if started.elapsed() >= QUIET_PERIOD && last_printed.as_ref() != Some(&cause.meanwhile) {
+            note(format_args!("waiting: {}", cause.meanwhile));
+            last_printed = Some(cause.meanwhile.clone());
         }
     }
 }
@@ -51,12 +52,30 @@ fn configured_hold(globals: &Globals) -> Duration {
     *globals.config().unwrap_or_default().boot.hold
 }
 
-fn describe_obstacle(status: &Status) -> String {
-    match obstacle::to_readiness(status) {
-        Some(Obstacle { step, condition }) => {
-            format!("{step} {}: {}", condition.state, condition.detail)
+/// Why the node is not ready. A wait that is normal needs its remedy only once time has run out.
+struct Cause {
+    meanwhile: String,
+    in_the_end: String,
+}
+
+impl Cause {
+    fn plain(words: &str) -> Self {
+        Self { meanwhile: words.to_owned(), in_the_end: words.to_owned() }
+    }
+
+    fn in_status(status: &Status) -> Self {
+        let Some(Obstacle { step, condition }) = obstacle::to_readiness(status) else {
+            return Self::plain("the steps are starting");
+        };
+        Self {
+            meanwhile: format!("{step} {}: {}", condition.state, condition.describe()),
+            in_the_end: format!("{step} {}: {}", condition.state, condition.detail),
         }
-        None => "the steps are starting".to_owned(),
+    }
+
+    fn without_status(why: Problem, waited: Duration) -> Self {
+        let in_the_end = why.to_string();
+        Self { meanwhile: obstacle::without_status(why, waited).describe(), in_the_end }
     }
 }
 

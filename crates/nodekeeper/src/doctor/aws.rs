@@ -13,8 +13,8 @@ use nodekeeper_net::{Probe, Service};
 use super::instance::{self, Instance};
 use super::{Check, CheckContext, CheckState, Examination, Finding, assets};
 
-const DUALSTACK_REMEDY: &str = "a VPC endpoint may not cover dual-stack names, so turn off \
-                                aws.dualstack and AWS_USE_DUALSTACK_ENDPOINT; otherwise ";
+const DUALSTACK_REMEDY: &str = "turn off aws.dualstack and AWS_USE_DUALSTACK_ENDPOINT: a VPC \
+    endpoint may not cover dual-stack names";
 
 /// One host at AWS that the agent calls.
 #[derive(PartialEq, Eq, PartialOrd, Ord)]
@@ -74,7 +74,7 @@ impl<'a> Endpoint<'a> {
         let is_unreachable =
             matches!(finding.reason, Some(Reason::DnsFailed | Reason::ConnectFailed));
         if is_unreachable && self.has_needless_dualstack_name(instance) {
-            finding.remedy.insert_str(0, DUALSTACK_REMEDY);
+            finding.remedy = DUALSTACK_REMEDY.into();
         }
         finding
     }

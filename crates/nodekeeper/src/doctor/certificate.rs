@@ -174,11 +174,11 @@ fn remedy_for_unusable(cx: &CheckContext, assessment: &Assessment) -> String {
     } else if assessment.fallback.as_ref().is_some_and(|spare| spare.dates.is_in_date(cx.now)) {
         format!("run {run}: it points kubelet at the valid certificate in its store")
     } else if recovery::on_hand(cx.host, cx.config).is_empty() {
-        format!("{RECOVERY_REMEDY}; then run {run}, which lets kubelet start and gets a new one")
+        format!("{RECOVERY_REMEDY}; then run {run}")
     } else {
         format!(
-            "fix any fault of the recovery check, and run {run}: it lets kubelet start and gets a \
-             new one with the recovery credential"
+            "run {run}: it gets a new one with the recovery credential, if the recovery check \
+             passes"
         )
     }
 }

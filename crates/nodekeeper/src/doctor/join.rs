@@ -10,10 +10,11 @@ use crate::node::membership;
 /// Adds the finding, if the node has not joined, in place of those that only follow from that.
 pub fn check(cx: &CheckContext, instance: &InstanceId, findings: &mut Vec<Finding>) {
     let verdict = membership::not_joined(cx.host, cx.config, instance, &cx.credentials, cx.now);
+    let Some(verdict) = verdict else { return };
+    let withholds_health = verdict.withholds_health(cx.config);
     let finding = match verdict {
-        None => return,
-        Some(NotJoined::Waiting(why)) => Check::Join.finds(CheckState::Waiting, why),
-        Some(NotJoined::Trouble(why) | NotJoined::Stuck(why)) => {
+        NotJoined::Waiting(why) if !withholds_health => Check::Join.finds(CheckState::Waiting, why),
+        NotJoined::Waiting(why) | NotJoined::Trouble(why) | NotJoined::Stuck(why) => {
             Check::Join.finds(CheckState::Degraded, why)
         }
     };

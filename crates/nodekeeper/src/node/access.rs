@@ -34,12 +34,8 @@ pub async fn renewal_approver(
         return Ok(RenewalApprover::Other);
     }
     let message = "the cluster will not approve this node's next certificate: it lacks the \
-                   selfnodeclient permission";
-    let remedy = format!(
-        "{BINDING_REMEDY}. If something else approves renewals, set [certificate] other_approver \
-         = true, or show it with `nodekeeper renew`"
-    );
-    Err(Problem::new(Reason::RenewalNotPermitted, message, remedy))
+                   selfnodeclient permission, and [certificate] other_approver is not set";
+    Err(Problem::new(Reason::RenewalNotPermitted, message, BINDING_REMEDY))
 }
 
 /// Whether something other than Kubernetes approves renewals: the configuration says so, or the

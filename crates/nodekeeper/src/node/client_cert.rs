@@ -22,8 +22,8 @@ pub fn policy(config: &Config, identity: Option<&Identity>) -> Policy {
 
 pub fn not_joined(credentials: &KubeletCredentials) -> Problem {
     let message = format!("the node has not joined: there is no {}", credentials.path.display());
-    let remedy = "run `kubeadm join`, or set [cluster] join = true; if the file is elsewhere, \
-                  set [kubelet] kubeconfig";
+    let remedy = "run `kubeadm join`; on a node that has joined, [kubelet] kubeconfig must name \
+        its file";
     Problem::new(Reason::NotJoined, message, remedy)
 }
 

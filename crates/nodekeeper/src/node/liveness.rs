@@ -6,10 +6,10 @@ use std::time::Duration;
 
 use nodekeeper_core::config;
 use nodekeeper_core::node::kubelet::Settings;
-use nodekeeper_core::node::membership::AFTER_FAILED_JOIN;
 use nodekeeper_core::node::serving::dialable;
 use nodekeeper_core::{Problem, Reason, Result, text};
 use tokio::net::UnixStream;
+use tokio::time::timeout;
 
 use super::credentials::KubeletCredentials;
 use super::enrollment;
@@ -17,6 +17,8 @@ use crate::host::Host;
 use crate::host::systemd::UnitFile;
 
 const CONNECT_TIMEOUT: Duration = Duration::from_secs(2);
+/// With the connection's time limit, this is within `doctor`'s.
+const ANSWER_TIMEOUT: Duration = Duration::from_secs(5);
 
 /// Whether kubelet is meant to run here: systemd is running, and has kubelet's unit.
 pub fn has_kubelet(host: &Host, config: &config::Kubelet) -> bool {
@@ -27,7 +29,7 @@ pub fn not_running(unit: &str) -> Problem {
     Problem::new(
         Reason::KubeletNotRunning,
         "kubelet has its credentials, but is not running",
-        format!("see `systemctl status {unit}` and `journalctl -u {unit}`; {AFTER_FAILED_JOIN}"),
+        format!("see `journalctl -u {unit}` for why it stopped"),
     )
 }
 
@@ -41,27 +43,47 @@ pub fn lost_kubeconfig(host: &Host, credentials: &KubeletCredentials) -> Option<
     Some(Problem::new(
         Reason::KubeconfigInvalid,
         format!("kubelet has a certificate for {name}, but {} is gone", credentials.path.display()),
-        "restore it, or run `kubeadm reset` and join again",
+        "run `kubeadm reset` and join again, unless you have a copy to restore",
     ))
 }
 
-/// Fails if the container runtime's socket takes no connection. If kubelet's settings could not be
-/// read, the socket's path is only a guess, and the check passes.
+/// Fails if the container runtime takes no connection, or leaves a call unanswered. If kubelet's
+/// settings could not be read, the socket's path is only a guess, and the check passes.
 pub async fn check_runtime(settings: &Settings) -> Result<()> {
     if settings.unreadable.is_some() {
         return Ok(());
     }
-    check_runtime_at(&settings.container_runtime_endpoint).await
-}
-
-/// An endpoint that is no Unix socket passes.
-pub async fn check_runtime_at(endpoint: &str) -> Result<()> {
-    let path = endpoint.strip_prefix("unix://").unwrap_or(endpoint);
-    if !path.starts_with('/') {
+    let Some(path) = socket_path(&settings.container_runtime_endpoint) else { return Ok(()) };
+    let call = nodekeeper_net::cri::call_status(connect_to_runtime(path).await?);
+    // Only silence counts. A runtime that hangs up may just dislike the request.
+    if timeout(ANSWER_TIMEOUT, call).await.is_ok() {
         return Ok(());
     }
-    let why = match tokio::time::timeout(CONNECT_TIMEOUT, UnixStream::connect(path)).await {
-        Ok(Ok(_)) => return Ok(()),
+    let message = format!(
+        "the container runtime hangs: {} takes connections, but gave no answer in {}",
+        text::one_line(path, 200),
+        text::span(ANSWER_TIMEOUT)
+    );
+    let remedy = format!("run `systemctl restart {}`", runtime_unit(path));
+    Err(Problem::new(Reason::RuntimeUnreachable, message, remedy))
+}
+
+/// Fails if nothing listens at `endpoint`. One that is no Unix socket passes.
+pub async fn check_runtime_at(endpoint: &str) -> Result<()> {
+    if let Some(path) = socket_path(endpoint) {
+        connect_to_runtime(path).await?;
+    }
+    Ok(())
+}
+
+fn socket_path(endpoint: &str) -> Option<&str> {
+    let path = endpoint.strip_prefix("unix://").unwrap_or(endpoint);
+    if path.starts_with('/') { Some(path) } else { None }
+}
+
+async fn connect_to_runtime(path: &str) -> Result<UnixStream> {
+    let why = match timeout(CONNECT_TIMEOUT, UnixStream::connect(path)).await {
+        Ok(Ok(socket)) => return Ok(socket),
         Ok(Err(error)) if error.kind() == ErrorKind::NotFound => "does not exist",
         _ => "takes no connection",
     };
@@ -69,7 +91,9 @@ pub async fn check_runtime_at(endpoint: &str) -> Result<()> {
     Err(Problem::new(
         Reason::RuntimeUnreachable,
         format!("the container runtime's socket {} {why}", text::one_line(path, 200)),
-        format!("see `systemctl status {unit}`, or correct kubelet's containerRuntimeEndpoint"),
+        format!(
+            "see `systemctl status {unit}`: it must listen at kubelet's containerRuntimeEndpoint"
+        ),
     ))
 }
 
@@ -94,7 +118,7 @@ pub async fn check_health_port(settings: &Settings, unit: &str) -> Result<()> {
     let address = dialable(ip, port);
     nodekeeper_net::kubelet::check_health(address).await.map_err(|why| {
         let message = format!("kubelet runs, but its health port {address} {why}");
-        let remedy = format!("see `journalctl -u {unit}`; {AFTER_FAILED_JOIN}");
+        let remedy = format!("see `journalctl -u {unit}`");
         Problem::new(Reason::KubeletUnhealthy, message, remedy)
     })
 }

@@ -56,13 +56,7 @@ fn join_by_unit(
     if !has_ended && host.systemd.is_running() {
         is_running = Some(host.processes.join().is_some());
     }
-    JoinByUnit {
-        record,
-        settings: config.check_can_join(),
-        is_running,
-        has_credentials,
-        is_control_plane: config.kubeadm.joins_control_plane(),
-    }
+    JoinByUnit { record, settings: config.check_can_join(), is_running, has_credentials }
 }
 
 fn unfinished_join(

@@ -208,7 +208,7 @@ fn no_server() -> Problem {
     Problem::new(
         Reason::ConfigInvalid,
         "[cluster] join is set, but nothing says where the API server is",
-        "set [cluster] server and ca, or supply a bootstrap kubeconfig",
+        "set [cluster] server and ca",
     )
 }
 

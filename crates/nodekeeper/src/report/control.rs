@@ -2,8 +2,8 @@
 
 use std::io;
 use std::sync::Arc;
-use std::time::Duration;
 
+use nodekeeper_service::connections::Connections;
 use serde::Serialize;
 use tokio::io::{AsyncReadExt, AsyncWriteExt};
 use tokio::net::unix::OwnedWriteHalf;
@@ -11,8 +11,8 @@ use tokio::net::{UnixListener, UnixStream};
 
 use crate::runtime::SharedState;
 
-/// Accepting fails when the process is out of file descriptors, which takes a while to pass.
-const ACCEPT_RETRY_PAUSE: Duration = Duration::from_millis(100);
+/// Far more than the commands that ever run at once, and far fewer than the process's descriptors.
+const MAX_CONNECTIONS: usize = 64;
 /// Every request has this length.
 const REQUEST_BYTES: usize = 6;
 
@@ -38,13 +38,16 @@ impl Request {
 }
 
 pub async fn serve(listener: UnixListener, shared: Arc<SharedState>) {
+    let mut connections = Connections::at_most(MAX_CONNECTIONS);
     loop {
         let Ok((stream, _address)) = listener.accept().await else {
-            tokio::time::sleep(ACCEPT_RETRY_PAUSE).await;
+            connections.accept_failed().await;
             continue;
         };
         if is_from_root_or_own_user(&stream) {
-            tokio::spawn(serve_connection(stream, Arc::clone(&shared)));
+            let connection = serve_connection(stream, Arc::clone(&shared));
+            // An error only means that the command has hung up.
+            connections.spawn(async { drop(connection.await) }).await;
         }
     }
 }

@@ -46,10 +46,12 @@ fn readiness(status: &Status) -> Reply {
 
 fn health(status: &Status) -> Reply {
     if status.healthy {
-        healthy()
-    } else if status.ready {
-        unhealthy(&status.complaints(State::Degraded))
-    } else {
-        readiness(status)
+        return healthy();
     }
+    if !status.ready {
+        return readiness(status);
+    }
+    let alarms = status.complaints(State::Degraded);
+    // With no alarm, a control-plane node is joining.
+    unhealthy(&if alarms.is_empty() { status.complaints(State::Waiting) } else { alarms })
 }

@@ -7,6 +7,7 @@ use nodekeeper_core::config::Config;
 use nodekeeper_core::reason::RetryClass;
 use nodekeeper_core::status::condition::{Condition, State, StepName};
 use nodekeeper_core::status::journal::{Line, LogDeduplicator, WarningChanges, WarningLog};
+use nodekeeper_core::status::since::Since;
 use nodekeeper_core::{Problem, Reason, Time};
 
 use super::{POLL, Report, Request};
@@ -18,7 +19,7 @@ pub(super) struct StepState {
     pub config: Arc<Config>,
     pub report: Report,
     /// When the report's state or reason last changed.
-    pub since: Time,
+    pub since: Since,
     pub due: Instant,
     /// Something happened that the step has not seen yet.
     pub woken: bool,
@@ -46,7 +47,7 @@ impl StepState {
         Self {
             config,
             report: Report::new(Condition::waiting(starting), false),
-            since: wall,
+            since: Since::new(now, wall),
             due: now,
             woken: true,
             reloaded: false,
@@ -84,7 +85,7 @@ impl StepState {
         let before = &self.report.condition;
         let condition = &report.condition;
         if before.state != condition.state || before.detail.reason != condition.detail.reason {
-            self.since = wall;
+            self.since = Since::new(now, wall);
         }
         let line = self.logged_conditions.see(condition, now);
         let WarningChanges { new: warnings, cleared } =

@@ -39,6 +39,8 @@ pub struct Report {
     pub condition: Condition,
     /// Kubelet has what it needs from this step.
     pub ready: bool,
+    /// The node is not healthy, even if the condition is no alarm.
+    pub withholds_health: bool,
     /// Requests are in flight, so `apply` is not finished whatever the condition says.
     pub working: bool,
     /// Harmless, but worth knowing.
@@ -83,6 +85,7 @@ impl Report {
         Self {
             condition,
             ready,
+            withholds_health: false,
             working: false,
             warnings: Vec::new(),
             again: POLL,

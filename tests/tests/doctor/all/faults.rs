@@ -37,3 +37,13 @@ fn s3_is_called_by_a_dual_stack_name_that_the_vpc_endpoint_does_not_cover() {
         });
     });
 }
+
+#[test]
+fn etc_hosts_pins_the_api_servers_name_to_an_address_that_it_has_left() {
+    lab::isolated(&[], || {
+        diagnose("api-server connect-failed", "/etc/hosts pins its name to 127.0.0.77", |node| {
+            node.also("cluster.server = 'https://api.prod.internal:6443'");
+            fs::write("/etc/hosts", "127.0.0.77 api.prod.internal\n").unwrap();
+        });
+    });
+}

@@ -4,12 +4,14 @@
 use std::fs;
 use std::time::Duration;
 
-use nodekeeper_sim::{Denial, Fault, Listen, Login, Proxy};
+use nodekeeper_sim::{Denial, Fault, Listen, Login, Proxy, Signer, Validity};
 use nodekeeper_tests::Reporter;
 use nodekeeper_tests::lab;
 use nodekeeper_tests::lab::booted::{NO_HEALTH_PORT, booted, command, kubelet, script};
+use nodekeeper_tests::lab::runtime::Behaviour;
 use nodekeeper_tests::quick::{
-    BUCKET, CERT_DIR, Daemon, KUBECONFIG, NAME, Output, Process, eventually, holds_for,
+    BUCKET, CERT_DIR, CURRENT_PAIR, Daemon, KUBECONFIG, NAME, Output, Process, eventually,
+    holds_for,
 };
 
 use crate::bundle::member;
@@ -228,5 +230,65 @@ fn a_first_certificate_is_a_normal_event_and_a_recovered_one_a_warning() {
         fs::write("/etc/nodekeeper/config.d/join.toml", config).unwrap();
         assert_eq!(next_event(), r#""Normal" "CertificateIssued""#);
         assert_eq!(next_event(), r#""Warning" "CertificateRecovered""#);
+    });
+}
+
+#[test]
+fn a_runtime_that_takes_connections_and_answers_no_call_is_a_fault() {
+    lab::isolated(&[], || {
+        let (node, runtime) = booted();
+        let _kubelet = kubelet(&node, &[NO_HEALTH_PORT]);
+        runtime.set(Behaviour::Frozen);
+        let agent = Daemon::start(&mut command(&node, "run"), node.health());
+        agent.wait_for("node", "waiting", "runtime-unreachable").says("hangs");
+        runtime.set(Behaviour::Deadlocked);
+        assert_first_cause(run(&node, "doctor --json"), "runtime runtime-unreachable", "hangs");
+        runtime.set(Behaviour::Answers);
+        agent.reload();
+        agent.wait_for("node", "ok", "kubelet-heard");
+    });
+}
+
+#[test]
+fn the_node_step_is_not_ok_while_kubelets_certificate_has_expired() {
+    lab::isolated(&[], || {
+        let (node, _runtime) = booted();
+        let _kubelet = kubelet(&node, &[NO_HEALTH_PORT]);
+        fs::write(CURRENT_PAIR, node.ca.node(NAME, Validity::expired()).pem()).unwrap();
+        node.api.set_signer(Signer::Pending);
+        let agent = Daemon::start(&mut command(&node, "run"), node.health());
+        agent.wait_until("the node step to wait for the certificate", |status| {
+            status.step("node").message == "waiting for the certificate step"
+        });
+        node.api.set_signer(Signer::Working);
+        agent.wait_for("node", "ok", "kubelet-heard").says("renews its Lease");
+    });
+}
+
+#[test]
+fn kubelet_is_logged_as_not_running_only_once_it_has_been_well() {
+    lab::isolated(&[], || {
+        let (node, _runtime) = booted();
+        let agent = Daemon::start(&mut command(&node, "run"), node.health());
+        agent.wait_for("node", "waiting", "kubelet-not-running");
+        let running = kubelet(&node, &[NO_HEALTH_PORT]);
+        agent.reload();
+        agent.wait_for_log("[kubelet-heard]");
+        assert!(!agent.log().contains("kubelet-not-running"), "{}", agent.log());
+        drop(running);
+        agent.reload();
+        agent.wait_for_log("is not running");
+    });
+}
+
+#[test]
+fn the_hostname_file_is_written_before_the_kernel_is_told() {
+    lab::isolated(&[], || {
+        let (node, _runtime) = booted();
+        nix::unistd::sethostname("old").unwrap();
+        fs::write("/etc/hostname", "old\n").unwrap();
+        let plan = run(&node, "apply --dry-run").stdout;
+        let place = |words| plan.find(words).expect(&plan);
+        assert!(place("/etc/hostname") < place("the kernel hostname"), "{plan}");
     });
 }

@@ -162,3 +162,15 @@ fn what_the_ca_key_signed_while_the_clock_ran_ahead_is_dropped_when_it_comes_bac
     agent.wait_until("the earlier certificate", |_| current().as_ref() == Some(&old));
     agent.wait_for(STEP, "ok", "certificate-valid");
 }
+
+#[test]
+fn a_step_of_the_clock_makes_no_step_older() {
+    let Some((node, agent, _)) = start(Validity::fresh(), Signer::Working) else { return };
+    agent.wait_healthy();
+    set_clock(&node, Duration::days(30));
+    let status = agent.status();
+    let since = status.0["steps"]["hostname"]["since"].as_str().unwrap();
+    let since = Time::parse(since, &time::format_description::well_known::Rfc3339).unwrap();
+    let age = Time::now_utc() + Duration::days(30) - since;
+    assert!(age.abs() < Duration::minutes(10), "{age}");
+}

@@ -100,10 +100,7 @@ fn approval_remedy(csr: &Pending) -> String {
         IssuerKind::Certificate => BINDING_REMEDY,
         _ => BOOTSTRAP_BINDING_REMEDY,
     };
-    format!(
-        "check that kube-controller-manager runs, and {binding}; or run `kubectl certificate approve {}`",
-        csr.name
-    )
+    format!("check that kube-controller-manager runs, and {binding}")
 }
 
 #[cfg(test)]

@@ -73,10 +73,8 @@ fn access_denied(refusal: &Refusal, bucket: &str, key: Option<&str>) -> Problem 
             Reason::S3AccessDenied,
             format!("{peer} denied s3:GetObject to {signer} ({quote})"),
             format!(
-                "there are three likely causes: the role, bucket or VPC endpoint policy does not \
-                 allow s3:GetObject on {bucket}/{key}; the object uses SSE-KMS and the role lacks \
-                 kms:Decrypt on its key; or the object does not exist, which S3 hides from a role \
-                 without s3:ListBucket"
+                "allow s3:GetObject on {bucket}/{key} in every policy (with SSE-KMS, kms:Decrypt \
+                 too); without s3:ListBucket, an object that does not exist is denied too"
             ),
         ),
         None => Problem::new(

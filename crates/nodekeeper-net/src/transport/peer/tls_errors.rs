@@ -83,14 +83,10 @@ impl Peer {
         let remedy = match self.service {
             Service::Kubernetes => {
                 "check the kubeconfig's certificate-authority (or cluster.ca); \
-                 insecure-skip-tls-verify is not honoured, since an impostor would get this \
-                 node's token and choose its certificate"
+                 insecure-skip-tls-verify is not honoured"
             }
             Service::Etcd => "check etcd's --trusted-ca-file",
-            _ => {
-                "for a private CA or an inspecting proxy, name its certificate in aws.ca_bundle; \
-                 otherwise install the ca-certificates package"
-            }
+            _ => "name its CA in aws.ca_bundle; AWS's own come with the ca-certificates package",
         };
         self.tls_failed("its certificate is not signed by a trusted CA", remedy)
     }

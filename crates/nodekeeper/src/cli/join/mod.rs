@@ -84,7 +84,7 @@ fn await_instance(host: &Host) -> InstanceId {
             return instance;
         }
         if !has_printed && started.elapsed() >= QUIET_PERIOD {
-            note("waiting for the daemon to identify this instance: see `nodekeeper status`");
+            note("waiting for the daemon to identify this instance");
             has_printed = true;
         }
         std::thread::sleep(if has_printed { QUIET_PERIOD / 10 } else { DAEMON_POLL_INTERVAL });
@@ -258,7 +258,7 @@ impl Joiner<'_> {
             Progress::Enrolled => Credential::Accepted,
             Progress::Waiting(waiting) => {
                 self.enrollment.wait(&waiting);
-                if waiting.obstacle.as_ref().is_some_and(needs_new_request) {
+                if waiting.obstacle().is_some_and(needs_new_request) {
                     Credential::Refused
                 } else {
                     Credential::Pending
@@ -307,7 +307,7 @@ impl Joiner<'_> {
             && is_news
             && (record.trouble().is_some() || problem.reason == Reason::WaitingForService)
         {
-            note(format_args!("not joined yet: {problem}"));
+            note(format_args!("not joined yet: {}", obstacle::to_join(problem).describe()));
         }
         self.saved = Some(record.clone());
         Ok(())

@@ -7,8 +7,8 @@ use nodekeeper_core::status::condition::State;
 use super::Palette;
 use crate::doctor::{CheckState, Diagnosis, Finding};
 
-/// The width of a line's label and check name, by which a remedy is indented.
-const REMEDY_INDENT: usize = 26;
+/// The width of a line's label, by which a remedy is indented.
+const REMEDY_INDENT: usize = 9;
 
 /// A line for each check, and then the first cause. That comes last, next to the shell's prompt.
 pub fn diagnosis(diagnosis: &Diagnosis, palette: Palette) -> String {

@@ -5,7 +5,7 @@ use std::time::{Duration, Instant};
 use nodekeeper_core::status::condition::StepName;
 use nodekeeper_core::status::systemd::is_wedged;
 use nodekeeper_core::status::{Status, StepStatus};
-use nodekeeper_core::{Problem, Reason, Result};
+use nodekeeper_core::{Problem, Reason, Result, Time};
 use tokio::sync::watch;
 
 use super::{Inner, Notice, SharedState};
@@ -89,18 +89,21 @@ impl SharedState {
     }
 
     pub fn status(&self) -> Status {
-        let inner = lock(&self.inner);
+        let mut inner = lock(&self.inner);
+        let steps =
+            inner.steps.iter_mut().map(|(name, state)| (*name, step_status(state))).collect();
         let fault = inner.notices.get(&Notice::Fallback).cloned();
         let has_alarm = inner.reports().any(|report| report.condition.state.is_alarm());
+        let is_withheld = inner.reports().any(|report| report.withholds_health);
         Status {
             version: env!("CARGO_PKG_VERSION").into(),
             node_name: inner.facts.name.as_ref().map(|pin| pin.name.clone()),
             instance_id: inner.facts.instance_id().cloned(),
             ready: inner.is_ready(),
-            healthy: inner.is_ready() && fault.is_none() && !has_alarm,
+            healthy: inner.is_ready() && fault.is_none() && !has_alarm && !is_withheld,
             fault,
             warnings: inner.warnings(),
-            steps: inner.steps.iter().map(|(name, state)| (*name, step_status(state))).collect(),
+            steps,
             certificate: inner.reports().find_map(|report| report.gauges.client.clone()),
         }
     }
@@ -146,6 +149,7 @@ impl Inner {
     }
 }
 
-fn step_status(state: &StepState) -> StepStatus {
-    StepStatus { condition: state.report.condition.clone(), since: state.since }
+fn step_status(state: &mut StepState) -> StepStatus {
+    let since = state.since.time(Instant::now(), Time::now_utc());
+    StepStatus { condition: state.report.condition.clone(), since }
 }

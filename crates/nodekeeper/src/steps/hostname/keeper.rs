@@ -40,6 +40,8 @@ impl HostnameKeeper {
         identity: &Identity,
         pin: &PinnedName,
     ) -> Result<Vec<Problem>> {
+        // The file comes first: when the kernel's name changes, NetworkManager puts back the file's.
+        let hostname_file = self.keep_hostname_file(cx, &pin.name);
         let mut problems = Vec::new();
         match self.keep_kernel(cx, &pin.name) {
             Ok(()) => self.has_set_kernel = true,
@@ -47,7 +49,7 @@ impl HostnameKeeper {
             Err(problem) if self.has_set_kernel || pin.adopted => problems.push(problem),
             Err(problem) => return Err(problem),
         }
-        if let Err(problem) = self.keep_hostname_file(cx, &pin.name) {
+        if let Err(problem) = hostname_file {
             problems.push(problem);
         }
         if let Err(problem) = self.keep_hosts_file(cx, identity, &pin.name) {

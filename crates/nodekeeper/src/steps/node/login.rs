@@ -1,5 +1,6 @@
 //! How the node step reaches the API server: with kubelet's own credential.
 
+use nodekeeper_core::cert::assess::Assessment;
 use nodekeeper_core::node::kubelet::Settings;
 use nodekeeper_core::{Fingerprint, Result};
 use nodekeeper_net::kube::{Auth, Client};
@@ -30,9 +31,7 @@ impl Login {
     ) -> Result<Option<Self>> {
         let host = cx.host;
         let config = &*cx.config;
-        let certificate = ClientCert { host, config, credentials, roots: &[], now: cx.now };
-        let assessment =
-            certificate.assess(settings.rotates(), None, &client_cert::policy(config, None));
+        let assessment = assess(cx, credentials, settings);
         let Some(auth) = kubelet_auth(host, credentials, &assessment)? else { return Ok(None) };
         Ok(Some(Self {
             cluster: Cluster::find(host, config, credentials.kubeconfig()),
@@ -46,4 +45,19 @@ impl Login {
     pub fn client(&self, cx: &Context) -> Result<Client> {
         self.cluster.clone()?.client(self.auth.clone(), cx.counters)
     }
+}
+
+/// Whether kubelet logs in by certificate, and has none that works.
+pub fn lacks_certificate(
+    cx: &Context,
+    credentials: &KubeletCredentials,
+    settings: &Settings,
+) -> bool {
+    !credentials.has_other_auth() && !assess(cx, credentials, settings).health.is_usable()
+}
+
+fn assess(cx: &Context, credentials: &KubeletCredentials, settings: &Settings) -> Assessment {
+    let config = &*cx.config;
+    let certificate = ClientCert { host: cx.host, config, credentials, roots: &[], now: cx.now };
+    certificate.assess(settings.rotates(), None, &client_cert::policy(config, None))
 }

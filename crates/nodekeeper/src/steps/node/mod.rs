@@ -20,7 +20,7 @@ use nodekeeper_core::status::reporter::Reporter;
 use nodekeeper_core::{Problem, Reason, Result};
 
 use self::lease::LeaseReader;
-use self::login::Login;
+use self::login::{Login, lacks_certificate};
 use self::recovery::DailyTrial;
 use crate::node::credentials::KubeletCredentials;
 use crate::node::kubelet::EffectiveKubelet;
@@ -77,7 +77,8 @@ impl Node {
             if let Some(verdict) =
                 membership::not_joined(cx.host, &cx.config, instance, credentials, cx.now)
             {
-                return Report { watch, ..self.await_join(verdict) };
+                let withholds_health = verdict.withholds_health(&cx.config);
+                return Report { watch, withholds_health, ..self.await_join(verdict) };
             }
         }
         if !has_kubelet(cx.host, config) {
@@ -120,7 +121,12 @@ impl Node {
             Ok(login) => login,
             Err(problem) => return self.judge(failed_now(problem)),
         };
-        let observation = self.observe(cx, name, &kubelet, login.as_ref());
+        let mut observation = self.observe(cx, name, &kubelet, login.as_ref());
+        if observation == Observation::RunsWithoutCredential
+            && lacks_certificate(cx, credentials, &kubelet.settings)
+        {
+            observation = Observation::LacksCertificate;
+        }
         let mut report = self.judge(observation);
         let Some(login) = login else { return report };
 
