@@ -1,16 +1,18 @@
-//! The CA rotation of `docs/ca-rotation.md`, from start to finish.
+//! The CA rotation of `docs/ca-rotation.md`, from start to finish, by publishing alone.
 
 use nodekeeper_sim::{Ca, CertInfo};
 use nodekeeper_tests::Reporter;
 use nodekeeper_tests::lab::eventually;
-use nodekeeper_tests::lab::kubeadm::{BUCKET, Component, Launch, Member, with_vpc};
+use nodekeeper_tests::lab::kubeadm::rotation::Publication::{NewAlone, SignWithNew, TrustBoth};
+use nodekeeper_tests::lab::kubeadm::rotation::{Rotation, SHARED_PKI};
+use nodekeeper_tests::lab::kubeadm::{Launch, Member, with_vpc};
 use nodekeeper_tests::quick::CURRENT_PAIR;
 
 const PKI: &str = "/etc/kubernetes/pki";
 const FOLLOW: &str = r#"
 cluster = { ca = "/etc/kubernetes/cluster-ca.crt", sync_ca = true }
 [assets.cluster-ca]
-source = "s3://BUCKET/cluster-ca.crt"
+source = "s3://prod-assets/pki/ca.crt"
 path = "/etc/kubernetes/cluster-ca.crt"
 refresh = "5s"
 "#;
@@ -55,63 +57,39 @@ fn await_serving_from(ca: &Ca, node: &Member, control_plane: &Member) {
 fn a_worker_follows_untouched_with_its_lease_unbroken_and_one_that_was_off_heals() {
     with_vpc(|vpc| {
         let control_plane = vpc.init(Launch::control_plane());
-        let (old, new) = (control_plane.read(&format!("{PKI}/ca.crt")), Ca::new("second"));
-        let publish = |cas: &[&str]| vpc.s3.put(BUCKET, "cluster-ca.crt", cas.concat());
-        let follow = FOLLOW.replace("BUCKET", BUCKET);
-        publish(&[&old]);
-        control_plane.configure(&follow);
+        let rotation = Rotation::prepare(vpc, &control_plane, Ca::new("second"));
+        let (old, new) = (&rotation.old, &rotation.new);
+        control_plane.configure(SHARED_PKI);
         control_plane.sh("systemctl reload nodekeeper");
         let [worker, mut off] =
-            [(); 2].map(|()| vpc.join(&control_plane, Launch::worker().configured(&follow)));
+            [(); 2].map(|()| vpc.join(&control_plane, Launch::worker().configured(FOLLOW)));
         off.power_off();
+        // Or it would be waited for until it has been down for five minutes.
+        control_plane.api.kubectl(&format!("delete node {}", off.name));
         let newer = publish_newer_issue(&control_plane);
         worker.sh("systemctl reload nodekeeper");
         eventually("the worker takes the newer issue", || {
             if worker.read(&format!("{PKI}/ca.crt")) == newer { Ok(()) } else { Err("not yet") }
         });
         worker.sh("echo 'serverTLSBootstrap: true' >>/var/lib/kubelet/config.yaml; systemctl restart kubelet");
-        await_serving_from(&Ca::from_pem(&old, ""), &worker, &control_plane);
+        await_serving_from(old, &worker, &control_plane);
         let lease = worker.watch_lease();
         let await_all = |metric, count, label| {
             [&control_plane, &worker]
                 .iter()
                 .for_each(|node| await_series(node, metric, count, label))
         };
-        let embed = |bundle: &str| {
-            for file in ["admin", "super-admin", "controller-manager", "scheduler"] {
-                control_plane.embed_ca(&format!("/etc/kubernetes/{file}.conf"), bundle);
-            }
-        };
-        let signer = |ca: &str| {
-            format!(
-                "signing-cert-file={PKI}/{ca}.crt\n    - --cluster-signing-key-file={PKI}/{ca}.key"
-            )
-        };
 
-        // 1. Trust both.
-        let both = old.clone() + new.cert_pem();
-        control_plane.sh(&format!("cd {PKI}; cp -p ca.crt old.crt; cp -p ca.key old.key"));
-        control_plane.write(&format!("{PKI}/new.crt"), new.cert_pem());
-        control_plane.write(&format!("{PKI}/new.key"), new.key_pem());
-        embed(&both);
-        control_plane.edit_manifest(Component::ControllerManager, &signer("ca"), &signer("old"));
-        control_plane.replace(&format!("{PKI}/ca.crt"), &both);
-        publish(&[&both]);
+        rotation.publish(TrustBoth);
+        rotation.await_go_ahead_after(TrustBoth, &control_plane);
         await_all("nodekeeper_kubelet_trusted_ca_info", 2, "");
 
-        // 2. Sign with the new one.
-        control_plane.replace(&format!("{PKI}/ca.crt"), [new.cert_pem(), &old].concat());
-        control_plane.sh(&format!("cd {PKI}; cp new.key ca.key; kubeadm certs renew all"));
-        embed(&both);
-        control_plane.edit_manifest(Component::ControllerManager, &signer("old"), &signer("new"));
-        control_plane.restart_static_pod(Component::Scheduler);
-        publish(&[new.cert_pem(), &old]);
+        rotation.publish(SignWithNew);
         await_all("nodekeeper_certificate_issuer_info", 1, r#"issuer="second""#);
-        await_serving_from(&new, &worker, &control_plane);
+        await_serving_from(new, &worker, &control_plane);
+        rotation.await_go_ahead_after(SignWithNew, &control_plane);
 
-        // 3. Drop the old one.
-        control_plane.replace(&format!("{PKI}/ca.crt"), new.cert_pem());
-        publish(&[new.cert_pem()]);
+        rotation.publish(NewAlone);
         await_all("nodekeeper_kubelet_trusted_ca_info", 1, "");
         assert!(new.issued(&control_plane.served_certificate(6443)));
         worker.await_heartbeat();

@@ -4,4 +4,5 @@ mod authorities;
 mod control_plane;
 mod installers;
 mod joining;
+mod rotation;
 mod upgrade;
