@@ -1,5 +1,6 @@
 # The AWS cloud controller manager, on the control-plane nodes. It reads the cloud-config that nodekeeper
-# writes. Set the image's tag to a release for your Kubernetes minor version.
+# writes. Set the image's tag to a release for your Kubernetes minor version. Before v1.34.3, and in
+# v1.35.0, it crashes on a Node whose instance has been terminated.
 apiVersion: v1
 kind: ServiceAccount
 metadata: { name: cloud-controller-manager, namespace: kube-system }
@@ -42,7 +43,7 @@ spec:
       tolerations: [{ operator: Exists, effect: NoSchedule }]
       containers:
         - name: aws-cloud-controller-manager
-          image: registry.k8s.io/provider-aws/cloud-controller-manager:v1.34.0
+          image: registry.k8s.io/provider-aws/cloud-controller-manager:v1.34.3
           args: [--cloud-provider=aws, --cloud-config=/etc/kubernetes/cloud-config, --configure-cloud-routes=false]
           volumeMounts: [{ name: cloud-config, mountPath: /etc/kubernetes/cloud-config, readOnly: true }]
       volumes: [{ name: cloud-config, hostPath: { path: /etc/kubernetes/cloud-config, type: File } }]
