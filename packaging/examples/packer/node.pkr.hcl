@@ -16,6 +16,12 @@ variable "package" {
   description = "A deb or rpm from packaging/build"
 }
 
+variable "approver" {
+  type        = string
+  default     = ""
+  description = "The approver's package, which control-plane nodes need"
+}
+
 variable "instance_type" {
   type        = string
   default     = "t3.small"
@@ -26,6 +32,10 @@ variable "ssh_username" {
   type        = string
   default     = "ubuntu"
   description = "admin on Debian, ec2-user on Amazon Linux and RHEL"
+}
+
+locals {
+  packages = compact([var.package, var.approver])
 }
 
 source "amazon-ebs" "node" {
@@ -40,13 +50,13 @@ build {
   sources = ["source.amazon-ebs.node"]
 
   provisioner "file" {
-    source      = var.package
-    destination = "/tmp/${basename(var.package)}"
+    sources     = local.packages
+    destination = "/tmp/"
   }
 
   # Keep this one last.
   provisioner "shell" {
     script          = "${path.root}/provision.sh"
-    execute_command = "sudo sh {{ .Path }} '/tmp/${basename(var.package)}'"
+    execute_command = "sudo sh {{ .Path }} ${join(" ", [for package in local.packages : "'/tmp/${basename(package)}'"])}"
   }
 }
