@@ -10,4 +10,5 @@ mod joining;
 mod recovery;
 mod rotation;
 mod serving;
+mod terraform;
 mod worker;

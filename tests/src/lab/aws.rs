@@ -5,11 +5,12 @@ use std::net::TcpStream;
 use std::process::Command;
 
 use nodekeeper_sim::Keys;
+use serde_json::json;
 use tempfile::TempDir;
 
 use super::eventually;
 use super::tools::Need;
-use crate::command::{Server, run};
+use crate::command::{Server, run, try_run};
 
 const REGION: &str = "eu-west-1";
 
@@ -18,6 +19,8 @@ pub struct Moto {
     _server: Server,
     dir: TempDir,
     key_arn: String,
+    /// Those of the AWS CLI.
+    keys: Keys,
 }
 
 impl Moto {
@@ -31,7 +34,8 @@ impl Moto {
             Server::start(Command::new("moto_server").args(["-H", "0.0.0.0", "-p", "5000"]));
         eventually("moto listens", || TcpStream::connect(Self::ADDRESS));
         let dir = TempDir::new().expect("a directory for the AWS CLI");
-        let mut moto = Moto { _server: server, dir, key_arn: String::new() };
+        let keys = Keys { id: "lab".into(), secret: "lab".into(), token: String::new() };
+        let mut moto = Moto { _server: server, dir, key_arn: String::new(), keys };
         moto.aws("s3 mb s3://assets");
         moto.key_arn = moto.aws("kms create-key --query KeyMetadata.Arn");
         moto
@@ -50,10 +54,27 @@ impl Moto {
         Keys { id: id.into(), secret: secret.into(), token: token.into() }
     }
 
+    /// Lets the role take this action on every resource.
+    pub fn allow(&self, role: &str, action: &str) {
+        let statement = json!({ "Effect": "Allow", "Action": action, "Resource": "*" });
+        let policy = json!({ "Version": "2012-10-17", "Statement": [statement] });
+        self.aws(&format!(
+            "iam put-role-policy --role-name {role} --policy-name lab --policy-document {policy}"
+        ));
+    }
+
     /// From now on it checks each signature and each role's policies, so [`Moto::aws`] is refused.
     pub fn check_signatures(&self) {
         let url = format!("http://{}/moto-api/reset-auth", Self::ADDRESS);
         run(Command::new("curl").args(["-fsS", "-H", "content-type: text/plain", "-d", "0", &url]));
+    }
+
+    /// The same, but [`Moto::aws`] goes on working, as a role that may do everything.
+    pub fn check_signatures_and_stay_administrator(&mut self) {
+        self.aws("iam create-role --role-name admin --assume-role-policy-document {}");
+        self.allow("admin", "*");
+        self.keys = self.assume_role("admin", "lab");
+        self.check_signatures();
     }
 
     /// The lines for `[aws.endpoints]`.
@@ -67,20 +88,34 @@ impl Moto {
     }
 
     /// Runs the AWS CLI. `words` is split at white space.
+    #[track_caller]
     pub fn aws(&self, words: &str) -> String {
+        run(&mut self.cli(words))
+    }
+
+    pub fn try_aws_as(&self, keys: &Keys, words: &str) -> Result<String, String> {
+        try_run(self.cli(words).envs(variables_of(keys)))
+    }
+
+    fn cli(&self, words: &str) -> Command {
         let options = format!("--endpoint-url http://{} --output text", Self::ADDRESS);
         self.tool("aws", &format!("{options} {words}"))
     }
 
-    fn tool(&self, program: &str, words: &str) -> String {
-        run(Command::new(program)
-            .current_dir(&self.dir)
-            .args(words.split_whitespace())
+    fn tool(&self, program: &str, words: &str) -> Command {
+        let mut command = Command::new(program);
+        self.point_at(command.current_dir(&self.dir).args(words.split_whitespace()));
+        command
+    }
+
+    /// Gives a program that uses an AWS SDK this endpoint and these keys, and no others.
+    pub(super) fn point_at(&self, command: &mut Command) {
+        command
             .env("AWS_ENDPOINT_URL", format!("http://{}", Self::ADDRESS))
             .env("AWS_DEFAULT_REGION", REGION)
-            .envs([("AWS_ACCESS_KEY_ID", "lab"), ("AWS_SECRET_ACCESS_KEY", "lab")])
+            .envs(variables_of(&self.keys))
             .envs([("AWS_CONFIG_FILE", "/dev/null"), ("AWS_SHARED_CREDENTIALS_FILE", "/dev/null")])
-            .env("AWS_EC2_METADATA_DISABLED", "true"))
+            .env("AWS_EC2_METADATA_DISABLED", "true");
     }
 
     /// The base64 text that `aws kms encrypt` prints, given these further options.
@@ -97,7 +132,7 @@ impl Moto {
         fs::write(self.dir.path().join("plain"), plaintext).expect("a file");
         let key = &self.key_arn;
         let words = format!("--encrypt -S -i plain -o sealed --wrapping-keys key={key} {options}");
-        self.tool("aws-encryption-cli", &words);
+        run(&mut self.tool("aws-encryption-cli", &words));
         fs::read(self.dir.path().join("sealed")).expect("the message")
     }
 
@@ -105,4 +140,12 @@ impl Moto {
         fs::write(self.dir.path().join("object"), content).expect("a file");
         self.aws(&format!("s3 cp object s3://assets/{key}"));
     }
+}
+
+fn variables_of(keys: &Keys) -> [(&str, &str); 3] {
+    [
+        ("AWS_ACCESS_KEY_ID", &keys.id),
+        ("AWS_SECRET_ACCESS_KEY", &keys.secret),
+        ("AWS_SESSION_TOKEN", &keys.token),
+    ]
 }

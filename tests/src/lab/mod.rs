@@ -14,6 +14,7 @@ mod live;
 mod node;
 mod package;
 pub mod runtime;
+pub mod terraform;
 mod tools;
 
 pub use aws::Moto;

@@ -20,6 +20,8 @@ pub enum Need {
     PreviousKubernetes,
     /// The root file system of the booted node, and the program that boots it.
     NodeRoot,
+    /// OpenTofu, and the providers of the Terraform example.
+    OpenTofu,
     /// A deb of the binary under test, which is built for the occasion.
     Package(Release),
 }
@@ -45,6 +47,7 @@ impl Need {
             Need::NodeRoot => {
                 absent(node_root().join(".recipe")).or(Need::Program("systemd-nspawn").unmet())
             }
+            Need::OpenTofu => absent(cache().join("opentofu/.recipe")),
             Need::Package(release) => Need::Program("dpkg-deb").unmet().or_else(|| {
                 release.build();
                 None

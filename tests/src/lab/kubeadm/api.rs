@@ -29,6 +29,10 @@ pub(super) struct Lease {
 }
 
 impl Api {
+    pub(super) fn new(address: Ipv4Addr, token: &str) -> Api {
+        Api { address, token: token.to_owned() }
+    }
+
     /// Makes the service account, on a node where `kubeadm init` has run.
     pub(super) fn admit(node: &Node, address: Ipv4Addr) -> Api {
         let token = node.sh("exec 3>&1 >/dev/null

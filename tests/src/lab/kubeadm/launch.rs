@@ -9,7 +9,7 @@ use super::vpc::TOKEN;
 use crate::lab::{kubernetes_version, previous_kubernetes_version};
 
 const CONTROL_PLANE: &str =
-    include_str!("../../../../packaging/examples/user-data/control-plane.yaml");
+    include_str!("../../../../packaging/examples/user-data/control-plane-manual.yaml");
 const WORKER: &str = include_str!("../../../../packaging/examples/user-data/worker-token.yaml");
 const ENROLLING_WORKER: &str = include_str!("../../../../packaging/examples/user-data/worker.yaml");
 
@@ -27,7 +27,7 @@ pub struct Launch {
 }
 
 impl Launch {
-    /// The shipped `control-plane.yaml`.
+    /// The shipped `control-plane-manual.yaml`.
     pub fn control_plane() -> Launch {
         Launch::from_user_data(CONTROL_PLANE)
     }

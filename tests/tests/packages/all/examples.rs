@@ -23,7 +23,8 @@ fn packer_accepts_the_template() {
             packer
         };
         let variables =
-            ["-var=region=eu-west-1", "-var=source_ami=ami-1", "-var=package=/bin/true"];
+            ["region=eu-west-1", "source_ami=ami-1", "package=/bin/true", "approver=/bin/false"]
+                .map(|variable| format!("-var={variable}"));
         // Up to 1.6 the Amazon builder is built in. Later ones would have to download it.
         match run(packer().arg("--version")).contains("1.6.") {
             true => run(packer().arg("validate").args(variables).arg("node.pkr.hcl")),
@@ -37,7 +38,7 @@ fn packer_accepts_the_template() {
 fn cloud_init_kubeadm_and_the_agent_accept_the_user_data() {
     lab::isolated(&[Need::Kubernetes, Need::NodeRoot], || {
         let disk = lab::Node::blank();
-        for name in ["worker", "worker-token", "control-plane"] {
+        for name in ["worker", "worker-token", "control-plane-manual"] {
             disk.write("/user-data", example(&format!("user-data/{name}.yaml")));
             disk.sh("cloud-init schema --config-file /user-data");
             let to_json =

@@ -7,3 +7,4 @@ mod examples;
 mod formats;
 mod installers;
 mod removal;
+mod terraform;
