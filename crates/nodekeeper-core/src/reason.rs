@@ -68,6 +68,7 @@ reasons! {
     WaitingForCluster = "waiting-for-cluster", Retry;
     InitLockTaken = "init-lock-taken", Retry;
     InitAbandoned = "init-abandoned", Operator;
+    FilesInTheWay = "files-in-the-way", Operator;
     KubeadmFailed = "kubeadm-failed", Retry;
     JoinNotRunning = "join-not-running", Operator;
     NodeReset = "node-reset", Operator;

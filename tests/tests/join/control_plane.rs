@@ -1,10 +1,12 @@
 //! `join = "control-plane"`: the shared files, the init lock, and turns.
 
+use std::time::Duration;
+
 use base64::prelude::{BASE64_STANDARD, Engine};
 use nix::sys::signal::Signal;
 use nodekeeper_sim::{Ca, CertInfo, Described, Ec2, Fault, Instance, Listen, Login, Validity};
 use nodekeeper_tests::Reporter;
-use nodekeeper_tests::quick::{NAME, Node, Process};
+use nodekeeper_tests::quick::{NAME, Node, Process, eventually};
 use serde_json::Value;
 
 use crate::{KUBEADM_CA, assert_joins, await_record, prepare, runs, start};
@@ -120,18 +122,73 @@ fn a_holder_that_is_gone_is_named_so_and_keeps_the_lock() {
 }
 
 #[test]
-fn the_lock_is_not_taken_beside_a_server_that_fails_or_has_another_ca() {
-    let failing = control_plane(&[WORKS]);
-    failing.api.inject(Fault::reply(503, ""));
-    let foreign = control_plane(&[WORKS]);
+fn the_lock_is_not_taken_beside_a_server_that_has_another_ca() {
+    let node = control_plane(&[WORKS]);
     let other = Ca::new("other");
-    foreign.write_pair(&format!("{SHARED}/ca.crt"), other.cert_pem(), other.key_pem());
-    for (node, words) in [(failing, "service-unavailable"), (foreign, "shared_pki holds its CA")] {
-        let _agent = node.daemon();
-        let _join = start(&node, "join");
-        await_record(&node, words);
-        assert_eq!((node.s3.object("locks", "init"), runs(&node)), (None, vec![]));
-    }
+    node.write_pair(&format!("{SHARED}/ca.crt"), other.cert_pem(), other.key_pem());
+    let _agent = node.daemon();
+    let _join = start(&node, "join");
+    await_record(&node, "shared_pki holds its CA");
+    assert_eq!((node.s3.object("locks", "init"), runs(&node)), (None, vec![]));
+}
+
+#[test]
+fn a_failing_cluster_gets_a_lock_and_no_other_is_founded_once_it_is_silent() {
+    let node = control_plane(&[WORKS]);
+    node.api.inject(Fault::reply(503, ""));
+    node.s3.deny_writing("locks");
+    let _agent = node.daemon();
+    let join = start(&node, "join");
+    join.wait_for_log("cannot make sure that the init lock exists");
+    await_record(&node, "service-unavailable");
+    node.api.stop();
+    await_record(&node, "`aws s3 rm s3://locks/init` and then replace this instance");
+
+    node.s3.allow("locks");
+    await_record(&node, "\"closed_lock\":\"s3://locks/init\"");
+    let lock: Value = serde_json::from_slice(&node.s3.object("locks", "init").unwrap()).unwrap();
+    assert_eq!((&lock["claim"], runs(&node)), (&Value::Null, vec![]));
+}
+
+#[test]
+fn a_node_that_is_joined_by_hand_after_a_stop_in_preflight_is_left_alone() {
+    let node = first_node(&["hang", WORKS]);
+    let _agent = node.daemon();
+    let join = start(&node, "join");
+    join.wait_for_log("[kubelet-check]");
+    join.signal(Signal::SIGKILL);
+    drop(join);
+
+    node.write(ETCD_MANIFEST, "kind: Pod");
+    node.write("/etc/kubernetes/kubelet.conf", node.read("/kubeadm/kubelet.conf"));
+    assert_joins(&node, start(&node, "join"));
+    assert_eq!(commands(&node), ["init"]);
+}
+
+#[test]
+fn a_control_plane_from_the_image_is_named_and_takes_no_lock() {
+    let node = first_node(&[WORKS]);
+    node.write(ETCD_MANIFEST, "kind: Pod");
+    node.write(&format!("{ETCD_DATA}/wal"), "entries");
+    let _agent = node.daemon();
+    let join = start(&node, "join");
+    await_record(&node, &format!("{ETCD_MANIFEST}, {ETCD_DATA}"));
+    assert_eq!((node.s3.object("locks", "init"), runs(&node)), (None, vec![]));
+    node.remove(ETCD_MANIFEST);
+    node.remove(ETCD_DATA);
+    assert_founds(&node, join);
+}
+
+#[test]
+fn kubeadm_does_not_start_once_the_turn_is_lost() {
+    let node = control_plane(&[WORKS]);
+    node.api.inject(Fault::Delay(Duration::from_secs(2)).on("/nodes/"));
+    let _agent = node.daemon();
+    let join = start(&node, "join");
+    eventually("the join has the turn", || node.api.turn_holder().ok_or("nobody".to_owned()));
+    node.api.give_turn("other", time::Duration::HOUR);
+    join.wait_for_log("the join has lost its turn");
+    assert_eq!((node.api.turn_holder(), runs(&node)), (Some("other".into()), vec![]));
 }
 
 #[test]

@@ -158,6 +158,13 @@ impl TurnWait {
     /// A holder is asked again before its second restart. While it finds another node unwell it
     /// does not renew the Lease, so that node gets a turn in the end.
     pub fn decide(&mut self, node: &str, survey: &Survey, now: Instant) -> Decision {
+        // A node that joins has the turn before etcd lists it.
+        if let Ok(lease) = &survey.lease
+            && let Some(holder) = self.other_holder(node, lease.as_ref(), now)
+        {
+            self.dead_since = None;
+            return Decision::Wait(Obstacle::Holder(holder));
+        }
         if survey.is_alone() {
             return Decision::GoAlone;
         }
@@ -169,9 +176,6 @@ impl TurnWait {
             Ok(lease) => lease.as_ref(),
             Err(why) => return Decision::Wait(Obstacle::Unchecked(why.clone())),
         };
-        if let Some(holder) = self.other_holder(node, lease, now) {
-            return Decision::Wait(Obstacle::Holder(holder));
-        }
         match survey.check_others() {
             Ok(()) => Decision::Take { version: lease.map(|lease| lease.version.clone()) },
             Err(obstacle) => Decision::Wait(obstacle),

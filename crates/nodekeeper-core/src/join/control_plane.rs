@@ -6,6 +6,8 @@
 #[cfg(test)]
 mod tests;
 
+use std::path::PathBuf;
+
 use serde::{Deserialize, Serialize};
 
 use crate::config::S3Object;
@@ -42,7 +44,14 @@ pub struct Progress {
     pub claim: Option<String>,
     /// That of the record's attempt.
     pub command: Option<Command>,
+    /// The attempt's kubeadm was seen to write its first files, with no other kubeadm beside it.
+    pub has_made_files: bool,
+    /// A server has shown a certificate from the shared CA, whether or not it worked.
+    pub has_seen_server: bool,
+    /// It could be joined, too.
     pub has_seen_cluster: bool,
+    /// The lock that this node has made sure of since. If it is deleted later, an operator means it.
+    pub closed_lock: Option<String>,
     /// This node's `kubeadm init` has come as far as an etcd with data.
     pub has_had_etcd_data: bool,
     /// What keeps kubeadm from being run.
@@ -53,6 +62,11 @@ impl Progress {
     pub fn is_empty(&self) -> bool {
         *self == Self::default()
     }
+
+    /// A cluster that was founded by hand has no lock, so another could be founded in an outage.
+    pub fn must_close(&self, lock: &S3Object) -> bool {
+        self.has_seen_server && self.closed_lock != Some(lock.to_string())
+    }
 }
 
 /// What is found at `[cluster] server`.
@@ -60,7 +74,9 @@ impl Progress {
 pub enum Api {
     /// Nothing shows a certificate there.
     Silent(Problem),
-    /// There is a server, but no node could join it yet.
+    /// A server shows a certificate that is not known to be from the shared CA.
+    Unverified(Problem),
+    /// A server has the shared CA, but no node could join it yet.
     NotUsable(Problem),
     /// It accepts the shared CA, and has all that kubeadm needs to join a node.
     Serving,
@@ -80,6 +96,7 @@ impl Api {
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub enum Lock {
     Own,
+    Absent,
     /// With the instance that it names, if any.
     Taken(Option<Holder>),
 }
@@ -131,6 +148,8 @@ pub struct Situation<'a> {
     pub api: &'a Api,
     pub init_lock: Option<&'a S3Object>,
     pub has_etcd_data: bool,
+    /// Manifests and etcd data that are there with no attempt on record.
+    pub files_in_the_way: &'a [PathBuf],
 }
 
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -138,6 +157,8 @@ pub enum Decision {
     Join,
     /// Create or read the lock, and ask [`Situation::decide_by_lock`].
     ClaimLock(S3Object),
+    /// The same, but a lock that is missing is not created.
+    ReadLock(S3Object),
     Wait(Problem),
 }
 
@@ -151,14 +172,20 @@ pub enum Init {
 
 impl Situation<'_> {
     pub fn decide(&self) -> Decision {
+        if !self.files_in_the_way.is_empty() {
+            return Decision::Wait(in_the_way(self.files_in_the_way));
+        }
         if self.has_begun_init() {
             return self.decide_after_own_init();
         }
-        let knows_of_cluster = self.progress.has_seen_cluster || self.progress.command.is_some();
+        let Progress { has_seen_server, has_seen_cluster, command, .. } = *self.progress;
+        let knows_of_cluster = has_seen_server || has_seen_cluster || command.is_some();
         match (self.api, self.init_lock) {
             (Api::Serving, _) => Decision::Join,
-            (Api::NotUsable(why), _) => Decision::Wait(why.clone()),
-            (Api::Silent(why), _) if knows_of_cluster => Decision::Wait(cluster_is_down(why)),
+            (Api::NotUsable(why) | Api::Unverified(why), _) => Decision::Wait(why.clone()),
+            (Api::Silent(why), lock) if knows_of_cluster => {
+                Decision::Wait(cluster_is_down(why, lock))
+            }
             (Api::Silent(why), None) => Decision::Wait(no_cluster(why)),
             (Api::Silent(_), Some(object)) => Decision::ClaimLock(object.clone()),
         }
@@ -173,18 +200,24 @@ impl Situation<'_> {
             return Decision::Wait(Problem::new(Reason::ConfigInvalid, message, "set it again"));
         };
         match self.api {
-            Api::Silent(why) | Api::NotUsable(why) if self.progress.has_seen_cluster => {
-                Decision::Wait(cluster_is_down(why))
+            Api::Silent(why) | Api::NotUsable(why) | Api::Unverified(why)
+                if self.progress.has_seen_cluster =>
+            {
+                Decision::Wait(cluster_is_down(why, Some(object)))
             }
+            // Only a lock that has stayed this node's shows that the server was its own.
+            _ if self.progress.has_seen_server => Decision::ReadLock(object.clone()),
             _ => Decision::ClaimLock(object.clone()),
         }
     }
 
-    /// Follows [`Decision::ClaimLock`]. The error says what the node waits for.
+    /// Follows [`Decision::ClaimLock`] or [`Decision::ReadLock`]. The error says what the node
+    /// waits for.
     pub fn decide_by_lock(&self, object: &S3Object, lock: &Lock) -> Result<Init> {
         match lock {
             Lock::Own if *self.api == Api::Serving => Ok(Init::LastPhases),
             Lock::Own => Ok(Init::Whole),
+            Lock::Absent => Err(cannot_finish_init(&format!("{object} has been deleted"))),
             Lock::Taken(_) if self.has_begun_init() => {
                 Err(cannot_finish_init(&format!("{object} has become another node's")))
             }
@@ -221,13 +254,28 @@ fn no_cluster(why: &Problem) -> Problem {
     )
 }
 
-fn cluster_is_down(why: &Problem) -> Problem {
+fn cluster_is_down(why: &Problem, lock: Option<&S3Object>) -> Problem {
+    let mut remedy = BRING_BACK.to_owned();
+    if let Some(object) = lock {
+        remedy += &format!(
+            ". For a new and empty cluster, once no earlier node can return, run `aws s3 rm \
+             {object}` and then replace this instance: one that has seen an API server founds none"
+        );
+    }
     Problem::new(
         Reason::WaitingForCluster,
         format!("the cluster has existed, and this node waits for its API server: {}", why.message),
-        format!(
-            "{BRING_BACK}. For a new and empty cluster, delete the init lock and replace this instance"
-        ),
+        remedy,
+    )
+}
+
+fn in_the_way(files: &[PathBuf]) -> Problem {
+    let files: Vec<_> = files.iter().map(|file| file.display().to_string()).collect();
+    Problem::new(
+        Reason::FilesInTheWay,
+        format!("kubeadm is not run over what this join has not made: {}", files.join(", ")),
+        "if they came with the image, remove them, there too; after a kubeadm that was run by \
+         hand, finish that, or replace this instance",
     )
 }
 

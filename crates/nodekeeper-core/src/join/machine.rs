@@ -48,6 +48,8 @@ pub struct Observed {
     pub other_kubeadm_runs: bool,
     /// The attempt of a control-plane node has begun to set it up.
     pub has_passed_preflight: bool,
+    /// Since that attempt began, some kubeadm has come as far as manifests or kubelet's files.
+    pub is_set_up: bool,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq)]

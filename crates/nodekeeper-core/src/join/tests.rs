@@ -9,6 +9,7 @@ use crate::{Problem, Reason, Time};
 const BLANK: Observed = Observed {
     is_control_plane: false,
     has_passed_preflight: false,
+    is_set_up: false,
     wait_for_service: false,
     is_ready: true,
     has_kubeconfig: false,
@@ -335,4 +336,16 @@ fn the_claim_outlasts_a_reboot() {
     let mut run = Run::new();
     assert_eq!(run.join.claim_or("first".into()), "first");
     assert_eq!(run.rebooted().join.claim_or("second".into()), "first");
+}
+
+#[test]
+fn a_control_plane_is_the_attempts_only_if_its_kubeadm_was_seen_to_begin_it() {
+    let set_up = Observed { is_set_up: true, ..HALF_MADE_CONTROL_PLANE };
+    let mut stopped_in_preflight = in_init().rebooted();
+    assert_eq!(stopped_in_preflight.next(set_up), Action::Save);
+    assert_eq!(stopped_in_preflight.next(set_up), Action::Finish);
+
+    let mut stopped_later = in_init();
+    stopped_later.join.own_files_seen();
+    assert_eq!(stopped_later.rebooted().after_sleep(set_up).0, Action::TryControlPlane);
 }

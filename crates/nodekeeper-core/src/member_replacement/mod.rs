@@ -19,6 +19,7 @@ pub use self::members::{Member, MemberId, Probed, Response};
 pub use self::network::{Cidr, Interface, Subnet};
 pub use self::node::{NodeEvidence, NodeStep, next_node_step};
 pub use self::verdict::{MemberStep, check_quorum, next_member_step};
+use crate::control_plane::manifest::StaticPod;
 use crate::identity::InstanceId;
 use crate::instance_identity::csr::Node;
 use crate::instance_identity::instance::Instance;
@@ -47,6 +48,8 @@ pub struct Newcomer {
     pub instance: InstanceId,
     /// Those of its primary interface, from IMDS. Any other may have been moved from a live instance.
     pub addresses: Vec<IpAddr>,
+    /// Those in its own manifest of etcd. They show which member is its own, and prove none gone.
+    pub peer_urls: Vec<String>,
     /// It has been told to join before, so a member at its address is its own, for kubeadm to take up.
     pub is_resuming: bool,
     /// Its disk holds a member's data.
@@ -66,12 +69,25 @@ pub struct Evidence {
     pub nodes: BTreeMap<NodeName, Node>,
     /// Those that the Nodes name or that have the members' addresses, if EC2 lists them.
     pub instances: Vec<Instance>,
+    /// What a search of the VPC's instances for each of those members' addresses has found.
+    pub instances_at: BTreeMap<IpAddr, Vec<Instance>>,
 }
 
 /// The instance that a Node says it runs on.
 pub fn instance_of(node: &Node) -> Option<InstanceId> {
     let provider_id = node.provider_id.as_deref()?;
     if provider_id.starts_with("aws://") { InstanceId::in_provider_id(provider_id) } else { None }
+}
+
+/// The peer URLs in a manifest of etcd that kubeadm has written.
+pub fn peer_urls_in(pod: &StaticPod) -> Vec<String> {
+    let mut urls = Vec::new();
+    for arg in pod.containers.iter().flat_map(|container| &container.args) {
+        if let Some(list) = arg.strip_prefix("--initial-advertise-peer-urls=") {
+            urls.extend(list.split(',').map(str::to_owned));
+        }
+    }
+    urls
 }
 
 fn is_terminated(instance: &Instance) -> bool {

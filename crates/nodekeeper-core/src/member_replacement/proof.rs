@@ -31,6 +31,7 @@ pub(super) fn prove_gone(
         } else {
             check_visible(address, &own_interface.owner, evidence)?;
             findings.push(prove_free(address, evidence)?);
+            check_no_instance_at(address, evidence)?;
         }
     }
     check_node(member, newcomer, evidence)?;
@@ -87,6 +88,15 @@ fn prove_free(address: IpAddr, evidence: &Evidence) -> Result<String, Doubt> {
         finding = format!("{address} was the address of {}", with_state(instance));
     }
     Ok(finding)
+}
+
+/// Nothing shows whether the list of another subnet's interfaces is whole, so a second list must agree.
+fn check_no_instance_at(address: IpAddr, evidence: &Evidence) -> Result<(), Doubt> {
+    let mut found = evidence.instances_at.get(&address).into_iter().flatten();
+    match found.find(|instance| !is_terminated(instance)) {
+        Some(live) => Err(Doubt(format!("{address} is the address of {}", with_state(live)))),
+        None => Ok(()),
+    }
 }
 
 /// A secondary or IPv6 address can be taken from a live instance, which its Node then still names.

@@ -35,6 +35,7 @@ fn newcomer() -> Newcomer {
         name: "ip-10-0-0-5".parse().unwrap(),
         instance: samples::instance().id,
         addresses: vec!["10.0.0.5".parse().unwrap()],
+        peer_urls: Vec::new(),
         is_resuming: false,
         has_etcd_data: false,
         may_replace: true,
@@ -209,6 +210,41 @@ fn an_earlier_attempt_goes_on_without_a_quorum_only_if_it_has_a_vote() {
     assert_eq!(case.step(), MemberStep::Join);
     case.members[2].member.is_learner = true;
     case.stops(Reason::EtcdNoQuorum, "changes nothing");
+}
+
+#[test]
+fn a_newcomer_whose_member_was_removed_neither_joins_nor_removes() {
+    for third in [Response::Well, Response::Silent] {
+        let mut case = Case::with_third(member(3, third));
+        case.newcomer.is_resuming = true;
+        case.newcomer.has_etcd_data = true;
+        case.stops(Reason::FilesInTheWay, "/var/lib/etcd holds the data");
+    }
+}
+
+#[test]
+fn the_learner_in_the_newcomers_own_manifest_is_its_own_at_any_address() {
+    let manifest = "spec: {containers: [{command: [etcd, \
+                    '--initial-advertise-peer-urls=https://10.0.0.3:2380']}]}";
+    let pod = StaticPod::parse("etcd.yaml".as_ref(), manifest.as_bytes()).unwrap();
+    let mut case = Case::with_third(member(3, Response::Well));
+    case.members[2].member.is_learner = true;
+    case.newcomer.peer_urls = peer_urls_in(&pod);
+    case.keeps("still joining");
+    case.newcomer.is_resuming = true;
+    case.newcomer.has_etcd_data = true;
+    assert_eq!(case.step(), MemberStep::Join);
+}
+
+#[test]
+fn an_instance_keeps_its_address_though_its_interface_is_not_listed() {
+    let mut case = Case::new();
+    let address = "10.0.0.3".parse().unwrap();
+    case.evidence.instances_at.insert(address, vec![old_instance("terminated")]);
+    case.removes(3, "no network interface");
+    let found = vec![old_instance("terminated"), old_instance("stopped")];
+    case.evidence.instances_at.insert(address, found);
+    case.keeps("which is stopped");
 }
 
 #[test]

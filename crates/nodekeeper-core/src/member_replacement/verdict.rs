@@ -35,6 +35,9 @@ pub fn next_member_step(
         }
         return MemberStep::Stop(no_quorum(members));
     };
+    if newcomer.has_etcd_data && !members.iter().any(|probed| is_here(&probed.member, newcomer)) {
+        return MemberStep::Stop(was_removed(etcd));
+    }
     let cluster = Cluster { etcd, healthy };
     let mut silent = Vec::new();
     for Probed { member, response } in &others {
@@ -81,7 +84,13 @@ fn member_of_quorum(members: &[Probed]) -> Option<&Member> {
 
 /// Whether an earlier attempt of this instance has added the member.
 fn is_own(probed: &Probed, newcomer: &Newcomer) -> bool {
-    newcomer.is_resuming && is_at_own_address(&probed.member, newcomer)
+    newcomer.is_resuming && is_here(&probed.member, newcomer)
+}
+
+/// kubeadm may have been told to advertise the address of a second interface.
+fn is_here(member: &Member, newcomer: &Newcomer) -> bool {
+    is_at_own_address(member, newcomer)
+        || member.peer_urls.iter().any(|url| newcomer.peer_urls.contains(url))
 }
 
 fn is_at_own_address(member: &Member, newcomer: &Newcomer) -> bool {
@@ -169,6 +178,18 @@ impl Cluster<'_> {
             member.id
         )
     }
+}
+
+/// kubeadm would add a learner that never starts on this data, and that keeps every other node out.
+fn was_removed(etcd: &LocalEtcd) -> Problem {
+    Problem::new(
+        Reason::FilesInTheWay,
+        format!(
+            "{} holds the data of a member that etcd does not list, so this node adds no other",
+            etcd.data_dir.display()
+        ),
+        "replace this instance",
+    )
 }
 
 fn no_quorum(members: &[Probed]) -> Problem {

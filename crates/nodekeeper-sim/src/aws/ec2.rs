@@ -1,4 +1,4 @@
-//! EC2's instances, filtered by ID, and the one subnet that they are in, with its interfaces.
+//! EC2's instances, filtered by ID or address, and the one subnet that they are in, with its interfaces.
 
 use std::collections::BTreeMap;
 
@@ -109,7 +109,10 @@ impl Service for State {
         let list = match action {
             "DescribeSubnets" => element("subnetSet", subnets(&values)),
             "DescribeNetworkInterfaces" => element("networkInterfaceSet", self.interfaces(&values)),
-            _ => element("reservationSet", self.instances(&values)),
+            _ => match form.get("Filter.2.Value.1") {
+                Some(address) => element("reservationSet", self.instances_at(&values, address)),
+                None => element("reservationSet", self.instances(&values)),
+            },
         };
         Reply::new(200, "text/xml", element(&format!("{action}Response"), list)).into()
     }
@@ -118,6 +121,13 @@ impl Service for State {
 impl State {
     fn instances(&self, ids: &[&str]) -> String {
         ids.iter().filter_map(|id| Some(self.0.get(*id)?.xml())).collect()
+    }
+
+    fn instances_at(&self, vpcs: &[&str], address: &str) -> String {
+        let is_match = |one: &&Described| {
+            vpcs.contains(&one.vpc) && one.instance.ipv4.is_some_and(|ip| ip.to_string() == address)
+        };
+        self.0.values().filter(is_match).map(Described::xml).collect()
     }
 
     fn interfaces(&self, subnets: &[&str]) -> String {

@@ -117,11 +117,13 @@ fn a_node_that_is_itself_unwell_may_take_a_turn() {
 }
 
 #[test]
-fn the_only_member_of_etcd_goes_on_unless_the_cluster_has_another_api_server() {
+fn the_only_member_of_etcd_goes_on_unless_another_node_has_the_turn_or_an_api_server() {
     let alone = || etcd(Health::Well, &[]);
     assert_eq!(decided(&[(0, &without_api(alone()))]), Decision::GoAlone);
     let lone = Survey { etcd: alone(), other_api_servers: peers(&[]), ..held(Some("gone"), "1") };
-    assert_eq!(decided(&[(0, &lone)]), Decision::GoAlone);
+    assert_eq!(decided(&[(0, &lone)]), Decision::Wait(Obstacle::Holder("gone".into())));
+    assert_eq!(decided(&[(0, &lone), (300, &lone)]), Decision::GoAlone);
+    assert_eq!(decided(&[(0, &Survey { lease: Ok(None), ..lone })]), Decision::GoAlone);
     assert_eq!(decided(&[(0, &Survey { etcd: alone(), ..held(None, "1") })]), take("1"));
 }
 

@@ -27,14 +27,22 @@ enum Outcome {
 
 fn outcome(progress: &Progress, api: &Api, lock: Option<Lock>, has_etcd_data: bool) -> Outcome {
     let init_lock = lock.as_ref().map(|_| object());
-    let situation = Situation { progress, api, init_lock: init_lock.as_ref(), has_etcd_data };
+    let situation = Situation {
+        progress,
+        api,
+        init_lock: init_lock.as_ref(),
+        has_etcd_data,
+        files_in_the_way: &[],
+    };
     match situation.decide() {
         Decision::Join => Outcome::Join,
         Decision::Wait(why) => Outcome::Wait(why.reason),
-        Decision::ClaimLock(object) => match situation.decide_by_lock(&object, &lock.unwrap()) {
-            Ok(init) => Outcome::Init(init),
-            Err(why) => Outcome::Wait(why.reason),
-        },
+        Decision::ClaimLock(object) | Decision::ReadLock(object) => {
+            match situation.decide_by_lock(&object, &lock.unwrap()) {
+                Ok(init) => Outcome::Init(init),
+                Err(why) => Outcome::Wait(why.reason),
+            }
+        }
     }
 }
 
@@ -55,6 +63,7 @@ fn a_new_node_runs_init_only_with_the_lock_and_no_server() {
 #[test]
 fn a_node_that_knows_of_a_cluster_founds_none_even_with_the_lock() {
     for progress in [
+        Progress { has_seen_server: true, ..Progress::default() },
         Progress { has_seen_cluster: true, ..Progress::default() },
         Progress { command: Some(Command::Join), ..Progress::default() },
     ] {
@@ -99,4 +108,21 @@ fn a_server_that_cannot_read_is_put_down_to_the_quorum_and_a_refusal_is_not() {
         let Api::NotUsable(why) = Api::unreadable(Problem::new(reason, "no", "")) else { panic!() };
         assert_eq!(why.remedy.contains("etcdutl snapshot restore"), names_quorum);
     }
+}
+
+#[test]
+fn a_founder_that_has_seen_a_server_goes_on_only_with_the_lock_that_it_had() {
+    let progress =
+        Progress { command: Some(Command::Init), has_seen_server: true, ..Progress::default() };
+    let situation = Situation {
+        progress: &progress,
+        api: &silent(),
+        init_lock: Some(&object()),
+        has_etcd_data: false,
+        files_in_the_way: &[],
+    };
+    assert_eq!(situation.decide(), Decision::ReadLock(object()));
+    assert_eq!(situation.decide_by_lock(&object(), &Lock::Own), Ok(Init::Whole));
+    let refusal = situation.decide_by_lock(&object(), &Lock::Absent).unwrap_err();
+    assert_eq!(refusal.reason, Reason::InitAbandoned);
 }

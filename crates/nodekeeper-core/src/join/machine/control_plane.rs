@@ -4,7 +4,8 @@
 use std::time::Duration;
 
 use super::{Action, AttemptEnd, Join, Now, Observed};
-use crate::join::control_plane::Command;
+use crate::config::S3Object;
+use crate::join::control_plane::{Api, Command};
 use crate::join::{Attempt, Stage};
 use crate::{Problem, backoff};
 
@@ -22,10 +23,13 @@ impl Join {
                 self.give_up_attempt(now);
             }
         }
-        if !has_ended_well && !node.has_passed_preflight {
+        // kubeadm writes its kubeconfigs first, so ours is seen at work before it comes this far.
+        let is_anothers = node.is_set_up && !self.record.control_plane.has_made_files;
+        if !has_ended_well && (is_anothers || !node.has_passed_preflight) {
             // Whatever appears on the node from here on is someone else's.
             self.record.attempt = None;
             self.record.control_plane.command = None;
+            self.record.control_plane.has_made_files = false;
             return Action::Save;
         }
         if let Some(sleep) = self.pause(now) {
@@ -57,8 +61,21 @@ impl Join {
         self.record.control_plane.claim.get_or_insert(fresh).clone()
     }
 
-    pub fn cluster_seen(&mut self) {
-        self.record.control_plane.has_seen_cluster = true;
+    pub fn api_seen(&mut self, api: &Api) {
+        if matches!(api, Api::NotUsable(_) | Api::Serving) {
+            self.record.control_plane.has_seen_server = true;
+        }
+        if *api == Api::Serving {
+            self.record.control_plane.has_seen_cluster = true;
+        }
+    }
+
+    pub fn lock_closed(&mut self, lock: &S3Object) {
+        self.record.control_plane.closed_lock = Some(lock.to_string());
+    }
+
+    pub fn own_files_seen(&mut self) {
+        self.record.control_plane.has_made_files = true;
     }
 
     pub fn etcd_data_seen(&mut self) {

@@ -1,11 +1,14 @@
-//! EC2's subnets and network interfaces. What is missing from these lists is taken to be gone, so
-//! each is returned whole or not at all.
+//! EC2's subnets, network interfaces, and instances by address. What is missing from these lists is
+//! taken to be gone, so each is returned whole or not at all.
+
+use std::net::IpAddr;
 
 use nodekeeper_core::Result;
+use nodekeeper_core::instance_identity::instance::Instance;
 use nodekeeper_core::member_replacement::{Cidr, Interface, Subnet};
 use roxmltree::Node;
 
-use super::{MAX_PAGES, Page, encode, endless, texts_at_any_depth};
+use super::{MAX_PAGES, Page, ReadPage, encode, endless, texts_at_any_depth};
 use crate::aws::Aws;
 use crate::aws::query::{elements, text};
 
@@ -33,19 +36,44 @@ impl Aws {
         self.whole_list(&INTERFACES, "subnet-id", subnet).await
     }
 
+    /// Those in `vpc` with this as their primary IPv4 address, or as one of their IPv6 addresses.
+    pub async fn instances_at(&self, vpc: &str, address: IpAddr) -> Result<Vec<Instance>> {
+        let name = match address {
+            IpAddr::V4(_) => "private-ip-address",
+            IpAddr::V6(_) => "network-interface.ipv6-addresses.ipv6-address",
+        };
+        let filters = [filter(1, "vpc-id", vpc), filter(2, name, &address.to_string())];
+        let read = |root: Node| {
+            let [set] = elements(root, "reservationSet")[..] else { return None };
+            let items = elements(set, "item/instancesSet/item");
+            Some(Page {
+                items: items.into_iter().map(|item| self.instance(item)).collect::<Option<_>>()?,
+                next_token: text(root, "nextToken").map(str::to_owned),
+            })
+        };
+        self.all_pages("DescribeInstances", &filters.join("&"), &read).await
+    }
+
     async fn whole_list<T>(&self, listing: &Listing<T>, name: &str, value: &str) -> Result<Vec<T>> {
-        let filter =
-            format!("MaxResults=1000&Filter.1.Name={name}&Filter.1.Value.1={}", encode(value));
+        self.all_pages(listing.action, &filter(1, name, value), &|root| listing.page(root)).await
+    }
+
+    async fn all_pages<T>(
+        &self,
+        action: &str,
+        filters: &str,
+        read: ReadPage<'_, T>,
+    ) -> Result<Vec<T>> {
+        let filter = format!("MaxResults=1000&{filters}");
         let mut parameters = filter.clone();
         let mut all = Vec::new();
         for _ in 0..MAX_PAGES {
-            let page =
-                self.describe(listing.action, &parameters, &|root| listing.page(root)).await?;
+            let page = self.describe(action, &parameters, read).await?;
             all.extend(page.items);
             let Some(token) = page.next_token else { return Ok(all) };
             parameters = format!("{filter}&NextToken={}", encode(&token));
         }
-        Err(endless(listing.action))
+        Err(endless(action))
     }
 }
 
@@ -55,6 +83,10 @@ impl<T> Listing<T> {
         let items = elements(set, "item").into_iter().map(self.read).collect::<Option<_>>()?;
         Some(Page { items, next_token: text(root, "nextToken").map(str::to_owned) })
     }
+}
+
+fn filter(number: usize, name: &str, value: &str) -> String {
+    format!("Filter.{number}.Name={name}&Filter.{number}.Value.1={}", encode(value))
 }
 
 fn subnet(item: Node) -> Option<Subnet> {

@@ -66,6 +66,7 @@ pub fn join(globals: &Globals, options: Options) -> Result<Outcome> {
         no_credentials_at: None,
         enrollment: Enrollment::new(&host, Steps::InDaemon),
         turn_wait: TurnWait::new(Instant::now()),
+        lock_failure: None,
     };
     joiner.run()?;
     Ok(Outcome::Success)
@@ -132,6 +133,8 @@ struct Joiner<'a> {
     no_credentials_at: Option<Instant>,
     enrollment: Enrollment<'a>,
     turn_wait: TurnWait,
+    /// Why the init lock could last not be closed. Each cause is logged once.
+    lock_failure: Option<Reason>,
 }
 
 impl Joiner<'_> {
@@ -227,6 +230,7 @@ impl Joiner<'_> {
                 self.host,
                 self.machine.record(),
             )?,
+            is_set_up: control_plane::is_set_up(self.host, &self.config, self.machine.record())?,
         })
     }
 

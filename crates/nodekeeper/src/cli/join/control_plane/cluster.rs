@@ -89,10 +89,15 @@ impl Endpoint {
             return Api::NotUsable(publication_not_taken());
         }
         let addresses = self.url.socket_addrs(|| None).unwrap_or_default();
-        if addresses.into_iter().any(|address| served_certificate(address, None).is_some()) {
+        let served = addresses.into_iter().find_map(|address| served_certificate(address, None));
+        if let Some(served) = served {
+            // It is this cluster's even if it never answers, or its certificate has expired.
+            if pki::issuer_in(&[served], &self.ca.bundle).is_some() {
+                return Api::unreadable(why);
+            }
             let remedy = "check that [cluster] server is this cluster's, and that \
                           [control_plane] shared_pki holds its CA";
-            return Api::NotUsable(Problem { remedy: remedy.to_owned(), ..why });
+            return Api::Unverified(Problem { remedy: remedy.to_owned(), ..why });
         }
         Api::Silent(why)
     }

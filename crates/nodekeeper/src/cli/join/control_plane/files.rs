@@ -5,11 +5,14 @@ use std::path::{Path, PathBuf};
 use nodekeeper_core::Result;
 use nodekeeper_core::config::Config;
 use nodekeeper_core::control_plane::layout::KUBEADM_DIR;
+use nodekeeper_core::control_plane::manifest::StaticPod;
 use nodekeeper_core::join::kubeadm_config::ClusterSettings;
 use nodekeeper_core::join::{Attempt, JoinRecord};
+use nodekeeper_core::member_replacement::peer_urls_in;
 
 use crate::cli::join::attempt;
 use crate::host::Host;
+use crate::node::static_pods::{MANIFESTS, MAX_MANIFEST_BYTES};
 use crate::node::trust::KUBEADM_CA;
 
 /// kubeadm writes none of these before it has passed its preflight checks.
@@ -59,6 +62,44 @@ pub fn has_passed_preflight(host: &Host, record: &JoinRecord) -> Result<bool> {
         }
     }
     Ok(false)
+}
+
+/// Whether some kubeadm has written a manifest or set kubelet up since the record's attempt began.
+pub fn is_set_up(host: &Host, config: &Config, record: &JoinRecord) -> Result<bool> {
+    let (Some(attempt), Some(_)) = (&record.attempt, record.control_plane.command) else {
+        return Ok(false);
+    };
+    for file in &attempt.new_files {
+        if file.starts_with(MANIFESTS) && host.files.exists(file)? {
+            return Ok(true);
+        }
+    }
+    attempt::has_kubelet_files(host, config)
+}
+
+/// What would fail kubeadm's preflight checks for ever.
+pub fn in_the_way(host: &Host, settings: &ClusterSettings) -> Result<Vec<PathBuf>> {
+    let mut candidates = Vec::from(kubeconfigs_and_manifests());
+    candidates.retain(|file| file.starts_with(MANIFESTS));
+    match &settings.etcd_data_dir {
+        Some(dir) => candidates.push(dir.join("member")),
+        // An external etcd may run here all the same, from the operator's own manifest.
+        None => candidates.retain(|file| !file.ends_with("etcd.yaml")),
+    }
+    let mut found = Vec::new();
+    for file in candidates {
+        if host.files.exists(&file)? {
+            found.push(file);
+        }
+    }
+    Ok(found)
+}
+
+/// Empty if etcd's manifest is missing or damaged.
+pub fn own_peer_urls(host: &Host) -> Result<Vec<String>> {
+    let path = Path::new(MANIFESTS).join("etcd.yaml");
+    let Some(content) = host.files.read(&path, MAX_MANIFEST_BYTES)? else { return Ok(Vec::new()) };
+    Ok(StaticPod::parse(&path, content.expose()).map(|pod| peer_urls_in(&pod)).unwrap_or_default())
 }
 
 pub fn has_etcd_data(host: &Host, settings: &ClusterSettings) -> Result<bool> {

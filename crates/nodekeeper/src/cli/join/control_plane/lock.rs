@@ -9,7 +9,6 @@ use nodekeeper_core::{Problem, Reason, Result};
 use nodekeeper_net::Counters;
 use nodekeeper_net::aws::{Aws, Creation, Imds};
 
-use crate::cli::note;
 use crate::host::{Host, Record};
 use crate::node::identity::{IdentityRecord, aws_options};
 use crate::runtime::runtime;
@@ -31,10 +30,7 @@ pub fn claim(
         Creation::Exists => runtime.block_on(aws.read_object(bucket, key, MAX_LOCK_BYTES))?,
         Creation::TryAgain => None,
     };
-    let Some(found) = found else {
-        let message = format!("{object} is being written or deleted");
-        return Err(Problem::new(Reason::WaitingForCluster, message, "wait: it is tried again"));
-    };
+    let Some(found) = found else { return Err(is_changing(object)) };
     let mut lock = Lock::read(&found, instance, claim);
     // Only with this setting is the node meant to call EC2.
     if let Lock::Taken(Some(holder)) = &mut lock
@@ -43,6 +39,25 @@ pub fn claim(
         holder.state = state_of(host, config, instance, &holder.instance).unwrap_or_default();
     }
     Ok(lock)
+}
+
+/// Says whose the lock is, and creates none.
+pub fn read(
+    host: &Host,
+    config: &Config,
+    object: &S3Object,
+    instance: &InstanceId,
+    claim: &str,
+) -> Result<Lock> {
+    let aws = aws(host, config, instance)?;
+    let found =
+        runtime()?.block_on(aws.read_object(&object.bucket, &object.key, MAX_LOCK_BYTES))?;
+    Ok(found.map_or(Lock::Absent, |found| Lock::read(&found, instance, claim)))
+}
+
+fn is_changing(object: &S3Object) -> Problem {
+    let message = format!("{object} is being written or deleted");
+    Problem::new(Reason::WaitingForCluster, message, "wait: it is tried again")
 }
 
 /// `None` if EC2 does not show `holder`.
@@ -61,14 +76,13 @@ fn state_of(
 }
 
 /// Creates the lock of a cluster that was founded without it, so that no node founds another during
-/// an outage. The join does not depend on that.
-pub fn close(host: &Host, config: &Config, instance: &InstanceId) {
-    let Some(S3Object { bucket, key }) = &config.kubeadm.init_lock else { return };
+/// an outage.
+pub fn close(host: &Host, config: &Config, object: &S3Object, instance: &InstanceId) -> Result<()> {
+    let aws = aws(host, config, instance)?;
     let content = lock_content(instance, None);
-    let outcome = aws(host, config, instance)
-        .and_then(|aws| runtime()?.block_on(aws.create_object(bucket, key, &content)));
-    if let Err(problem) = outcome {
-        note(problem.about("cannot make sure that the init lock exists"));
+    match runtime()?.block_on(aws.create_object(&object.bucket, &object.key, &content))? {
+        Creation::Created | Creation::Exists => Ok(()),
+        Creation::TryAgain => Err(is_changing(object)),
     }
 }
 

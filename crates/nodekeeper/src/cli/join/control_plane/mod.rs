@@ -13,10 +13,11 @@ mod turn;
 use std::path::Path;
 
 use nodekeeper_core::cert::clocks::Clocks;
-use nodekeeper_core::config::S3Object;
+use nodekeeper_core::config::{Config, S3Object};
 use nodekeeper_core::control_plane::shared_pki::CLUSTER_CA;
+use nodekeeper_core::identity::InstanceId;
 use nodekeeper_core::join::OwnNode;
-use nodekeeper_core::join::control_plane::{Api, Command, Decision, Init, Situation};
+use nodekeeper_core::join::control_plane::{Api, Command, Decision, Init, Lock, Situation};
 use nodekeeper_core::join::kubeadm_config::{ClusterSettings, ControlPlaneConfiguration, Settings};
 use nodekeeper_core::member_replacement::LocalEtcd;
 use nodekeeper_core::name::NodeName;
@@ -26,13 +27,14 @@ use nodekeeper_net::kube::Client;
 
 use self::cluster::Endpoint;
 use self::etcd_member::{Joining, Room, lost_quorum, make_room};
-pub(super) use self::files::has_passed_preflight;
+pub(super) use self::files::{has_passed_preflight, is_set_up};
 use self::shared_pki::{SharedCa, SharedFiles};
 use self::turn::Turn;
 use super::kubeadm::Invocation;
 use super::{Joiner, attempt, now};
 use crate::cli::enrollment::ANSWER_TIMEOUT;
-use crate::host::FileSpec;
+use crate::cli::note;
+use crate::host::{FileSpec, Host};
 use crate::node::join::{KUBEADM_CONFIG, control_plane_config};
 use crate::report::client::Client as Daemon;
 use crate::runtime::runtime;
@@ -49,6 +51,9 @@ const FOUNDING_PHASES: [&str; 7] = [
     "upload-config",
     "mark-control-plane",
 ];
+
+/// [`lock::claim`] or [`lock::read`].
+type LockAccess = fn(&Host, &Config, &S3Object, &InstanceId, &str) -> Result<Lock>;
 
 /// What is read anew for each try.
 struct Inputs {
@@ -76,10 +81,9 @@ impl Joiner<'_> {
         if has_etcd_data {
             self.machine.etcd_data_seen();
         }
-        if api == Api::Serving {
-            self.machine.cluster_seen();
-        }
+        self.machine.api_seen(&api);
         self.save()?;
+        self.close_lock();
         // A node that could not run kubeadm takes neither the lock nor a turn.
         let shared = SharedFiles::read(
             self.host,
@@ -92,19 +96,54 @@ impl Joiner<'_> {
 
         let progress = self.machine.record().control_plane.clone();
         let init_lock = self.config.kubeadm.init_lock.clone();
+        let files_in_the_way =
+            if self.is_resuming() { Vec::new() } else { files::in_the_way(self.host, &settings)? };
         let situation = Situation {
             progress: &progress,
             api: &api,
             init_lock: init_lock.as_ref(),
             has_etcd_data,
+            files_in_the_way: &files_in_the_way,
         };
+        self.act_on(&situation, &inputs, &shared, &settings)
+    }
+
+    fn act_on(
+        &mut self,
+        situation: &Situation,
+        inputs: &Inputs,
+        shared: &SharedFiles,
+        settings: &ClusterSettings,
+    ) -> Result<()> {
         match situation.decide() {
-            Decision::Wait(obstacle) if matches!(api, Api::NotUsable(_)) => {
-                Err(self.cause_in_etcd(&inputs, &settings).unwrap_or(obstacle))
+            Decision::Wait(obstacle) if matches!(situation.api, Api::NotUsable(_)) => {
+                Err(self.cause_in_etcd(inputs, settings).unwrap_or(obstacle))
             }
             Decision::Wait(obstacle) => Err(obstacle),
-            Decision::Join => self.join_in_turn(&inputs, &shared, &settings),
-            Decision::ClaimLock(object) => self.init_by_lock(&inputs, &shared, &situation, &object),
+            Decision::Join => self.join_in_turn(inputs, shared, settings),
+            Decision::ClaimLock(object) => {
+                self.init_by_lock(inputs, shared, situation, &object, lock::claim)
+            }
+            Decision::ReadLock(object) => {
+                self.init_by_lock(inputs, shared, situation, &object, lock::read)
+            }
+        }
+    }
+
+    /// The join does not depend on it, so that an outage of S3 keeps no node from being replaced.
+    fn close_lock(&mut self) {
+        let Some(object) = &self.config.kubeadm.init_lock else { return };
+        if !self.machine.record().control_plane.must_close(object) {
+            return;
+        }
+        match lock::close(self.host, &self.config, object, &self.instance) {
+            Ok(()) => self.machine.lock_closed(object),
+            Err(problem) => {
+                if self.lock_failure != Some(problem.reason) {
+                    self.lock_failure = Some(problem.reason);
+                    note(problem.about("cannot make sure that the init lock exists"));
+                }
+            }
         }
     }
 
@@ -137,10 +176,11 @@ impl Joiner<'_> {
         shared: &SharedFiles,
         situation: &Situation,
         object: &S3Object,
+        access: LockAccess,
     ) -> Result<()> {
         let mut invocation = self.invocation(inputs, Command::Init, KUBEADM_INIT_CONFIG)?;
         let claim = self.saved_claim()?;
-        let lock = lock::claim(self.host, &self.config, object, &self.instance, &claim)?;
+        let lock = access(self.host, &self.config, object, &self.instance, &claim)?;
         let init = situation.decide_by_lock(object, &lock)?;
 
         let mut skipped = self.phases_done(inputs, Command::Init);
@@ -171,10 +211,8 @@ impl Joiner<'_> {
         settings: &ClusterSettings,
     ) -> Result<()> {
         let mut invocation = self.invocation(inputs, Command::Join, KUBEADM_CONFIG)?;
-        let _turn =
-            Turn::take(inputs.endpoint.administrator()?, &inputs.name, &mut self.turn_wait)?;
-        self.await_room(inputs, settings)?;
-        lock::close(self.host, &self.config, &self.instance);
+        let turn = Turn::take(inputs.endpoint.administrator()?, &inputs.name, &mut self.turn_wait)?;
+        self.await_room(inputs, settings, &turn)?;
 
         let mut skipped = self.phases_done(inputs, Command::Join);
         if self.has_working_kubelet(&inputs.endpoint.administrator()?, &inputs.name)? {
@@ -188,12 +226,13 @@ impl Joiner<'_> {
             ignored_check: None,
         };
         self.write_config(KUBEADM_CONFIG, &inputs.operators.render_join(&ours, settings))?;
+        turn.confirm()?;
         self.run_for_control_plane(&invocation, shared, settings)
     }
 
     /// Fails while an etcd member or a Node is in the way.
-    fn await_room(&self, inputs: &Inputs, settings: &ClusterSettings) -> Result<()> {
-        match runtime()?.block_on(make_room(&self.joining(inputs, settings)?)) {
+    fn await_room(&self, inputs: &Inputs, settings: &ClusterSettings, turn: &Turn) -> Result<()> {
+        match runtime()?.block_on(make_room(&self.joining(inputs, settings)?, turn)) {
             Room::Made => Ok(()),
             Room::NotYet(obstacle) => Err(obstacle),
         }
@@ -276,10 +315,12 @@ impl Joiner<'_> {
         self.save()?;
 
         let root = self.globals.root.as_deref();
-        let outcome = invocation.run(root, self.kubeadm_timeout, |_| {
-            self.keep_progress(settings);
+        let mut is_only_kubeadm = true;
+        let outcome = invocation.run(root, self.kubeadm_timeout, |pid| {
+            is_only_kubeadm &= host.processes.kubeadm_other_than(pid).is_none();
+            self.keep_progress(settings, is_only_kubeadm);
         });
-        self.keep_progress(settings);
+        self.keep_progress(settings, is_only_kubeadm);
         let outcome = outcome
             .and_then(|()| attempt::check_has_kubeconfig(host, &self.config, invocation.command));
         match outcome {
@@ -289,15 +330,19 @@ impl Joiner<'_> {
         Ok(())
     }
 
-    /// After a power cut etcd must come back by itself, since the quorum may need it.
-    fn keep_progress(&mut self, settings: &ClusterSettings) {
-        files::flush(self.host, &self.config, settings);
-        if files::has_etcd_data(self.host, settings) == Ok(true)
-            && has_passed_preflight(self.host, self.machine.record()) == Ok(true)
+    /// After a power cut etcd must come back by itself, since the quorum may need it. The record
+    /// goes first, so that the files that outlast the cut are known as this attempt's.
+    fn keep_progress(&mut self, settings: &ClusterSettings, is_only_kubeadm: bool) {
+        if is_only_kubeadm && has_passed_preflight(self.host, self.machine.record()) == Ok(true) {
+            self.machine.own_files_seen();
+        }
+        if self.machine.record().control_plane.has_made_files
+            && files::has_etcd_data(self.host, settings) == Ok(true)
         {
             self.machine.etcd_data_seen();
-            // It is saved again when kubeadm has ended, and a failure counts then.
-            let _ = self.save();
         }
+        // It is saved again when kubeadm has ended, and a failure counts then.
+        let _ = self.save();
+        files::flush(self.host, &self.config, settings);
     }
 }

@@ -20,8 +20,14 @@ const RELEASE_PAUSE: Duration = Duration::from_secs(1);
 
 /// It is renewed until it is dropped, and then given back.
 pub struct Turn {
-    stop: Sender<()>,
+    requests: Sender<Request>,
     keeper: Option<JoinHandle<()>>,
+}
+
+/// One thread does all the writing, so that a conflict is always with another node.
+enum Request {
+    Renew(Sender<Result<Written>>),
+    Release,
 }
 
 impl Turn {
@@ -30,15 +36,30 @@ impl Turn {
         // This node's daemon holds the Lease under the bare name, and must wait like any other.
         let holder = Holder { runtime: runtime()?, admin, name: format!("{name} (joining)") };
         holder.take(wait)?;
-        let (stop, stopped) = mpsc::channel();
-        let keeper = std::thread::Builder::new().spawn(move || holder.keep(&stopped));
-        Ok(Self { stop, keeper: Some(keeper.map_err(no_threads)?) })
+        let (requests, received) = mpsc::channel();
+        let keeper = std::thread::Builder::new().spawn(move || holder.keep(&received));
+        Ok(Self { requests, keeper: Some(keeper.map_err(no_threads)?) })
+    }
+
+    /// Renews the turn at once. Fails unless that shows it to be still this node's.
+    pub fn confirm(&self) -> Result<()> {
+        let (reply, answer) = mpsc::channel();
+        let _ = self.requests.send(Request::Renew(reply));
+        match answer.recv() {
+            Ok(Ok(Written::Done)) => Ok(()),
+            Ok(Err(why)) => Err(why.about("cannot tell whether it is still this node's turn")),
+            Ok(Ok(Written::Conflict)) | Err(_) => Err(Problem::new(
+                Reason::ControlPlaneWaitingForTurn,
+                "the join has lost its turn",
+                "wait: it takes another",
+            )),
+        }
     }
 }
 
 impl Drop for Turn {
     fn drop(&mut self) {
-        let _ = self.stop.send(());
+        let _ = self.requests.send(Request::Release);
         if let Some(keeper) = self.keeper.take() {
             let _ = keeper.join();
         }
@@ -64,11 +85,28 @@ impl Holder {
         }
     }
 
-    fn keep(&self, stopped: &Receiver<()>) {
-        while stopped.recv_timeout(RENEW_EVERY) == Err(RecvTimeoutError::Timeout) {
-            // The Lease lasts through many failures.
-            let _ = self.renew();
+    fn keep(&self, requests: &Receiver<Request>) {
+        let mut is_lost = false;
+        loop {
+            match requests.recv_timeout(RENEW_EVERY) {
+                Ok(Request::Renew(reply)) => {
+                    let _ = reply.send(self.renew());
+                }
+                Ok(Request::Release) | Err(RecvTimeoutError::Disconnected) => break,
+                Err(RecvTimeoutError::Timeout) => {
+                    // The Lease lasts through many failures. Even its loss stops no kubeadm, whose
+                    // etcd may have a vote by then.
+                    if self.renew() == Ok(Written::Conflict) && !is_lost {
+                        note("the turn has been lost; a kubeadm that is running is left to end");
+                        is_lost = true;
+                    }
+                }
+            }
         }
+        self.give_back();
+    }
+
+    fn give_back(&self) {
         for _ in 0..RELEASE_TRIES {
             if self.release() == Ok(Written::Done) {
                 return;

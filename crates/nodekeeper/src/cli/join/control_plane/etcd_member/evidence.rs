@@ -27,11 +27,19 @@ impl Sources<'_> {
     async fn try_on_members(&self, silent: &[Member]) -> Result<Evidence> {
         let mut addresses = self.newcomer.addresses.clone();
         addresses.extend(silent.iter().filter_map(Member::addresses).flatten());
-        let subnets = self.aws.subnets(&self.own_vpc().await?).await?;
+        let vpc = self.own_vpc().await?;
+        let subnets = self.aws.subnets(&vpc).await?;
         let mut evidence = Evidence { subnets, ..Evidence::default() };
         for subnet in &evidence.subnets {
             if addresses.iter().any(|address| subnet.contains(*address)) {
                 evidence.interfaces.extend(self.aws.interfaces(&subnet.id).await?);
+            }
+        }
+        for address in &addresses {
+            if !self.newcomer.addresses.contains(address) {
+                evidence
+                    .instances_at
+                    .insert(*address, self.aws.instances_at(&vpc, *address).await?);
             }
         }
         for name in silent.iter().filter_map(Member::node_name) {

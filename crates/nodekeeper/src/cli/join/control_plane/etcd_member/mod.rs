@@ -24,6 +24,8 @@ use nodekeeper_net::etcd::{Etcd, Removal};
 use nodekeeper_net::kube::Client;
 
 use self::evidence::Sources;
+use super::files;
+use super::turn::Turn;
 use crate::cli::note;
 use crate::host::Host;
 use crate::node::identity::aws_options;
@@ -50,9 +52,9 @@ pub enum Room {
     NotYet(Problem),
 }
 
-/// The caller must hold the cluster's turn, so that no other node changes etcd's members meanwhile.
-pub async fn make_room(joining: &Joining<'_>) -> Room {
-    match try_make_room(joining).await {
+/// The turn keeps other nodes from changing etcd's members meanwhile.
+pub async fn make_room(joining: &Joining<'_>, turn: &Turn) -> Room {
+    match try_make_room(joining, turn).await {
         Ok(()) => Room::Made,
         Err(problem) => Room::NotYet(problem),
     }
@@ -64,7 +66,7 @@ pub async fn lost_quorum(joining: &Joining<'_>) -> Option<Problem> {
     check_quorum(&survey::members(&etcd, &joining.admin).await.ok()?).err()
 }
 
-async fn try_make_room(joining: &Joining<'_>) -> Result<()> {
+async fn try_make_room(joining: &Joining<'_>, turn: &Turn) -> Result<()> {
     // A role for the assets may be another account's, whose EC2 knows nothing of this VPC.
     let options = Options { assume_role: None, ..aws_options(joining.host, joining.config)? };
     let imds = Imds::new(&options, Counters::default())?;
@@ -74,9 +76,10 @@ async fn try_make_room(joining: &Joining<'_>) -> Result<()> {
     let sources = Sources { aws: &aws, admin: &joining.admin, newcomer: &newcomer };
     // The Node goes last, since it is evidence on the member.
     if let Some(local_etcd) = &joining.local_etcd {
-        remove_dead_members(&survey::client(joining, local_etcd)?, local_etcd, &sources).await?;
+        remove_dead_members(&survey::client(joining, local_etcd)?, local_etcd, &sources, turn)
+            .await?;
     }
-    free_the_name(&sources).await
+    free_the_name(&sources, turn).await
 }
 
 fn newcomer(joining: &Joining, identity: &Identity) -> Result<Newcomer> {
@@ -91,13 +94,19 @@ fn newcomer(joining: &Joining, identity: &Identity) -> Result<Newcomer> {
         name: joining.name.clone(),
         instance: identity.instance_id.clone(),
         addresses,
+        peer_urls: files::own_peer_urls(joining.host)?,
         is_resuming: joining.is_resuming,
         has_etcd_data,
         may_replace: joining.config.kubeadm.replace_etcd_member,
     })
 }
 
-async fn remove_dead_members(etcd: &Etcd, local: &LocalEtcd, sources: &Sources<'_>) -> Result<()> {
+async fn remove_dead_members(
+    etcd: &Etcd,
+    local: &LocalEtcd,
+    sources: &Sources<'_>,
+    turn: &Turn,
+) -> Result<()> {
     let started = Instant::now();
     let mut refusal = None;
     loop {
@@ -114,6 +123,7 @@ async fn remove_dead_members(etcd: &Etcd, local: &LocalEtcd, sources: &Sources<'
         if started.elapsed() > TIME_LIMIT {
             return Err(refusal.unwrap_or_else(|| out_of_time(&member)));
         }
+        turn.confirm()?;
         if refusal.is_none() {
             // Said first, since the reply may be lost.
             note(format_args!("removing the etcd member {member}: it is silent, and {proof}"));
@@ -134,7 +144,7 @@ fn out_of_time(member: &Member) -> Problem {
     Problem::new(Reason::EtcdMemberInTheWay, message, "wait: it is tried again")
 }
 
-async fn free_the_name(sources: &Sources<'_>) -> Result<()> {
+async fn free_the_name(sources: &Sources<'_>, turn: &Turn) -> Result<()> {
     let name = &sources.newcomer.name;
     let Some(node) = sources.admin.node(name.as_str()).await? else { return Ok(()) };
     let mut evidence = Answer::NotAsked;
@@ -146,6 +156,7 @@ async fn free_the_name(sources: &Sources<'_>) -> Result<()> {
             NodeStep::Delete(deletion) => break deletion,
         }
     };
+    turn.confirm()?;
     if sources.admin.delete_node(&deletion).await? == WriteStatus::Done {
         note(format_args!("deleted the Node {name}: {}", deletion.why.message));
     }
