@@ -58,8 +58,10 @@ pub fn of_control_plane(
         let cluster_ca = leaf.certificate.as_ref().ok().and_then(|one| one.cluster_ca.clone());
         issuers.extend(cluster_ca.map(Issuer::Key));
     }
+    // The operator's bundle may also hold a CA for users, which has no part in a rotation.
+    let clusters = cas.iter().filter(|ca| files.is_clusters_ca(ca));
     Some(ControlPlaneCas {
-        clients: Ca::list(cas.iter().map(Certificate::info)),
+        clients: Ca::list(clusters.map(Certificate::info)),
         issuers,
         pods_restarting: situation.reader_without_all_cas().is_some(),
     })

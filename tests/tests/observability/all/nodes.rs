@@ -73,6 +73,21 @@ fn a_control_plane_node_reports_cas_by_key_and_what_its_running_kubelet_trusts()
 }
 
 #[test]
+fn a_ca_for_users_in_the_api_servers_own_bundle_is_not_reported_as_the_clusters() {
+    lab::isolated(&[], || {
+        let (node, _runtime) = booted();
+        node.make_control_plane(Validity::fresh());
+        let bundle = format!("{PKI}/clients.crt");
+        node.write(&bundle, [Ca::new("staff").cert_pem(), node.ca.cert_pem()].concat());
+        node.write_manifest("kube-apiserver", &format!("--client-ca-file={bundle}"));
+        lab::run(Command::new("cp").arg("-aT").arg(node.path("/etc")).arg("/etc"));
+        let _running = kubelet(&node, &[NO_HEALTH_PORT]);
+        let report = first_report(&node);
+        assert_eq!(keys(&report["control_plane"]["clients"]), [&report["client_issuer"]]);
+    });
+}
+
+#[test]
 fn a_policy_that_refuses_the_annotation_costs_neither_the_condition_nor_health() {
     lab::isolated(&[], || {
         let (node, _runtime) = booted();

@@ -16,9 +16,10 @@ use std::path::{Path, PathBuf};
 use nodekeeper_core::config::Config;
 use nodekeeper_core::control_plane::inventory::{Inventory, Leaf, LeafCertificate};
 use nodekeeper_core::control_plane::origin::Origin;
+use nodekeeper_core::control_plane::rotation::Keys;
 use nodekeeper_core::control_plane::usage::{Files, Usages};
 use nodekeeper_core::{Result, Secret};
-use nodekeeper_crypto::pki::{self, Pair};
+use nodekeeper_crypto::pki::{self, Certificate, Pair};
 
 use self::authorities::Authorities;
 pub use self::cas::CaFileContent;
@@ -28,6 +29,7 @@ use self::leaves::{Content, Leaves};
 use self::shared_ca::{OwnCaFiles, SharedCaFiles};
 use self::signer::Signers;
 use self::trust::TrustChecks;
+use self::trust_files::TrustFile;
 use super::kubeconfig::MAX_PEM_BYTES;
 use super::static_pods::StaticPods;
 use crate::host::{Host, unreadable_as_absent};
@@ -46,6 +48,8 @@ pub struct ControlPlaneFiles {
     pub authorities: Vec<Pair>,
     /// `None` on a worker, and without `shared_pki`.
     pub shared_ca: Option<SharedCaFiles>,
+    /// The CAs in kubeadm's `ca.crt`, and in the kubeconfigs.
+    cluster_cas: Keys,
     manifest_dir: PathBuf,
 }
 
@@ -90,6 +94,7 @@ impl ControlPlaneFiles {
         if !usages.pods.is_empty() || !inventory.is_empty() {
             inventory.unchecked = [unreadable, usages.unchecked.clone(), checks.unknown()].concat();
         }
+        let cluster_cas = cluster_cas(host, &usages, &trust_files);
         let leaves = found.leaves;
         Ok(Self {
             inventory,
@@ -99,8 +104,14 @@ impl ControlPlaneFiles {
             cas,
             authorities: authorities.pairs,
             shared_ca,
+            cluster_cas,
             manifest_dir: dir,
         })
+    }
+
+    /// Where that cannot be told, every CA counts.
+    pub fn is_clusters_ca(&self, ca: &Certificate) -> bool {
+        self.cluster_cas.is_empty() || self.cluster_cas.contains(ca.key_fingerprint())
     }
 
     /// What to watch for a change to any of this.
@@ -134,6 +145,20 @@ impl ControlPlaneFiles {
         paths.extend(self.inventory.pods.iter().map(|pod| pod.manifest.clone()));
         paths
     }
+}
+
+fn cluster_cas(host: &Host, usages: &Usages, trust_files: &[TrustFile]) -> Keys {
+    let mut keys = Keys::new();
+    if trust_files.is_empty() {
+        return keys;
+    }
+    let ca_file = shared_ca::ca_file(host, usages).ok();
+    for file in trust_files {
+        if file.is_embedded || Some(&file.path) == ca_file.as_ref() {
+            keys.extend(shared_ca::keys_of(&file.certificates));
+        }
+    }
+    keys
 }
 
 fn describe(file: &LeafFile, signer: &Result<Pair>, own_ca: Option<&OwnCaFiles>) -> Leaf {

@@ -329,7 +329,12 @@ fn remedy_if_not_ours(
         // holds two certificates.
         let has_key = unreadable_as_absent(cx.host.files.is_file(&path.with_extension("key")))?;
         if has_key || static_pods::has_api_server(cx.host)? {
-            return Ok(Some("the control plane reads that file too, so change it by hand".into()));
+            let how = if cx.config.control_plane.shared_pki.is_some() {
+                "publish the change in shared_pki"
+            } else {
+                "change it by hand"
+            };
+            return Ok(Some(format!("the control plane reads that file too, so {how}")));
         }
     }
     let is_wanted = match update.kind {

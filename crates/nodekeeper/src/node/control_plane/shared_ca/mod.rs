@@ -69,11 +69,8 @@ impl SharedCaFiles {
 }
 
 impl OwnCaFiles {
-    /// The API server's flag may name a bundle of the operator's, which has no key beside it.
     fn read(host: &Host, usages: &Usages, ca_files: &CaFiles) -> Result<Self> {
-        let ca = usages.cluster_ca();
-        let has_key = host.files.is_file(&ca.path.with_extension("key"))?;
-        let path = if has_key { ca.path } else { ca.usual_path };
+        let path = ca_file(host, usages)?;
         let cas = ca_files.certificates(&path)?;
         let key_file = path.with_extension("key");
         let key = read_key(host, &key_file)?;
@@ -192,6 +189,14 @@ impl OwnCaFiles {
         }
         None
     }
+}
+
+/// kubeadm's `ca.crt`. The API server's flag may name a bundle of the operator's instead, which has
+/// no key beside it.
+pub(super) fn ca_file(host: &Host, usages: &Usages) -> Result<PathBuf> {
+    let ca = usages.cluster_ca();
+    let has_key = host.files.is_file(&ca.path.with_extension("key"))?;
+    Ok(if has_key { ca.path } else { ca.usual_path })
 }
 
 pub fn keys_of(cas: &[Certificate]) -> Keys {
