@@ -57,6 +57,32 @@ fn a_difference_is_only_reported_until_sync_ca_is_set() {
 }
 
 #[test]
+fn a_node_that_missed_a_stage_keeps_the_old_ca_until_its_certificate_has_moved() {
+    for has_signer_moved in [true, false] {
+        let ((node, _), old) = (joined(Validity::fresh()), Ca::new("old"));
+        let both = [old.cert_pem(), node.ca.cert_pem()].concat();
+        node.configure(SYNC);
+        node.api.rotate_ca(&old);
+        node.write(BUNDLE, &both);
+        node.apply();
+        assert!(embeds(&node, &both) && old.issued(&node.certificate()));
+
+        node.write(BUNDLE, node.ca.cert_pem());
+        if has_signer_moved {
+            node.api.rotate_ca(&node.ca);
+            let daemon = node.daemon();
+            daemon.wait_until("the old CA has gone", |_| {
+                embeds(&node, node.ca.cert_pem()) && !embeds(&node, &both)
+            });
+            assert!(node.ca.issued(&node.certificate()));
+        } else {
+            node.run("apply --timeout 50s").says("still from the CA that is to be dropped");
+            assert!(embeds(&node, &both));
+        }
+    }
+}
+
+#[test]
 fn a_bundle_that_does_not_verify_the_live_server_is_never_synced() {
     let (node, _) = rotating();
     node.configure(SYNC);

@@ -20,7 +20,7 @@ pub struct PodProcess {
 pub enum ProcessMatch {
     Found(PodProcess),
     Missing,
-    /// Another manifest would start a process just like it.
+    /// Another manifest would start a process just like it, or several are alike.
     Ambiguous,
 }
 
@@ -34,7 +34,7 @@ impl ProcessMatch {
 }
 
 /// Gives each process to the container that it is most like. Of several for one container, the
-/// oldest counts: the others are its children.
+/// oldest counts: the others are its children. That cannot be told of a container with no arguments.
 pub fn assign(
     pods: &[StaticPod],
     mut processes: Vec<PodProcess>,
@@ -49,7 +49,12 @@ pub fn assign(
         let nearest: Vec<_> =
             containers.iter().filter(|id| distance_to(id) == Some(least)).collect();
         if let [only] = nearest[..] {
-            matches.insert(*only, ProcessMatch::Found(process));
+            let is_one_of_several = matches[only] != ProcessMatch::Missing;
+            if is_one_of_several && only.among(pods).args.is_empty() {
+                matches.insert(*only, ProcessMatch::Ambiguous);
+            } else {
+                matches.insert(*only, ProcessMatch::Found(process));
+            }
             continue;
         }
         for id in nearest {
@@ -130,6 +135,12 @@ mod tests {
     #[test]
     fn two_manifests_that_start_the_same_process_are_not_told_apart_by_a_guess() {
         assert_eq!(found(&["vip manager"; 2], &["vip manager"]), ["Ambiguous"; 2]);
+    }
+
+    #[test]
+    fn a_container_with_no_arguments_has_a_process_only_if_that_is_the_one_of_its_name() {
+        assert_eq!(found(&["pause"], &["pause"]), ["0"]);
+        assert_eq!(found(&["pause"], &["pause"; 3]), ["Ambiguous"]);
     }
 
     #[test]

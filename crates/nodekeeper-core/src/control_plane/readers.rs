@@ -283,7 +283,9 @@ pub fn unmatched(situation: &Situation) -> Vec<String> {
             Some(ProcessMatch::Missing) => {
                 format!("no {} process has its arguments", container.among(&inventory.pods).program)
             }
-            Some(ProcessMatch::Ambiguous) => "another pod has the same command".to_owned(),
+            Some(ProcessMatch::Ambiguous) => {
+                "another pod or process has the same command".to_owned()
+            }
             Some(ProcessMatch::Found(_)) | None => continue,
         };
         let line = format!("which certificate {pod} has loaded: {why}");

@@ -22,7 +22,7 @@ pub fn assess(
     node: Option<NamedNode>,
 ) -> Assessment {
     let roots = match cluster {
-        Some(Ok(cluster)) => cluster.roots.as_slice(),
+        Some(Ok(cluster)) => cluster.issuers.as_slice(),
         _ => &[],
     };
     let certificate = ClientCert {

@@ -171,6 +171,20 @@ impl TrustFiles {
         }
     }
 
+    /// Fails while kubelet's client certificate is from a CA that is leaving the bundle. That CA
+    /// would be forgotten, and the certificate never replaced.
+    pub fn check_has_moved(&self, cluster: &Cluster) -> Result<()> {
+        let is_from = |cas| pki::issuer_in(&self.sample_client, cas).is_some();
+        if is_from(&cluster.roots) || !is_from(&cluster.issuers) {
+            return Ok(());
+        }
+        Err(Problem::new(
+            Reason::CaRotationWaiting,
+            "its client certificate is still from the CA that is to be dropped",
+            "if this lasts, have the controller manager sign with the first CA",
+        ))
+    }
+
     /// The problem of a `file` that lacks an update of this `kind`.
     pub fn differs(&self, file: TrustFile, kind: UpdateKind, remedy: &str) -> Problem {
         let what = match kind {

@@ -23,6 +23,9 @@ pub struct Cluster {
     pub server: Server,
     /// If newer issues are taken, each is the newest that is known.
     pub roots: Vec<Certificate>,
+    /// Those, and then the CAs that have left the bundle and that kubelet still trusts. They only
+    /// tell whose a certificate is, so that one from a CA which is leaving is replaced.
+    pub issuers: Vec<Certificate>,
     pub newer_issues: NewerIssues,
     /// Certificates that may be newer issues of a CA. They are not trusted.
     pub candidates: Vec<Certificate>,
@@ -89,7 +92,8 @@ impl Cluster {
             proxy_url: kubeconfig.and_then(|kubeconfig| kubeconfig.proxy_url.clone()),
         };
         let newer_issues = ca_issues::policy(host, config);
-        Ok(Self { server, roots, newer_issues, candidates: Vec::new() })
+        let issuers = [roots.clone(), leaving(host, config, kubeconfig, &roots)].concat();
+        Ok(Self { server, roots, issuers, newer_issues, candidates: Vec::new() })
     }
 
     /// Notes `certificates`. If newer issues are taken, each that is one stands in for its CA.
@@ -137,7 +141,14 @@ impl Cluster {
     /// The same server, for a client that trusts `roots`.
     pub fn trusting(&self, roots: Vec<Certificate>) -> Self {
         let server = Server { ca_pem: bundle_pem(&roots), ..self.server.clone() };
-        Self { server, roots, newer_issues: self.newer_issues, candidates: self.candidates.clone() }
+        let issuers = [&roots, &self.issuers[self.roots.len()..]].concat();
+        Self {
+            server,
+            roots,
+            issuers,
+            newer_issues: self.newer_issues,
+            candidates: self.candidates.clone(),
+        }
     }
 
     pub fn client(&self, auth: Auth, counters: &Counters) -> Result<Client> {
@@ -196,10 +207,33 @@ fn configured_ca(host: &Host, config: &Config) -> Option<PathBuf> {
     Some(path)
 }
 
-/// The CAs of `cluster`; none if it could not be found.
-pub fn roots(cluster: &Result<Cluster>) -> &[Certificate] {
+/// The CAs that `sync_ca` is to take out of `kubeconfig`. There are none until that has the first of
+/// the `roots`, since a bundle that kubelet has not taken may be a mistake.
+fn leaving(
+    host: &Host,
+    config: &Config,
+    kubeconfig: Option<&Kubeconfig>,
+    roots: &[Certificate],
+) -> Vec<Certificate> {
+    let ca = kubeconfig.and_then(|kubeconfig| kubeconfig.ca.as_ref());
+    let (Some(ca), Some(first), true) = (ca, roots.first(), config.cluster.sync_ca) else {
+        return Vec::new();
+    };
+    let has = |cas: &[Certificate], ca: &Certificate| {
+        cas.iter().any(|one| one.key_fingerprint() == ca.key_fingerprint())
+    };
+    let mut held = read_certificates(host, ca).unwrap_or_default();
+    if !has(&held, first) {
+        return Vec::new();
+    }
+    held.retain(|ca| !has(roots, ca));
+    held
+}
+
+/// The CAs that may have signed this node's certificates; none if `cluster` could not be found.
+pub fn issuers(cluster: &Result<Cluster>) -> &[Certificate] {
     match cluster {
-        Ok(cluster) => &cluster.roots,
+        Ok(cluster) => &cluster.issuers,
         Err(_) => &[],
     }
 }

@@ -261,7 +261,7 @@ impl Store for KubeletStore<'_> {
     }
 
     fn roots(&self) -> &[Certificate] {
-        trust::roots(self.cluster)
+        trust::issuers(self.cluster)
     }
 
     fn save(&mut self, state: &RenewalState) -> Result<()> {

@@ -77,7 +77,7 @@ impl ServingMove {
         if cx.reloaded {
             self.schedule = Schedule::default();
         }
-        match serving.ca_standing(cx.host, &subject.cluster.roots, subject.credentials, cx.now) {
+        match serving.ca_standing(cx.host, &subject.cluster.issuers, subject.credentials, cx.now) {
             Standing::InPlace => self.restart_if_stale(cx, subject, report),
             Standing::Due if cx.config.cluster.sync_ca && !cx.host.is_dry_run() => {
                 self.replace_if_due(cx, subject, &serving.path, report);

@@ -183,6 +183,7 @@ impl TrustSync {
                 for update in &updates {
                     if update.kind == UpdateKind::Bundle {
                         cx.block_on(files.probe(cluster, &update.cas, cx.counters))?;
+                        files.check_has_moved(cluster)?;
                         self.admit_bundle(cx, cluster, files, update)?;
                     } else if update.file == TrustFile::Kubeconfig && !is_control_plane {
                         cx.block_on(files.probe(cluster, &update.cas, cx.counters))?;
