@@ -1,5 +1,5 @@
 //! The built binary under crashes, bad disks, wrong clocks and load. Each test has a small size and,
-//! with `NODEKEEPER_TEST_FULL=1`, a full one; docs/faults.md says what each requires.
+//! with `NODEKEEPER_TEST_FULL=1`, a full one; docs/testing.md says what each requires.
 
 mod clients;
 mod host;

@@ -3,6 +3,7 @@
 
 mod examples;
 mod layers;
+mod links;
 mod reference;
 mod tiers;
 
