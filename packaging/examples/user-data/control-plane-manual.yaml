@@ -12,9 +12,10 @@ write_files:
       # Kubelet's self-signed serving certificate lasts a year, and kubelet never renews it.
       renew_self_signed = true
 
-      # kubeadm's own certificates last a year, and nothing else renews them.
+      # kubeadm's own certificates last a year and its CAs ten, and nothing else renews them.
       [control_plane]
       renew = true
+      renew_ca = true
 
       # The cloud controller manager takes up only a kubelet that asks it to. Until it has, the Node is
       # tainted, and has just the address given here.

@@ -55,6 +55,8 @@ write_files:
       apiServer:
         extraArgs:
           - { name: kubelet-certificate-authority, value: /etc/kubernetes/pki/ca.crt }
+          # Without it, a restart for a new CA takes so long that this Node's Lease lapses.
+          - { name: shutdown-watch-termination-grace-period, value: 5s }
       ---
       apiVersion: kubelet.config.k8s.io/v1beta1
       kind: KubeletConfiguration
