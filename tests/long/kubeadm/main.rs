@@ -5,4 +5,5 @@ mod control_plane;
 mod installers;
 mod joining;
 mod rotation;
+mod terraform;
 mod upgrade;
