@@ -10,7 +10,7 @@ use nodekeeper_core::control_plane::rotation::Keys;
 use nodekeeper_core::control_plane::state::ControlPlaneState;
 use nodekeeper_core::{Problem, Reason, Result, text};
 use nodekeeper_crypto::pki;
-use nodekeeper_net::kube::ClientCas;
+use nodekeeper_net::kube::{ClientCas, Written};
 
 use crate::node::control_plane::ControlPlaneFiles;
 use crate::node::control_plane::clients::Administrator;
@@ -34,7 +34,7 @@ struct Removal {
 
 enum Found {
     Absent,
-    /// It has just been taken out, and may come back.
+    /// It may have just been taken out, and may come back.
     Present,
 }
 
@@ -97,8 +97,9 @@ async fn remove(administrator: Administrator, keys: Keys) -> Result<Found> {
     }
     let pem = pki::with_cas(found.pem.as_bytes(), &[], &keys)?;
     let new = ClientCas { pem: text::decode_lossy(pem.expose()).into_owned(), ..found };
-    // After a conflict too, the next look tells.
-    let _ = client.update_extension_client_cas(&new).await?;
+    if client.update_extension_client_cas(&new).await? == Written::Done {
+        tracing::info!("took a dropped CA out of kube-system/extension-apiserver-authentication");
+    }
     Ok(Found::Present)
 }
 
