@@ -136,7 +136,7 @@ impl Cluster<'_> {
                  removed: {why}"
             ),
             format!(
-                "bring it back or, if it is gone for good, run `{}`",
+                "bring it back or, if it is gone for good, run with an administrator's kubeconfig `{}`",
                 self.removal_command(member)
             ),
         ))

@@ -162,7 +162,7 @@ impl Peer {
             aws => (
                 Reason::ConnectFailed,
                 format!(
-                    "open a way to {aws}: a route or a VPC endpoint, which security groups and \
+                    "add a route or a VPC endpoint for {aws}, which security groups and \
                      network ACLs allow (an IPv6-only subnet needs aws.dualstack = true)"
                 ),
             ),
