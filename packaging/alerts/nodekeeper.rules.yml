@@ -108,6 +108,15 @@ groups:
         annotations:
           summary: This node has tried to join for 20 minutes; run nodekeeper doctor
 
+      - alert: NodekeeperControlPlaneNodeDown
+        expr: |
+          max without (step, reason) (nodekeeper_step_reason{
+            reason=~"api-server-down|etcd-member-down|etcd-member-removed|etcd-no-quorum|two-clusters"})
+        for: 5m
+        labels: { severity: critical }
+        annotations:
+          summary: This control-plane node does not serve its cluster; run nodekeeper doctor
+
       # Between attempts the join may wait for its turn, and the range bridges that.
       - alert: NodekeeperEtcdBlocksJoin
         expr: |

@@ -265,6 +265,25 @@ tests:
             exp_annotations:
               summary: This node has tried to join for 20 minutes; run nodekeeper doctor
 
+  - name: a control-plane node that stays down alerts whatever the symptom, and one that restarts does not
+    interval: 1m
+    input_series:
+      - series: nodekeeper_step_reason{instance="a", step="node", reason="etcd-member-down"}
+        values: 1x2 stale
+      - series: nodekeeper_step_reason{instance="a", step="node", reason="etcd-member-removed"}
+        values: _x3 1x10
+      - series: nodekeeper_step_reason{instance="b", step="node", reason="api-server-down"}
+        values: 1x2 stale
+    alert_rule_test:
+      - eval_time: 4m
+        alertname: NodekeeperControlPlaneNodeDown
+      - eval_time: 6m
+        alertname: NodekeeperControlPlaneNodeDown
+        exp_alerts:
+          - exp_labels: { instance: a, severity: critical }
+            exp_annotations:
+              summary: This control-plane node does not serve its cluster; run nodekeeper doctor
+
   - name: a dead member or a lost quorum alerts across attempts, and a member that is removed does not
     interval: 1m
     input_series:

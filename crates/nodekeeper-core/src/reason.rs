@@ -174,6 +174,10 @@ reasons! {
     // From the container runtime to the cluster.
     RuntimeUnreachable = "runtime-unreachable", Operator;
     KubeletUnhealthy = "kubelet-unhealthy", Operator;
+    EtcdMemberDown = "etcd-member-down", Operator;
+    EtcdMemberRemoved = "etcd-member-removed", Operator;
+    ApiServerDown = "api-server-down", Operator;
+    TwoClusters = "two-clusters", Operator;
     LeaseStale = "lease-stale", Operator;
     ServingCertificatePending = "serving-certificate-pending", Operator;
     ServingCertificateOldCa = "serving-certificate-old-ca", Operator;

@@ -38,14 +38,7 @@ fn assert_alarm(node: &Member, reason: &str) {
     assert!(health.code == 503 && health.body.contains(reason), "{health:?}");
     assert_eq!(node.get("/readyz").code, 200);
     node.sh("nodekeeper wait");
-    await_first_cause(node, reason);
-}
-
-fn await_first_cause(node: &Member, reason: &str) {
-    eventually(&format!("doctor finds {reason}"), || {
-        let said = node.try_sh("! nodekeeper doctor")?;
-        if said.contains(&format!("FIRST CAUSE: {reason}")) { Ok(()) } else { Err(said) }
-    });
+    node.await_first_cause(reason);
 }
 
 #[test]
@@ -133,8 +126,8 @@ fn an_upgrade_is_quiet_and_a_retired_ca_and_a_crash_loop_are_named() {
         worker.embed_ca(KUBECONFIG, Ca::new("retired").cert_pem());
         worker.sh("systemctl reload nodekeeper; systemctl restart kubelet");
         control_plane.wait_for_reason("node", "kubelet-not-running");
-        await_first_cause(&control_plane, "kubelet-not-running");
-        await_first_cause(&worker, "kubelet-trust-differs");
+        control_plane.await_first_cause("kubelet-not-running");
+        worker.await_first_cause("kubelet-trust-differs");
         worker.wait_for_reason("node", "kubelet-trust-differs").says("cannot verify");
 
         control_plane.sh("rm /etc/default/kubelet");

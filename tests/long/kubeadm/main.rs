@@ -2,6 +2,7 @@
 
 mod authorities;
 mod control_plane;
+mod control_plane_faults;
 mod installers;
 mod joining;
 mod rotation;

@@ -142,7 +142,7 @@ fn a_failing_cluster_gets_a_lock_and_no_other_is_founded_once_it_is_silent() {
     join.wait_for_log("cannot make sure that the init lock exists");
     await_record(&node, "service-unavailable");
     node.api.stop();
-    await_record(&node, "`aws s3 rm s3://locks/init` and then replace this instance");
+    await_record(&node, "has seen the cluster, so it founds no other");
 
     node.s3.allow("locks");
     await_record(&node, "\"closed_lock\":\"s3://locks/init\"");

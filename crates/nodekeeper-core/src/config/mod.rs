@@ -195,6 +195,13 @@ pub struct ControlPlane {
     pub shared_pki: Option<AbsPath>,
 }
 
+impl ControlPlane {
+    /// Each of these settings has the node restart etcd, and so ask how its members are.
+    pub fn may_call_etcd(&self) -> bool {
+        self.renew_ca || self.shared_pki.is_some()
+    }
+}
+
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 #[serde(default, deny_unknown_fields)]
 pub struct Health {

@@ -15,9 +15,8 @@ use crate::identity::InstanceId;
 use crate::{Problem, Reason, Result, text};
 
 pub const MAX_LOCK_BYTES: usize = 4096;
-const BRING_BACK: &str = "start any control-plane node that is stopped, with `aws ec2 \
-    start-instances --instance-ids ID`; if most are gone for good, restore etcd from a backup, with \
-    `etcdutl snapshot restore FILE`";
+const BRING_BACK: &str =
+    "start the stopped control-plane nodes, with `aws ec2 start-instances --instance-ids ID`";
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "kebab-case")]
@@ -50,7 +49,8 @@ pub struct Progress {
     pub has_seen_server: bool,
     /// It could be joined, too.
     pub has_seen_cluster: bool,
-    /// The lock that this node has made sure of since. If it is deleted later, an operator means it.
+    /// The lock that the join has made sure of since. If it is deleted before the node has joined, an
+    /// operator means it.
     pub closed_lock: Option<String>,
     /// This node's `kubeadm init` has come as far as an etcd with data.
     pub has_had_etcd_data: bool,
@@ -183,9 +183,7 @@ impl Situation<'_> {
         match (self.api, self.init_lock) {
             (Api::Serving, _) => Decision::Join,
             (Api::NotUsable(why) | Api::Unverified(why), _) => Decision::Wait(why.clone()),
-            (Api::Silent(why), lock) if knows_of_cluster => {
-                Decision::Wait(cluster_is_down(why, lock))
-            }
+            (Api::Silent(why), _) if knows_of_cluster => Decision::Wait(cluster_is_down(why)),
             (Api::Silent(why), None) => Decision::Wait(no_cluster(why)),
             (Api::Silent(_), Some(object)) => Decision::ClaimLock(object.clone()),
         }
@@ -203,7 +201,7 @@ impl Situation<'_> {
             Api::Silent(why) | Api::NotUsable(why) | Api::Unverified(why)
                 if self.progress.has_seen_cluster =>
             {
-                Decision::Wait(cluster_is_down(why, Some(object)))
+                Decision::Wait(cluster_is_down(why))
             }
             // Only a lock that has stayed this node's shows that the server was its own.
             _ if self.progress.has_seen_server => Decision::ReadLock(object.clone()),
@@ -238,35 +236,43 @@ impl Situation<'_> {
         if let Api::Silent(why) = self.api {
             message += &format!(": {}", text::one_line(&why.message, 400));
         }
-        let remedy = format!(
-            "{BRING_BACK}. For a new and empty cluster, once no earlier node can return, run \
-             `aws s3 rm {object}`"
-        );
-        Problem::new(Reason::InitLockTaken, message, remedy)
+        Problem::new(Reason::InitLockTaken, message, taken_lock_remedy(object, holder))
     }
+}
+
+/// A cluster outlives its founder, so even a holder that is terminated proves nothing.
+fn taken_lock_remedy(object: &S3Object, holder: Option<&Holder>) -> String {
+    match holder.map(|holder| (&holder.instance, holder.state.as_deref())) {
+        Some((id, Some("pending" | "running"))) => format!("see `nodekeeper status` on {id}"),
+        Some((id, Some("stopping" | "stopped"))) => {
+            format!("run `aws ec2 start-instances --instance-ids {id}`")
+        }
+        _ => format!(
+            "only if no control-plane node can return, found a new and empty cluster with `aws s3 rm \
+             {object}`"
+        ),
+    }
+}
+
+pub fn lock_is_changing(object: &S3Object) -> Problem {
+    let message = format!("{object} is being written or deleted");
+    Problem::new(Reason::WaitingForCluster, message, "wait: it is tried again")
 }
 
 fn no_cluster(why: &Problem) -> Problem {
     Problem::new(
         Reason::WaitingForCluster,
         format!("this node waits for the API server: {}", why.message),
-        "if there is no cluster yet, set [kubeadm] init_lock, or run `kubeadm init` on one node",
+        "if there is no cluster yet, set [kubeadm] init_lock, so that one node founds it",
     )
 }
 
-fn cluster_is_down(why: &Problem, lock: Option<&S3Object>) -> Problem {
-    let mut remedy = BRING_BACK.to_owned();
-    if let Some(object) = lock {
-        remedy += &format!(
-            ". For a new and empty cluster, once no earlier node can return, run `aws s3 rm \
-             {object}` and then replace this instance: one that has seen an API server founds none"
-        );
-    }
-    Problem::new(
-        Reason::WaitingForCluster,
-        format!("the cluster has existed, and this node waits for its API server: {}", why.message),
-        remedy,
-    )
+fn cluster_is_down(why: &Problem) -> Problem {
+    let message = format!(
+        "this node has seen the cluster, so it founds no other, and waits for its API server: {}",
+        why.message
+    );
+    Problem::new(Reason::WaitingForCluster, message, BRING_BACK)
 }
 
 fn in_the_way(files: &[PathBuf]) -> Problem {
@@ -274,8 +280,7 @@ fn in_the_way(files: &[PathBuf]) -> Problem {
     Problem::new(
         Reason::FilesInTheWay,
         format!("kubeadm is not run over what this join has not made: {}", files.join(", ")),
-        "if they came with the image, remove them, there too; after a kubeadm that was run by \
-         hand, finish that, or replace this instance",
+        "replace this instance, from an image that has none of them",
     )
 }
 
@@ -283,6 +288,6 @@ fn cannot_finish_init(why: &str) -> Problem {
     Problem::new(
         Reason::InitAbandoned,
         format!("this node's `kubeadm init` is not run again, since {why}"),
-        "terminate this instance; if no other node has a cluster, delete the init lock as well",
+        "terminate this instance",
     )
 }

@@ -19,6 +19,7 @@ pub use self::members::{Member, MemberId, Probed, Response};
 pub use self::network::{Cidr, Interface, Subnet};
 pub use self::node::{NodeEvidence, NodeStep, next_node_step};
 pub use self::verdict::{MemberStep, check_quorum, next_member_step};
+pub(crate) use self::verdict::{member_of_quorum, no_quorum};
 use crate::control_plane::manifest::StaticPod;
 use crate::identity::InstanceId;
 use crate::instance_identity::csr::Node;

@@ -73,7 +73,7 @@ pub fn check_quorum(members: &[Probed]) -> Result<()> {
 
 /// One of the voters that are well, if they are a majority. etcd lists its members with or without
 /// a quorum. A silent member is thus never the last one.
-fn member_of_quorum(members: &[Probed]) -> Option<&Member> {
+pub(crate) fn member_of_quorum(members: &[Probed]) -> Option<&Member> {
     let voters: Vec<_> = members.iter().filter(|probed| !probed.member.is_learner).collect();
     let well: Vec<_> = voters.iter().filter(|probed| probed.response == Response::Well).collect();
     if well.len() * 2 <= voters.len() {
@@ -135,10 +135,7 @@ impl Cluster<'_> {
                 "the etcd member {member} does not answer, so no other can join. It is not \
                  removed: {why}"
             ),
-            format!(
-                "bring it back or, if it is gone for good, run with an administrator's kubeconfig `{}`",
-                self.removal_command(member)
-            ),
+            format!("only if it is gone for good, run `{}`", self.removal_command(member)),
         ))
     }
 
@@ -160,10 +157,8 @@ impl Cluster<'_> {
             Response::Unwell(why) => (Reason::EtcdMemberInTheWay, format!("answers, but {why}")),
             Response::Well => return None,
         };
-        let remedy = format!(
-            "wait, or see its log; to give that member up, run `{}`",
-            self.removal_command(member)
-        );
+        let remedy =
+            format!("wait; only to give that member up, run `{}`", self.removal_command(member));
         Some(Problem::new(reason, format!("the etcd member {member} {why}"), remedy))
     }
 
@@ -192,7 +187,7 @@ fn was_removed(etcd: &LocalEtcd) -> Problem {
     )
 }
 
-fn no_quorum(members: &[Probed]) -> Problem {
+pub(crate) fn no_quorum(members: &[Probed]) -> Problem {
     let mut states = Vec::new();
     for Probed { member, response } in members {
         let state = match response {
@@ -205,9 +200,9 @@ fn no_quorum(members: &[Probed]) -> Problem {
     }
     Problem::new(
         Reason::EtcdNoQuorum,
-        format!("this node finds no quorum in etcd, so it changes nothing: {}", states.join("; ")),
-        "start the stopped members (`aws ec2 start-instances --instance-ids ID`) and let this \
-         node reach port 2379; only a quorum lost for good needs `etcdutl snapshot restore FILE`",
+        format!("this node finds no quorum in etcd, and changes nothing: {}", states.join("; ")),
+        "start the silent members' instances with `aws ec2 start-instances --instance-ids ID`; only a \
+         quorum lost for good needs `etcdutl snapshot restore FILE`",
     )
 }
 

@@ -148,7 +148,9 @@ impl Liveness {
     }
 
     fn failed(&mut self, problem: Problem, seen: Instant) -> Condition {
-        let condition = if self.grace_period.is_over(seen) {
+        // No boot or upgrade looks like these, and they do not pass.
+        let is_final = matches!(problem.reason, Reason::EtcdMemberRemoved | Reason::TwoClusters);
+        let condition = if self.grace_period.is_over(seen) || is_final {
             Condition::degraded(problem)
         } else {
             Condition::waiting(problem)
@@ -212,6 +214,14 @@ mod tests {
         ] {
             let condition = liveness.judge(observation);
             assert_eq!((condition.state, condition.detail.reason), (state, reason));
+        }
+    }
+
+    #[test]
+    fn a_fault_that_cannot_pass_is_an_alarm_at_once() {
+        for reason in [Reason::EtcdMemberRemoved, Reason::TwoClusters] {
+            let condition = Liveness::default().judge(failed(reason, Instant::now()));
+            assert_eq!(condition.state, State::Degraded);
         }
     }
 

@@ -14,6 +14,7 @@ pub mod liveness;
 pub mod machine;
 pub mod membership;
 pub mod naming;
+pub mod own_servers;
 pub mod renewal_check;
 pub mod serving;
 pub mod serving_ca;

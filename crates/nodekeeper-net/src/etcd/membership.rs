@@ -1,4 +1,4 @@
-//! What a joining node asks of etcd: who its members are, which of them answer, and to remove one.
+//! Who etcd's members are, which of them answer, and the removal of one.
 
 use std::time::Instant;
 
@@ -10,7 +10,7 @@ use serde::Deserialize;
 use serde_json::{Value, json};
 use url::Url;
 
-use super::{Etcd, Header, MemberList, request};
+use super::{Etcd, request};
 use crate::health;
 use crate::transport::Reply;
 
@@ -18,6 +18,8 @@ use crate::transport::Reply;
 #[derive(Debug)]
 pub struct Membership {
     pub cluster_id: String,
+    /// The member whose view it is.
+    pub sender: MemberId,
     pub members: Vec<Member>,
 }
 
@@ -30,11 +32,37 @@ pub enum Removal {
 }
 
 #[derive(Deserialize)]
+struct MemberList {
+    header: Header,
+    members: Vec<ListedMember>,
+}
+
+#[derive(Deserialize)]
+struct Header {
+    cluster_id: Option<String>,
+    member_id: String,
+}
+
+#[derive(Deserialize)]
+struct ListedMember {
+    #[serde(rename = "ID")]
+    id: String,
+    name: Option<String>,
+    #[serde(rename = "clientURLs", default)]
+    client_urls: Vec<String>,
+    #[serde(rename = "peerURLs", default)]
+    peer_urls: Vec<String>,
+    #[serde(rename = "isLearner", default)]
+    is_learner: bool,
+}
+
+#[derive(Deserialize)]
 struct Status {
     header: Header,
 }
 
 impl Etcd {
+    /// The member at `url` answers with or without a quorum.
     pub async fn membership(&self, url: &Url) -> Result<Membership> {
         let reply = self.post(url, "/v3/cluster/member/list", &json!({})).await?;
         if !reply.status.is_success() {
@@ -122,7 +150,8 @@ fn membership_in(body: &[u8]) -> Option<Membership> {
             is_learner: member.is_learner,
         });
     }
-    Some(Membership { cluster_id: header.cluster_id?, members })
+    let sender = MemberId(header.member_id.parse().ok()?);
+    Some(Membership { cluster_id: header.cluster_id?, sender, members })
 }
 
 fn removal_in(status: StatusCode, body: &[u8]) -> Option<Removal> {

@@ -1,13 +1,15 @@
-//! What a control-plane node asks as an administrator: the Lease by which such nodes take turns,
-//! how the others are, and the ConfigMaps that hold the cluster's CAs.
+//! What only a control-plane node asks: the Lease by which such nodes take turns, how each of them
+//! is, and the ConfigMaps that hold the cluster's CAs.
 
 use std::net::IpAddr;
 use std::time::{Duration, Instant};
 
 use http::{HeaderValue, Method, StatusCode, header};
 use nodekeeper_core::control_plane::turns::{Health, LEASE_DURATION, LEASE_NAME, TurnLease};
+use nodekeeper_core::node::own_servers::ClusterId;
 use nodekeeper_core::{Problem, Reason, Result, Time, text};
 use serde_json::{Value, json};
+use time::format_description::well_known::Rfc3339;
 
 use super::cluster_info::PATH as CLUSTER_INFO;
 use super::objects::ErrorStatus;
@@ -18,6 +20,7 @@ use crate::transport::{Reply, Request};
 const LEASES: &str = "apis/coordination.k8s.io/v1/namespaces/kube-system/leases";
 const EXTENSION_AUTHENTICATION: &str =
     "api/v1/namespaces/kube-system/configmaps/extension-apiserver-authentication";
+const KUBERNETES_SERVICE: &str = "api/v1/namespaces/default/services/kubernetes";
 /// kubeadm sets it, and no kubelet may.
 const CONTROL_PLANE_LABEL: &str = "node-role.kubernetes.io/control-plane";
 
@@ -102,11 +105,20 @@ impl Client {
         match self.send(self.request(Method::GET, self.url("readyz"))).await {
             Ok(reply) if reply.status == StatusCode::OK => Health::Well,
             Ok(reply) if reply.status.is_server_error() => {
-                Health::Down("it says that it is not ready".into())
+                Health::Down(not_ready(&text::decode_lossy(&reply.body)))
             }
             Ok(reply) => Health::Unchecked(refused(&reply, "read /readyz").message),
             Err(why) => health::without_reply(why, asked.elapsed()),
         }
+    }
+
+    /// Kubelet's credential may ask this too.
+    pub async fn cluster_id(&self) -> Result<ClusterId> {
+        self.call(self.request(Method::GET, self.cached(KUBERNETES_SERVICE)), |reply| {
+            let service = object_in(reply, "read the Service kubernetes", "Service")?;
+            cluster_id(&service).ok_or_else(|| replies::invalid(reply, "Service"))
+        })
+        .await
     }
 
     /// `None` if the cluster has no such ConfigMap.
@@ -213,6 +225,25 @@ fn refused(reply: &Reply, action: &str) -> Problem {
             .into();
     }
     problem
+}
+
+/// `/readyz` has a line for each check, such as `[-]etcd failed: reason withheld`.
+fn not_ready(body: &str) -> String {
+    let first_failed = body.lines().find_map(|line| line.strip_prefix("[-]")?.split(' ').next());
+    match first_failed {
+        Some(check) => {
+            format!("it says that it is not ready, for its check {}", text::quoted(check))
+        }
+        None => "it says that it is not ready".to_owned(),
+    }
+}
+
+fn cluster_id(service: &Value) -> Option<ClusterId> {
+    let metadata = &service["metadata"];
+    Some(ClusterId {
+        uid: metadata["uid"].as_str()?.to_owned(),
+        founded: Time::parse(metadata["creationTimestamp"].as_str()?, &Rfc3339).ok()?,
+    })
 }
 
 fn version_of(object: &Value) -> Option<String> {

@@ -38,7 +38,7 @@ impl Client {
     }
 
     /// The API server can answer from its cache while etcd has no quorum.
-    fn cached(&self, path: &str) -> Url {
+    pub(super) fn cached(&self, path: &str) -> Url {
         let mut url = self.url(path);
         url.query_pairs_mut().append_pair("resourceVersion", "0");
         url

@@ -67,7 +67,7 @@ pub async fn api_server(
     };
     let request = async { cluster.client(Auth::Anonymous, &Counters::default())?.probe().await };
     let probe = cx.ask(&peer(cluster), request).await;
-    let mut finding = probe_finding(Check::ApiServer, &probe).needs([Check::Ca]);
+    let mut finding = probe_finding(Check::ApiServer, &probe).needs([Check::Ca, Check::OwnServers]);
     // Manifests on a mount that hangs are reported by the control-plane check.
     if static_pods::has_api_server(cx.host) == Ok(true) {
         // The server runs on this node, and cannot without these.

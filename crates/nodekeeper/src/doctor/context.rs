@@ -21,7 +21,7 @@ pub struct CheckContext<'a> {
     pub host: &'a Host,
     pub config: &'a Config,
     pub now: Time,
-    deadline: Instant,
+    pub deadline: Instant,
     /// The running kubelet.
     pub process: Option<Process>,
     /// These two are of the running kubelet, or else of its next start.

@@ -43,6 +43,7 @@ checks! {
     Join = "join",
     Runtime = "runtime",
     Kubelet = "kubelet",
+    OwnServers = "own-servers",
     ApiServer = "api-server",
     Node = "node",
     Lease = "lease",

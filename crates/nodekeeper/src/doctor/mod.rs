@@ -19,6 +19,7 @@ mod instance;
 mod join;
 mod kubelet;
 mod name;
+mod own_servers;
 mod recovery;
 mod registration;
 mod service;
@@ -178,8 +179,9 @@ async fn examine_with_identity(
     let node = identity.zip(pin.as_ref()).map(|(identity, pin)| NamedNode { identity, pin });
     let assessment = certificate::assess(cx, cluster, node);
 
-    let (services, registration, serving_request, trials, progress) = tokio::join!(
+    let (services, own_servers, registration, serving_request, trials, progress) = tokio::join!(
         aws::check(cx, instance.as_ref()),
+        own_servers::check(cx, cluster, &assessment, node),
         registration::check(cx, cluster, &assessment, node),
         kubelet::serving_request(cx, cluster, &assessment, node),
         recovery::check(cx, cluster, &assessment, aws),
@@ -187,6 +189,7 @@ async fn examine_with_identity(
     );
     findings.extend(trials.into_iter().map(|trial| trial.into_finding(&services.findings)));
     findings.extend(services.findings);
+    findings.extend(own_servers);
     findings.extend(registration);
     findings.extend(serving_request);
     findings.extend(recovery::unprovable_name(cx, &assessment, node));

@@ -12,12 +12,13 @@ use nodekeeper_net::kube::{Auth, Client, Node};
 
 use super::{Check, CheckContext, CheckState, Finding, NamedNode, cluster};
 use crate::node::access::{self, Registration, RenewalApprover};
-use crate::node::liveness::has_kubelet;
+use crate::node::liveness::{check_kubelets_server, has_kubelet};
 use crate::node::login::kubelet_auth;
 use crate::node::trust::Cluster;
 
 /// No request with kubelet's credential can work without these.
-const PREREQUISITES: [Check; 3] = [Check::Clock, Check::Certificate, Check::ApiServer];
+const PREREQUISITES: [Check; 4] =
+    [Check::Clock, Check::Certificate, Check::OwnServers, Check::ApiServer];
 
 /// A credential that has expired, or may be another instance's, is never presented.
 pub async fn check(
@@ -48,7 +49,7 @@ pub async fn check(
         return skipped_for(Check::ApiServer);
     };
 
-    let server = AsKubelet { cx, client, peer: cluster::peer(cluster), node };
+    let server = AsKubelet { cx, cluster, client, peer: cluster::peer(cluster), node };
     let (lease, node, right_to_renew) =
         tokio::join!(server.lease(), server.node(), server.right_to_renew(assessment));
     let mut findings = vec![node];
@@ -66,6 +67,7 @@ fn skipped_for(cause: Check) -> Vec<Finding> {
 /// A connection to the API server with kubelet's credential.
 struct AsKubelet<'a> {
     cx: &'a CheckContext<'a>,
+    cluster: &'a Cluster,
     client: Client,
     peer: String,
     node: NamedNode<'a>,
@@ -84,11 +86,22 @@ impl AsKubelet<'_> {
         let finding = if lease == Ok(None) {
             Check::Lease.finds(CheckState::Waiting, awaiting_first_lease())
         } else {
-            let outcome =
+            let mut outcome =
                 lease.and_then(|lease| check_lease(lease, name, &config.unit, Time::now_utc()));
+            if outcome.as_ref().is_err_and(|why| why.reason == Reason::LeaseStale) {
+                outcome = self.kubelets_server().await.and(outcome);
+            }
             Check::Lease.judge(CheckState::Degraded, outcome.map(|()| "kubelet renews its Lease"))
         };
         Some(finding.needs(PREREQUISITES).needs([Check::Runtime, Check::Kubelet, Check::Node]))
+    }
+
+    async fn kubelets_server(&self) -> Result<()> {
+        let Some(kubeconfig) = self.cx.credentials.kubeconfig() else { return Ok(()) };
+        let counters = Counters::default();
+        let check =
+            check_kubelets_server(self.cx.host, self.cluster, &kubeconfig.server, &counters);
+        self.cx.ask("kubelet's own server", check).await
     }
 
     async fn node(&self) -> Finding {

@@ -77,6 +77,14 @@ pub fn take_daemons_word(status: &Status, findings: &mut Vec<Finding>) {
     {
         explain_control_plane_wait(&step.condition, findings);
     }
+    // The load balancer may have given doctor the right cluster this time.
+    if let Some(step) = status.steps.get(&StepName::Node)
+        && step.condition.detail.reason == Reason::TwoClusters
+        && let Some(own) = findings.iter_mut().find(|finding| finding.check == Check::OwnServers)
+        && !own.state.is_fault()
+    {
+        own.restate(Condition::failed(step.condition.detail.clone()));
+    }
 }
 
 /// Only the daemon asks the other nodes whether it may go on. Its `wait` takes the place of "all is

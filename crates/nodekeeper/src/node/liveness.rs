@@ -1,5 +1,5 @@
-//! The checks of kubelet that need only this node: its kubeconfig, the container runtime and its
-//! health port. The daemon and `doctor` both make them.
+//! The checks of kubelet that need no credential: its kubeconfig, the container runtime, its health
+//! port and its server. The daemon and `doctor` both make them.
 
 use std::io::ErrorKind;
 use std::time::Duration;
@@ -8,11 +8,14 @@ use nodekeeper_core::config;
 use nodekeeper_core::node::kubelet::Settings;
 use nodekeeper_core::node::serving::dialable;
 use nodekeeper_core::{Problem, Reason, Result, text};
+use nodekeeper_net::kube::{Auth, Client, Server};
+use nodekeeper_net::{Counters, Url};
 use tokio::net::UnixStream;
 use tokio::time::timeout;
 
 use super::credentials::KubeletCredentials;
 use super::enrollment;
+use super::trust::{Cluster, local_remedy};
 use crate::host::Host;
 use crate::host::systemd::UnitFile;
 
@@ -121,4 +124,29 @@ pub async fn check_health_port(settings: &Settings, unit: &str) -> Result<()> {
         let remedy = format!("see `journalctl -u {unit}`");
         Problem::new(Reason::KubeletUnhealthy, message, remedy)
     })
+}
+
+/// One cause of a stale Lease is that kubelet calls another server than the agent does, at `url`,
+/// and cannot reach it. This fails if that is so.
+pub async fn check_kubelets_server(
+    host: &Host,
+    cluster: &Cluster,
+    url: &Url,
+    counters: &Counters,
+) -> Result<()> {
+    if *url == cluster.server.url {
+        return Ok(());
+    }
+    let server = Server {
+        url: url.clone(),
+        origin: "kubelet's kubeconfig".to_owned(),
+        local_remedy: local_remedy(host, url),
+        ..cluster.server.clone()
+    };
+    match Client::new(server, Auth::Anonymous, counters.clone())?.probe().await {
+        Err(why) if matches!(why.reason, Reason::DnsFailed | Reason::ConnectFailed) => {
+            Err(why.about("kubelet does not renew its Lease"))
+        }
+        _ => Ok(()),
+    }
 }

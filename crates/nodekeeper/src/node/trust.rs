@@ -251,7 +251,7 @@ pub fn bundle_pem(roots: &[Certificate]) -> Vec<u8> {
 }
 
 /// What to check when nothing answers at `url`, if the server or a proxy for it is on this node.
-fn local_remedy(host: &Host, url: &Url) -> Option<String> {
+pub fn local_remedy(host: &Host, url: &Url) -> Option<String> {
     const TOOLS: &str = "`crictl ps -a` and `crictl logs`";
     // This is only advice, so none is given while the manifests are on a mount that hangs.
     if static_pods::has_api_server(host).ok()? {

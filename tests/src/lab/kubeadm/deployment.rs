@@ -114,6 +114,8 @@ impl Deployment<'_> {
         let endpoints =
             ["s3", "kms", "sts", "ec2"].map(|service| format!("{service} = '{moto}'\n"));
         node.write(CONFIG, format!("[aws.endpoints]\nimds = '{imds}'\n{}", endpoints.concat()));
+        // As on a volume of its own.
+        node.sh("mkdir -p /var/lib/etcd/lost+found");
         node.install_agent();
         node.install(Release::Approver);
         node
@@ -137,6 +139,19 @@ impl Deployment<'_> {
         let id = member.imds.instance().id;
         self.example.moto.aws(&format!("ec2 start-instances --instance-ids {id}"));
         member.power_on();
+    }
+
+    /// With the command that the agent gives for a new cluster.
+    pub fn delete_init_lock(&self) {
+        self.example.moto.aws(&format!("s3 rm {}", self.init_lock()));
+    }
+
+    pub fn read_init_lock(&self) -> String {
+        self.example.moto.aws(&format!("s3 cp {} -", self.init_lock()))
+    }
+
+    fn init_lock(&self) -> String {
+        format!("s3://{}/init-lock", self.example.bucket())
     }
 
     /// The bundle in the example's kubeconfig.

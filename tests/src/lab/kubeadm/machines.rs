@@ -5,7 +5,7 @@ use std::net::Ipv4Addr;
 use std::process::Command;
 use std::time::Instant;
 
-use serde_json::Value;
+use serde_json::{Value, json};
 
 use super::deployment::Deployment;
 use super::joining::{await_joined, stage};
@@ -128,15 +128,7 @@ fn has_run_init(member: &Member) -> bool {
 /// Each member's ID by its name, as this node's etcd lists them. All must be voters, of distinct names.
 #[track_caller]
 pub fn etcd_members(node: &Member) -> BTreeMap<String, String> {
-    let file = |name: &str| node.path(&format!("/etc/kubernetes/pki/etcd/{name}"));
-    let url = format!("https://{}:2379/v3/cluster/member/list", node.address());
-    let body = eventually("etcd lists its members", || {
-        let mut curl = Command::new("curl");
-        curl.args(["--json", "{}", "--cacert"]).arg(file("ca.crt"));
-        curl.arg("--cert").arg(file("healthcheck-client.crt"));
-        curl.arg("--key").arg(file("healthcheck-client.key"));
-        http::get(&mut curl, &url)?.success()
-    });
+    let body = eventually("etcd lists its members", || call_etcd(node, "list", "{}"));
     let list: Value = body.parse().expect("JSON");
     let mut members = BTreeMap::new();
     for member in list["members"].as_array().expect("a list") {
@@ -145,4 +137,21 @@ pub fn etcd_members(node: &Member) -> BTreeMap<String, String> {
         assert_eq!(members.insert(text("name"), text("ID")), None, "{body}");
     }
     members
+}
+
+/// As an operator might, by way of the member on `node`.
+#[track_caller]
+pub fn remove_etcd_member(node: &Member, name: &str) {
+    let member = json!({ "ID": etcd_members(node)[name] }).to_string();
+    eventually("etcd removes the member", || call_etcd(node, "remove", &member));
+}
+
+fn call_etcd(node: &Member, verb: &str, body: &str) -> Result<String, String> {
+    let file = |name: &str| node.path(&format!("/etc/kubernetes/pki/etcd/{name}"));
+    let mut curl = Command::new("curl");
+    curl.args(["--json", body, "--cacert"]).arg(file("ca.crt"));
+    curl.arg("--cert").arg(file("healthcheck-client.crt"));
+    curl.arg("--key").arg(file("healthcheck-client.key"));
+    let url = format!("https://{}:2379/v3/cluster/member/{verb}", node.address());
+    http::get(&mut curl, &url)?.success()
 }

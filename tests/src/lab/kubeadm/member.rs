@@ -110,6 +110,15 @@ impl Member {
         })
     }
 
+    /// Waits until `doctor` fails, with this reason as the first cause.
+    #[track_caller]
+    pub fn await_first_cause(&self, reason: &str) {
+        eventually(&format!("doctor finds {reason}"), || {
+            let said = self.try_sh("! nodekeeper doctor")?;
+            if said.contains(&format!("FIRST CAUSE: {reason}")) { Ok(()) } else { Err(said) }
+        });
+    }
+
     /// What the agent has logged during this boot at the priority of a warning or above.
     pub fn logged_warnings(&self) -> Vec<String> {
         let query = "journalctl --boot --quiet --output cat --priority warning --unit nodekeeper";

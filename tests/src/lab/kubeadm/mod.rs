@@ -43,7 +43,7 @@ pub use deployment::{Deployment, with_deployment};
 pub use http::Reply;
 pub use launch::Launch;
 pub use lifecycle::Description;
-pub use machines::{Address, Machines, etcd_members};
+pub use machines::{Address, Machines, etcd_members, remove_etcd_member};
 pub use member::Member;
 pub use network::GATEWAY;
 pub use static_pods::Component;

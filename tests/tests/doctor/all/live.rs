@@ -4,7 +4,7 @@
 use std::fs;
 use std::time::Duration;
 
-use nodekeeper_sim::{Denial, Fault, Listen, Login, Proxy, Signer, Validity};
+use nodekeeper_sim::{Denial, Fault, KubeApi, Listen, Login, Proxy, Signer, Validity};
 use nodekeeper_tests::Reporter;
 use nodekeeper_tests::lab;
 use nodekeeper_tests::lab::booted::{NO_HEALTH_PORT, booted, command, kubelet, script};
@@ -103,6 +103,49 @@ fn doctor_and_the_daemon_name_the_same_first_broken_link() {
         assert_named("runtime", "runtime-unreachable", "takes no connection");
         fs::remove_file(KUBECONFIG).unwrap();
         assert_named("kubeconfig", "kubeconfig-invalid", "is gone");
+    });
+}
+
+#[test]
+fn a_stale_lease_is_put_down_to_kubelets_own_server_if_that_is_down() {
+    lab::isolated(&[], || {
+        let (node, _runtime) = booted();
+        let _kubelet = kubelet(&node, &[NO_HEALTH_PORT]);
+        node.api.set_lease_age(time::Duration::minutes(1));
+        let kubeconfig = fs::read_to_string(KUBECONFIG).unwrap();
+        fs::write(KUBECONFIG, kubeconfig.replace(&node.api.url(), "https://127.0.0.1:9")).unwrap();
+        fs::create_dir_all("/etc/nodekeeper/config.d").unwrap();
+        let server = format!("cluster.server = '{}'", node.api.url());
+        fs::write("/etc/nodekeeper/config.d/99-server.toml", server).unwrap();
+
+        let words = "the URL is from kubelet's kubeconfig";
+        let agent = Daemon::start(&mut command(&node, "run"), node.health());
+        agent.wait_for_reason("node", "connect-failed").says(words);
+        assert_first_cause(run(&node, "doctor --json"), "lease connect-failed", words);
+    });
+}
+
+#[test]
+fn a_node_whose_own_api_server_is_down_is_not_well_though_its_kubelet_is_heard() {
+    lab::isolated(&[], || {
+        let (node, _runtime) = booted();
+        let _kubelet = kubelet(&node, &[NO_HEALTH_PORT]);
+        let own = KubeApi::start(Listen::default(), &node.ca);
+        own.inject(Fault::reply(500, "[+]ping ok\n[-]etcd failed: reason withheld").on("/readyz"));
+        let port = own.addr().port();
+        let pod = format!(
+            "kind: Pod\nmetadata: {{name: kube-apiserver}}\nspec: {{hostNetwork: true, containers: \
+             [{{name: kube-apiserver, command: [kube-apiserver, --secure-port={port}]}}]}}"
+        );
+        fs::create_dir_all("/etc/kubernetes/manifests").unwrap();
+        fs::write("/etc/kubernetes/manifests/kube-apiserver.yaml", pod).unwrap();
+
+        let agent = Daemon::start(&mut command(&node, "run"), node.health());
+        agent.wait_for("node", "waiting", "api-server-down").says("etcd");
+        assert_first_cause(run(&node, "doctor --json"), "own-servers api-server-down", "etcd");
+        own.heal();
+        own.inject(Fault::reply(200, "ok").on("/readyz"));
+        agent.wait_for("node", "ok", "kubelet-heard");
     });
 }
 

@@ -103,10 +103,23 @@ fn a_lock_is_our_own_only_with_our_instance_and_our_claim() {
 }
 
 #[test]
+fn deleting_the_lock_is_never_advised_while_its_holder_exists() {
+    for (state, words) in [
+        (Some("running"), "`nodekeeper status` on i-0123456789abcdef1"),
+        (Some("stopped"), "start-instances --instance-ids i-0123456789abcdef1"),
+        (Some("terminated"), "only if no control-plane node can return"),
+        (None, "only if no control-plane node can return"),
+    ] {
+        let holder = Holder { instance: instance('1'), state: state.map(str::to_owned) };
+        assert!(taken_lock_remedy(&object(), Some(&holder)).contains(words), "{state:?}");
+    }
+}
+
+#[test]
 fn a_server_that_cannot_read_is_put_down_to_the_quorum_and_a_refusal_is_not() {
     for (reason, names_quorum) in [(Reason::RequestTimedOut, true), (Reason::ApiForbidden, false)] {
         let Api::NotUsable(why) = Api::unreadable(Problem::new(reason, "no", "")) else { panic!() };
-        assert_eq!(why.remedy.contains("etcdutl snapshot restore"), names_quorum);
+        assert_eq!(why.remedy.contains("etcd may have no quorum"), names_quorum);
     }
 }
 

@@ -5,7 +5,9 @@ use std::path::{Path, PathBuf};
 use serde_json::{Map, Value, json};
 use url::Url;
 
-use super::{JoinConfiguration, KIND as JOIN, Settings, check_mapping, invalid, objects, only};
+use super::{
+    JoinConfiguration, KIND as JOIN, Settings, check_mapping, ignore, invalid, objects, only,
+};
 use crate::join::control_plane::Command;
 use crate::name::NodeName;
 use crate::{Result, Secret};
@@ -55,6 +57,13 @@ impl ClusterSettings {
             certificates_dir: text("/certificatesDir", "/etc/kubernetes/pki").into(),
             etcd_data_dir,
         }
+    }
+
+    /// The preflight check that wants etcd's directory empty, which a volume of its own, with its
+    /// `lost+found`, never is. nodekeeper looks for a member's data there itself.
+    pub fn ignored_check(&self) -> Option<String> {
+        let dir = self.etcd_data_dir.as_ref()?;
+        Some(format!("DirAvailable-{}", dir.to_string_lossy().replace('/', "-")))
     }
 }
 
@@ -114,6 +123,9 @@ impl ControlPlaneConfiguration {
         init.remove("certificateKey");
         let mut init = Value::Object(init);
         init["nodeRegistration"]["name"] = node_name.as_str().into();
+        if let Some(check) = self.cluster_settings().ignored_check() {
+            ignore(&mut init["nodeRegistration"]["ignorePreflightErrors"], &check);
+        }
 
         let mut cluster = or_empty(&self.cluster, version, CLUSTER);
         let endpoint = cluster.entry("controlPlaneEndpoint").or_insert(Value::Null);
@@ -165,7 +177,8 @@ mod tests {
     #[test]
     fn init_gets_all_but_the_join_and_the_certificate_key() {
         let expected = json!([
-            {"apiVersion": "v3", "kind": INIT, "skipPhases": ["addon"], "nodeRegistration": {"name": "a"}},
+            {"apiVersion": "v3", "kind": INIT, "skipPhases": ["addon"],
+             "nodeRegistration": {"name": "a", "ignorePreflightErrors": ["DirAvailable--var-lib-etcd"]}},
             {"apiVersion": "v3", "kind": CLUSTER, "controlPlaneEndpoint": "[fd00::1]:443"},
             {"kind": "KubeletConfiguration", "maxPods": 9},
         ]);

@@ -110,6 +110,9 @@ fn first_record(
     };
     let fresh = JoinRecord::new(Stage::WaitingForCredential, Time::now_utc());
     let record = saved.map_or(fresh.clone(), |record| record.given_kubeconfig(has_kubeconfig));
+    if again && record.stage == Stage::Joined {
+        note("--again is for a node that was reset; `nodekeeper status` says how this one is");
+    }
     if !again || record.stage == Stage::Joined {
         return Ok(record);
     }

@@ -1,4 +1,4 @@
-//! The clients with which a control-plane node calls its cluster. Only a change of CAs needs them.
+//! The clients with which a control-plane node calls its cluster.
 
 use std::net::SocketAddr;
 
@@ -53,14 +53,12 @@ impl Administrator {
 
     /// A client for the API server at this address.
     pub fn at(&self, address: SocketAddr) -> Result<Client> {
-        let server = Server {
-            url: https(address)?,
-            tls_server_name: Some(API_SERVER_NAME.to_owned()),
-            proxy_url: None,
-            origin: "that node's address and the port in this node's manifest".to_owned(),
-            ..self.endpoint.clone()
-        };
-        Client::direct(server, self.auth.clone(), self.counters.clone())
+        api_server_at(address, &self.endpoint, &self.auth, &self.counters)
+    }
+
+    /// A client for the server that `admin.conf` names.
+    pub fn at_endpoint(&self) -> Result<Client> {
+        Client::new(self.endpoint.clone(), self.auth.clone(), self.counters.clone())
     }
 
     /// Makes `call` at the cluster's endpoint or, if that gives no answer, at this node's API
@@ -69,7 +67,7 @@ impl Administrator {
     where
         F: Future<Output = Result<T>>,
     {
-        let client = Client::new(self.endpoint.clone(), self.auth.clone(), self.counters.clone())?;
+        let client = self.at_endpoint()?;
         let why = match call(client.clone()).await {
             Ok(answer) => return Ok((client, answer)),
             Err(why) => why,
@@ -91,7 +89,7 @@ impl Administrator {
         {
             return Ok(answer);
         }
-        call(Client::new(self.endpoint.clone(), self.auth.clone(), self.counters.clone())?).await
+        call(self.at_endpoint()?).await
     }
 }
 
@@ -112,7 +110,24 @@ impl LocalEtcd {
     }
 }
 
-fn own_api_server(host: &Host, files: &ControlPlaneFiles) -> Option<SocketAddr> {
+/// A client for one node's API server, which the CAs of `endpoint` must vouch for.
+pub fn api_server_at(
+    address: SocketAddr,
+    endpoint: &Server,
+    auth: &Auth,
+    counters: &Counters,
+) -> Result<Client> {
+    let server = Server {
+        url: https(address)?,
+        tls_server_name: Some(API_SERVER_NAME.to_owned()),
+        proxy_url: None,
+        origin: "that node's address and the port in this node's manifest".to_owned(),
+        ..endpoint.clone()
+    };
+    Client::direct(server, auth.clone(), counters.clone())
+}
+
+pub fn own_api_server(host: &Host, files: &ControlPlaneFiles) -> Option<SocketAddr> {
     // Under `--root`, the manifests' addresses are another system's.
     if !host.is_live() {
         return None;

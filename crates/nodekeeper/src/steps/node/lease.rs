@@ -11,6 +11,7 @@ use nodekeeper_net::kube::OwnLease;
 
 use super::login::Login;
 use crate::node::kubelet_trust::fingerprints;
+use crate::node::liveness::check_kubelets_server;
 use crate::runtime::{Context, Request, jitter};
 
 #[derive(Default)]
@@ -86,6 +87,9 @@ impl LeaseReader {
         let outcome = check_lease(lease, name, &cx.config.kubelet.unit, Time::now_utc());
         if outcome.as_ref().is_err_and(|problem| problem.reason == Reason::LeaseStale) {
             self.check_trust(cx, login, last_trust_check)?;
+            if let (Ok(cluster), Some(url)) = (&login.cluster, &login.kubelets_server) {
+                cx.block_on(check_kubelets_server(cx.host, cluster, url, cx.counters))?;
+            }
         }
         outcome
     }

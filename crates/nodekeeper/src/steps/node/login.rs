@@ -3,6 +3,7 @@
 use nodekeeper_core::cert::assess::Assessment;
 use nodekeeper_core::node::kubelet::Settings;
 use nodekeeper_core::{Fingerprint, Result};
+use nodekeeper_net::Url;
 use nodekeeper_net::kube::{Auth, Client};
 
 use crate::node::client_cert::{self, ClientCert};
@@ -14,11 +15,13 @@ use crate::runtime::Context;
 
 pub struct Login {
     pub cluster: Result<Cluster>,
-    auth: Auth,
+    pub auth: Auth,
     /// The fingerprint of what `auth` presents, if that is a certificate.
     pub certificate: Option<Fingerprint>,
     /// The CAs in kubelet's kubeconfig, which may differ from those of `cluster`.
     pub kubelet_trust: Option<TrustFiles>,
+    /// The server that kubelet's kubeconfig names, which may differ too.
+    pub kubelets_server: Option<Url>,
 }
 
 impl Login {
@@ -39,6 +42,7 @@ impl Login {
             certificate: assessment.fingerprint().cloned(),
             // The default settings name no client CA, which has no part in reaching the server.
             kubelet_trust: TrustFiles::read(host, credentials, &Settings::default())?,
+            kubelets_server: credentials.kubeconfig().map(|kubeconfig| kubeconfig.server.clone()),
         }))
     }
 

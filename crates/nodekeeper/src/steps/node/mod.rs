@@ -1,27 +1,32 @@
-//! Watches whether the node has joined and its kubelet reaches the cluster, and tells
-//! the cluster how the agent is doing. It repairs nothing, never holds kubelet up, and runs
-//! only in the daemon.
+//! Watches whether the node has joined and does its part in the cluster, and tells the cluster how
+//! the agent is doing. It changes nothing on the node, never holds kubelet up, and runs only in the
+//! daemon.
 
 mod annotation;
+mod init_lock;
 mod lease;
 mod login;
 mod recovery;
 mod reporting;
 mod saved_alarm;
 
-use std::time::Instant;
+use std::time::{Duration, Instant};
 
 use nodekeeper_core::name::NodeName;
 use nodekeeper_core::node::liveness::{Liveness, Observation};
 use nodekeeper_core::node::membership::NotJoined;
+use nodekeeper_core::node::own_servers::ServerWatch;
 use nodekeeper_core::node::serving_request::{ServingRequest, ServingRequestCache};
 use nodekeeper_core::status::condition::{Condition, State, StepName};
 use nodekeeper_core::status::reporter::Reporter;
 use nodekeeper_core::{Problem, Reason, Result};
 
+use self::init_lock::InitLockKeeper;
+pub use self::init_lock::close_init_lock;
 use self::lease::LeaseReader;
 use self::login::{Login, lacks_certificate};
 use self::recovery::DailyTrial;
+use crate::node::control_plane::own_servers::ServerProbe;
 use crate::node::credentials::KubeletCredentials;
 use crate::node::kubelet::EffectiveKubelet;
 use crate::node::liveness::{
@@ -31,12 +36,17 @@ use crate::node::serving::ServingCert;
 use crate::node::{join, membership};
 use crate::runtime::{Context, Report, Step, jitter};
 
+/// As long as `doctor` gives them.
+const OWN_SERVERS_TIMEOUT: Duration = Duration::from_secs(8);
+
 #[derive(Default)]
 pub struct Node {
     has_run: bool,
     is_join_recorded: bool,
     liveness: Liveness,
+    own_servers: ServerWatch,
     lease: LeaseReader,
+    init_lock: InitLockKeeper,
     reporter: Reporter,
     recovery_trial: DailyTrial,
     serving_request: ServingRequestCache,
@@ -108,7 +118,9 @@ impl Node {
 
     fn stop_watching(&mut self, condition: Condition) -> Report {
         self.liveness = Liveness::default();
+        self.own_servers = ServerWatch::default();
         self.lease.start_over();
+        self.init_lock = InitLockKeeper::default();
         self.reporter = Reporter::default();
         self.recovery_trial = DailyTrial::default();
         self.serving_request = ServingRequestCache::default();
@@ -136,17 +148,28 @@ impl Node {
         if cx.config.cluster.report {
             reporting::run(&mut self.reporter, cx, name, &login, &mut report);
         }
+        self.run_background_tasks(cx, &login, report.condition.state == State::Ok);
+        report.warnings.extend(self.own_servers.warnings(Instant::now()));
+        report.warnings.extend(self.init_lock.warning());
+        report.warnings.extend(self.recovery_trial.warnings());
+        report
+    }
+
+    /// They start only while the cluster is seen to work. One that is starting refuses good
+    /// credentials too.
+    fn run_background_tasks(&mut self, cx: &Context, login: &Login, cluster_works: bool) {
+        self.init_lock.collect(cx);
         self.recovery_trial.collect(cx);
-        // A cluster that is starting refuses good credentials too, so they are tried only while it
-        // is seen to work. A kubelet with a token has no certificate to recover.
-        if report.condition.state == State::Ok
-            && login.certificate.is_some()
+        if !cluster_works {
+            return;
+        }
+        self.init_lock.start_if_due(cx);
+        // A kubelet with a token has no certificate to recover.
+        if login.certificate.is_some()
             && let Ok(cluster) = &login.cluster
         {
             self.recovery_trial.start_if_due(cx, cluster);
         }
-        report.warnings.extend(self.recovery_trial.warnings());
-        report
     }
 
     fn judge(&mut self, observation: Observation) -> Report {
@@ -170,7 +193,10 @@ impl Node {
             return failed_now(problem);
         }
         let observation = match login {
-            Some(login) => self.lease.observe(cx, name, login),
+            Some(login) => match self.check_own_servers(cx, login) {
+                Ok(()) => self.lease.observe(cx, name, login),
+                Err(problem) => failed_now(problem),
+            },
             None => Observation::RunsWithoutCredential,
         };
         if !matches!(observation, Observation::RenewsLease | Observation::RunsWithoutCredential) {
@@ -180,6 +206,27 @@ impl Node {
             Ok(()) => observation,
             Err(problem) => failed_now(problem),
         }
+    }
+
+    /// Fails while a control-plane node's own etcd member or API server does not work.
+    fn check_own_servers(&mut self, cx: &Context, login: &Login) -> Result<()> {
+        if cx.reloaded {
+            self.own_servers.start_over();
+        }
+        if self.own_servers.is_due(Instant::now())
+            && let Ok(cluster) = &login.cluster
+        {
+            let probe = ServerProbe {
+                host: cx.host,
+                config: &cx.config,
+                cluster,
+                auth: &login.auth,
+                counters: cx.counters,
+                deadline: (Instant::now() + OWN_SERVERS_TIMEOUT).into(),
+            };
+            self.own_servers.record(cx.block_on(probe.look()), Instant::now());
+        }
+        self.own_servers.fault().cloned().map_or(Ok(()), Err)
     }
 
     /// Fails while kubelet waits for the cluster to issue its serving certificate.

@@ -4,94 +4,79 @@ use std::collections::BTreeSet;
 
 use nodekeeper_core::config::{Config, S3Object};
 use nodekeeper_core::identity::InstanceId;
-use nodekeeper_core::join::control_plane::{Lock, MAX_LOCK_BYTES, lock_content};
+use nodekeeper_core::join::control_plane::{Lock, MAX_LOCK_BYTES, lock_content, lock_is_changing};
 use nodekeeper_core::{Problem, Reason, Result};
 use nodekeeper_net::Counters;
-use nodekeeper_net::aws::{Aws, Creation, Imds};
+use nodekeeper_net::aws::{Aws, Creation, Imds, Options};
 
 use crate::host::{Host, Record};
 use crate::node::identity::{IdentityRecord, aws_options};
 use crate::runtime::runtime;
+use crate::steps::node::close_init_lock;
 
-/// Creates the lock unless it exists, and says whose it is.
-pub fn claim(
-    host: &Host,
-    config: &Config,
-    object: &S3Object,
-    instance: &InstanceId,
-    claim: &str,
-) -> Result<Lock> {
-    let aws = aws(host, config, instance)?;
-    let runtime = runtime()?;
-    let S3Object { bucket, key } = object;
-    let content = lock_content(instance, Some(claim));
-    let found = match runtime.block_on(aws.create_object(bucket, key, &content))? {
-        Creation::Created => return Ok(Lock::Own),
-        Creation::Exists => runtime.block_on(aws.read_object(bucket, key, MAX_LOCK_BYTES))?,
-        Creation::TryAgain => None,
-    };
-    let Some(found) = found else { return Err(is_changing(object)) };
-    let mut lock = Lock::read(&found, instance, claim);
-    // Only with this setting is the node meant to call EC2.
-    if let Lock::Taken(Some(holder)) = &mut lock
-        && config.kubeadm.replace_etcd_member
-    {
-        holder.state = state_of(host, config, instance, &holder.instance).unwrap_or_default();
+pub struct InitLock<'a> {
+    pub host: &'a Host,
+    pub config: &'a Config,
+    pub object: &'a S3Object,
+    /// This one.
+    pub instance: &'a InstanceId,
+}
+
+impl InitLock<'_> {
+    /// Creates the lock unless it exists, and says whose it is.
+    pub fn claim(&self, claim: &str) -> Result<Lock> {
+        let S3Object { bucket, key } = self.object;
+        let content = lock_content(self.instance, Some(claim));
+        let mut lock = match runtime()?.block_on(self.s3()?.create_object(bucket, key, &content))? {
+            Creation::Created => Lock::Own,
+            Creation::Exists => self.read(claim)?,
+            Creation::TryAgain => Lock::Absent,
+        };
+        match &mut lock {
+            Lock::Absent => return Err(lock_is_changing(self.object)),
+            // Only with this setting is the node meant to call EC2.
+            Lock::Taken(Some(holder)) if self.config.kubeadm.replace_etcd_member => {
+                holder.state = self.state_of(&holder.instance).unwrap_or_default();
+            }
+            Lock::Own | Lock::Taken(_) => {}
+        }
+        Ok(lock)
     }
-    Ok(lock)
-}
 
-/// Says whose the lock is, and creates none.
-pub fn read(
-    host: &Host,
-    config: &Config,
-    object: &S3Object,
-    instance: &InstanceId,
-    claim: &str,
-) -> Result<Lock> {
-    let aws = aws(host, config, instance)?;
-    let found =
-        runtime()?.block_on(aws.read_object(&object.bucket, &object.key, MAX_LOCK_BYTES))?;
-    Ok(found.map_or(Lock::Absent, |found| Lock::read(&found, instance, claim)))
-}
-
-fn is_changing(object: &S3Object) -> Problem {
-    let message = format!("{object} is being written or deleted");
-    Problem::new(Reason::WaitingForCluster, message, "wait: it is tried again")
-}
-
-/// `None` if EC2 does not show `holder`.
-fn state_of(
-    host: &Host,
-    config: &Config,
-    instance: &InstanceId,
-    holder: &InstanceId,
-) -> Result<Option<String>> {
-    // A role for the assets may be another account's.
-    let mut config = config.clone();
-    config.aws.assume_role = None;
-    let ids = BTreeSet::from([holder.clone()]);
-    let found = runtime()?.block_on(aws(host, &config, instance)?.instances(&ids))?;
-    Ok(found.into_iter().find(|one| one.id == *holder).map(|one| one.state))
-}
-
-/// Creates the lock of a cluster that was founded without it, so that no node founds another during
-/// an outage.
-pub fn close(host: &Host, config: &Config, object: &S3Object, instance: &InstanceId) -> Result<()> {
-    let aws = aws(host, config, instance)?;
-    let content = lock_content(instance, None);
-    match runtime()?.block_on(aws.create_object(&object.bucket, &object.key, &content))? {
-        Creation::Created | Creation::Exists => Ok(()),
-        Creation::TryAgain => Err(is_changing(object)),
+    /// Says whose the lock is, and creates none.
+    pub fn read(&self, claim: &str) -> Result<Lock> {
+        let S3Object { bucket, key } = self.object;
+        let found = runtime()?.block_on(self.s3()?.read_object(bucket, key, MAX_LOCK_BYTES))?;
+        Ok(found.map_or(Lock::Absent, |found| Lock::read(&found, self.instance, claim)))
     }
-}
 
-fn aws(host: &Host, config: &Config, instance: &InstanceId) -> Result<Aws> {
-    let Some(IdentityRecord { identity, .. }) = host.state.load_own(instance) else {
-        let message = format!("the daemon has yet to write {}", IdentityRecord::path().display());
-        return Err(Problem::new(Reason::NotJoined, message, "see `nodekeeper status`"));
-    };
-    let options = aws_options(host, config)?;
-    let imds = Imds::new(&options, Counters::default())?;
-    Ok(Aws::new(&options, imds, identity.region, Counters::default()))
+    /// For a cluster that was founded without it.
+    pub fn close(&self) -> Result<()> {
+        runtime()?.block_on(close_init_lock(&self.s3()?, self.object, self.instance))?;
+        Ok(())
+    }
+
+    /// `None` if EC2 does not show `holder`.
+    fn state_of(&self, holder: &InstanceId) -> Result<Option<String>> {
+        // A role for the assets may be another account's.
+        let options = Options { assume_role: None, ..aws_options(self.host, self.config)? };
+        let ids = BTreeSet::from([holder.clone()]);
+        let found = runtime()?.block_on(self.aws(&options)?.instances(&ids))?;
+        Ok(found.into_iter().find(|one| one.id == *holder).map(|one| one.state))
+    }
+
+    fn s3(&self) -> Result<Aws> {
+        self.aws(&aws_options(self.host, self.config)?)
+    }
+
+    /// A new client, since connections end with the runtime that made them.
+    fn aws(&self, options: &Options) -> Result<Aws> {
+        let Some(IdentityRecord { identity, .. }) = self.host.state.load_own(self.instance) else {
+            let path = IdentityRecord::path();
+            let message = format!("the daemon has yet to write {}", path.display());
+            return Err(Problem::new(Reason::NotJoined, message, "see `nodekeeper status`"));
+        };
+        let imds = Imds::new(options, Counters::default())?;
+        Ok(Aws::new(options, imds, identity.region, Counters::default()))
+    }
 }

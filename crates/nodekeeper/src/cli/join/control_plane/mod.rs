@@ -13,9 +13,8 @@ mod turn;
 use std::path::Path;
 
 use nodekeeper_core::cert::clocks::Clocks;
-use nodekeeper_core::config::{Config, S3Object};
+use nodekeeper_core::config::S3Object;
 use nodekeeper_core::control_plane::shared_pki::CLUSTER_CA;
-use nodekeeper_core::identity::InstanceId;
 use nodekeeper_core::join::OwnNode;
 use nodekeeper_core::join::control_plane::{Api, Command, Decision, Init, Lock, Situation};
 use nodekeeper_core::join::kubeadm_config::{ClusterSettings, ControlPlaneConfiguration, Settings};
@@ -28,13 +27,14 @@ use nodekeeper_net::kube::Client;
 use self::cluster::Endpoint;
 use self::etcd_member::{Joining, Room, lost_quorum, make_room};
 pub(super) use self::files::{has_passed_preflight, is_set_up};
+use self::lock::InitLock;
 use self::shared_pki::{SharedCa, SharedFiles};
 use self::turn::Turn;
 use super::kubeadm::Invocation;
 use super::{Joiner, attempt, now};
 use crate::cli::enrollment::ANSWER_TIMEOUT;
 use crate::cli::note;
-use crate::host::{FileSpec, Host};
+use crate::host::FileSpec;
 use crate::node::join::{KUBEADM_CONFIG, control_plane_config};
 use crate::report::client::Client as Daemon;
 use crate::runtime::runtime;
@@ -51,9 +51,6 @@ const FOUNDING_PHASES: [&str; 7] = [
     "upload-config",
     "mark-control-plane",
 ];
-
-/// [`lock::claim`] or [`lock::read`].
-type LockAccess = fn(&Host, &Config, &S3Object, &InstanceId, &str) -> Result<Lock>;
 
 /// What is read anew for each try.
 struct Inputs {
@@ -122,10 +119,10 @@ impl Joiner<'_> {
             Decision::Wait(obstacle) => Err(obstacle),
             Decision::Join => self.join_in_turn(inputs, shared, settings),
             Decision::ClaimLock(object) => {
-                self.init_by_lock(inputs, shared, situation, &object, lock::claim)
+                self.init_by_lock(inputs, shared, situation, &object, |lock, word| lock.claim(word))
             }
             Decision::ReadLock(object) => {
-                self.init_by_lock(inputs, shared, situation, &object, lock::read)
+                self.init_by_lock(inputs, shared, situation, &object, |lock, word| lock.read(word))
             }
         }
     }
@@ -136,15 +133,19 @@ impl Joiner<'_> {
         if !self.machine.record().control_plane.must_close(object) {
             return;
         }
-        match lock::close(self.host, &self.config, object, &self.instance) {
+        match self.init_lock(object).close() {
             Ok(()) => self.machine.lock_closed(object),
             Err(problem) => {
                 if self.lock_failure != Some(problem.reason) {
                     self.lock_failure = Some(problem.reason);
-                    note(problem.about("cannot make sure that the init lock exists"));
+                    note(problem);
                 }
             }
         }
+    }
+
+    fn init_lock<'a>(&'a self, object: &'a S3Object) -> InitLock<'a> {
+        InitLock { host: self.host, config: &self.config, object, instance: &self.instance }
     }
 
     fn read_inputs(&self) -> Result<Inputs> {
@@ -176,11 +177,11 @@ impl Joiner<'_> {
         shared: &SharedFiles,
         situation: &Situation,
         object: &S3Object,
-        access: LockAccess,
+        access: fn(&InitLock, &str) -> Result<Lock>,
     ) -> Result<()> {
         let mut invocation = self.invocation(inputs, Command::Init, KUBEADM_INIT_CONFIG)?;
         let claim = self.saved_claim()?;
-        let lock = access(self.host, &self.config, object, &self.instance, &claim)?;
+        let lock = access(&self.init_lock(object), &claim)?;
         let init = situation.decide_by_lock(object, &lock)?;
 
         let mut skipped = self.phases_done(inputs, Command::Init);
@@ -223,7 +224,7 @@ impl Joiner<'_> {
         let ours = Settings {
             discovery_file: discovery.path(),
             node_name: &inputs.name,
-            ignored_check: None,
+            ignored_check: settings.ignored_check(),
         };
         self.write_config(KUBEADM_CONFIG, &inputs.operators.render_join(&ours, settings))?;
         turn.confirm()?;

@@ -5,7 +5,8 @@ use std::net::SocketAddr;
 use futures_util::future::join_all;
 use nodekeeper_core::Result;
 use nodekeeper_core::control_plane::turns::{EtcdSurvey, Health, Peer, Survey};
-use nodekeeper_net::etcd::{Etcd, Member};
+use nodekeeper_core::member_replacement::Member;
+use nodekeeper_net::etcd::{Etcd, Membership, https_url};
 use nodekeeper_net::kube::{Client, ControlPlaneNode};
 
 use crate::node::control_plane::ControlPlaneFiles;
@@ -44,7 +45,8 @@ async fn etcd(local: Result<Option<LocalEtcd>>) -> Option<EtcdSurvey> {
         }
     };
     let others = async {
-        let members = client.other_members(&url).await?;
+        let Membership { mut members, sender, .. } = client.membership(&url).await?;
+        members.retain(|member| member.id != sender);
         Ok(join_all(members.into_iter().map(|member| etcd_member(&client, member))).await)
     };
     let (own, others) = tokio::join!(client.health(&url), others);
@@ -52,8 +54,10 @@ async fn etcd(local: Result<Option<LocalEtcd>>) -> Option<EtcdSurvey> {
 }
 
 async fn etcd_member(client: &Etcd, member: Member) -> Peer {
-    let answers = join_all(member.client_urls.iter().map(|url| client.health(url))).await;
-    Peer { name: member.name, health: best(answers) }
+    let urls: Vec<_> = member.client_urls.iter().filter_map(|url| https_url(url)).collect();
+    let answers = join_all(urls.iter().map(|url| client.health(url))).await;
+    // A member that has never started has no name.
+    Peer { name: member.name.unwrap_or_else(|| member.id.to_string()), health: best(answers) }
 }
 
 async fn own_api_server(administrator: &Result<Administrator>) -> Health {

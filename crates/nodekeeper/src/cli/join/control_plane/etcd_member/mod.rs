@@ -2,13 +2,14 @@
 //! Core's `member_replacement` decides; this looks, and performs.
 
 mod evidence;
-mod survey;
 
 use std::net::IpAddr;
 use std::time::{Duration, Instant};
 
 use nodekeeper_core::cert::clocks::Clocks;
+use nodekeeper_core::cert::profile::CertProfile;
 use nodekeeper_core::config::Config;
+use nodekeeper_core::control_plane::shared_pki::ETCD_CA;
 use nodekeeper_core::identity::Identity;
 use nodekeeper_core::instance_identity::decision::Answer;
 use nodekeeper_core::instance_identity::queue::WriteStatus;
@@ -24,11 +25,15 @@ use nodekeeper_net::etcd::{Etcd, Removal};
 use nodekeeper_net::kube::Client;
 
 use self::evidence::Sources;
+use super::cluster::sign;
 use super::files;
+use super::shared_pki::SharedCa;
 use super::turn::Turn;
 use crate::cli::note;
 use crate::host::Host;
+use crate::node::control_plane::etcd_members;
 use crate::node::identity::aws_options;
+use crate::node::trust::bundle_pem;
 
 /// No removal starts later than this, so that the caller's turn outlasts it.
 const TIME_LIMIT: Duration = Duration::from_secs(60);
@@ -62,8 +67,8 @@ pub async fn make_room(joining: &Joining<'_>, turn: &Turn) -> Room {
 
 /// `None` if etcd has a quorum, or if that cannot be told. It changes nothing, and needs no turn.
 pub async fn lost_quorum(joining: &Joining<'_>) -> Option<Problem> {
-    let etcd = survey::client(joining, joining.local_etcd.as_ref()?).ok()?;
-    check_quorum(&survey::members(&etcd, &joining.admin).await.ok()?).err()
+    let etcd = etcd_client(joining, joining.local_etcd.as_ref()?).ok()?;
+    check_quorum(&etcd_members::find(&etcd, &joining.admin).await.ok()?).err()
 }
 
 async fn try_make_room(joining: &Joining<'_>, turn: &Turn) -> Result<()> {
@@ -76,10 +81,17 @@ async fn try_make_room(joining: &Joining<'_>, turn: &Turn) -> Result<()> {
     let sources = Sources { aws: &aws, admin: &joining.admin, newcomer: &newcomer };
     // The Node goes last, since it is evidence on the member.
     if let Some(local_etcd) = &joining.local_etcd {
-        remove_dead_members(&survey::client(joining, local_etcd)?, local_etcd, &sources, turn)
-            .await?;
+        remove_dead_members(&etcd_client(joining, local_etcd)?, local_etcd, &sources, turn).await?;
     }
     free_the_name(&sources, turn).await
+}
+
+/// A client with a short certificate from etcd's shared CA, which is never written down.
+fn etcd_client(joining: &Joining, local: &LocalEtcd) -> Result<Etcd> {
+    let Joining { host, config, clocks, .. } = *joining;
+    let ca = SharedCa::read(host, config, ETCD_CA, &local.certificates_dir, clocks)?;
+    let identity = sign(&ca.signer, &CertProfile::joining_administrator(), clocks)?;
+    Ok(Etcd::new(bundle_pem(&ca.bundle), identity.to_pem()))
 }
 
 fn newcomer(joining: &Joining, identity: &Identity) -> Result<Newcomer> {
@@ -110,7 +122,7 @@ async fn remove_dead_members(
     let started = Instant::now();
     let mut refusal = None;
     loop {
-        let members = survey::members(etcd, sources.admin).await?;
+        let members = etcd_members::find(etcd, sources.admin).await?;
         let mut evidence = Answer::NotAsked;
         let (member, through, proof) = loop {
             match next_member_step(&members, local, sources.newcomer, &evidence) {

@@ -1,33 +1,22 @@
-//! One look at etcd from a node that is not yet part of it.
+//! Finds etcd's members from a node that has no working member of its own.
 
 use futures_util::future::join_all;
-use nodekeeper_core::cert::profile::CertProfile;
-use nodekeeper_core::control_plane::shared_pki::ETCD_CA;
 use nodekeeper_core::control_plane::turns::Health;
-use nodekeeper_core::member_replacement::{LocalEtcd, Member, Probed};
+use nodekeeper_core::member_replacement::{Member, Probed};
 use nodekeeper_core::{Problem, Reason, Result};
 use nodekeeper_net::Url;
 use nodekeeper_net::etcd::{Etcd, Membership};
 use nodekeeper_net::kube::Client;
 
-use super::Joining;
-use crate::cli::join::control_plane::cluster::sign;
-use crate::cli::join::control_plane::shared_pki::SharedCa;
-use crate::node::trust::bundle_pem;
-
-/// A client with a short certificate from etcd's shared CA, which is never written down.
-pub fn client(joining: &Joining, local: &LocalEtcd) -> Result<Etcd> {
-    let Joining { host, config, clocks, .. } = *joining;
-    let ca = SharedCa::read(host, config, ETCD_CA, &local.certificates_dir, clocks)?;
-    let identity = sign(&ca.signer, &CertProfile::joining_administrator(), clocks)?;
-    Ok(Etcd::new(bundle_pem(&ca.bundle), identity.to_pem()))
+/// Every member, with how it has just answered.
+pub async fn find(etcd: &Etcd, admin: &Client) -> Result<Vec<Probed>> {
+    let members = list(etcd, &admin.etcd_endpoints().await?).await?;
+    Ok(probe(etcd, members).await)
 }
 
-/// Every member, with how it has just answered.
-pub async fn members(etcd: &Etcd, admin: &Client) -> Result<Vec<Probed>> {
-    let members = list(etcd, &admin.etcd_endpoints().await?).await?;
+pub async fn probe(etcd: &Etcd, members: Vec<Member>) -> Vec<Probed> {
     let probe = async |member: Member| Probed { response: etcd.probe(&member).await, member };
-    Ok(join_all(members.into_iter().map(probe)).await)
+    join_all(members.into_iter().map(probe)).await
 }
 
 struct View {
@@ -73,14 +62,13 @@ fn not_found(failure: Option<Problem>) -> Problem {
         return Problem::new(
             Reason::EtcdUnchecked,
             "no pod in kube-system gives etcd's address",
-            "wait, or see `kubectl -n kube-system get pods -l component=etcd,tier=control-plane`",
+            "if that lasts, see `kubectl -n kube-system get pods -l component=etcd,tier=control-plane`",
         );
     };
     Problem::new(
         Reason::EtcdUnchecked,
         format!("no etcd member can be asked: {}", failure.message),
-        "let this node reach port 2379 of the control-plane nodes, and check that etcd/ca.crt in \
-         [control_plane] shared_pki is this cluster's",
+        "let this node reach port 2379 of the control-plane nodes",
     )
 }
 
@@ -98,7 +86,8 @@ mod tests {
             client_urls: Vec::new(),
             is_learner: false,
         };
-        let membership = Membership { cluster_id: cluster_id.into(), members: vec![member] };
+        let membership =
+            Membership { cluster_id: cluster_id.into(), sender: member.id, members: vec![member] };
         View { membership, is_well }
     }
 

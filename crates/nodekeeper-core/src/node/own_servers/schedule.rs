@@ -1,0 +1,85 @@
+//! When the daemon looks at its own servers, and what it keeps from one look to the next.
+
+use std::collections::BTreeMap;
+use std::time::{Duration, Instant};
+
+use super::OwnServers;
+use crate::{Problem, Reason, Result};
+
+const WHILE_WELL: Duration = Duration::from_secs(30);
+const WHILE_FAILING: Duration = Duration::from_secs(10);
+/// A worker does not become a control-plane node without a new join, which starts the watch over.
+const ON_A_WORKER: Duration = Duration::from_secs(10 * 60);
+/// Longer than the replacement of a node or a stage of a rotation takes.
+const WARN_AFTER: Duration = Duration::from_secs(10 * 60);
+/// A load balancer may pick the same cluster many times in a row.
+const TWO_CLUSTERS_STAND_FOR: Duration = Duration::from_secs(10 * 60);
+
+/// A new one is due at once.
+#[derive(Default)]
+pub struct ServerWatch {
+    next: Option<Instant>,
+    fault: Option<Problem>,
+    /// When another cluster last answered.
+    two_clusters_seen: Option<Instant>,
+    /// Those of the last look, each with the time since which its reason has been given.
+    warnings: BTreeMap<Reason, (Problem, Instant)>,
+}
+
+impl ServerWatch {
+    pub fn is_due(&self, now: Instant) -> bool {
+        self.next.is_none_or(|next| next <= now)
+    }
+
+    /// For a reload: the next look is due at once, and decides alone.
+    pub fn start_over(&mut self) {
+        self.next = None;
+        self.two_clusters_seen = None;
+    }
+
+    /// `look` is `None` on a node that has no such servers.
+    pub fn record(&mut self, look: Result<Option<OwnServers>>, now: Instant) {
+        let (outcome, warnings) = match look {
+            Ok(None) => {
+                *self = Self { next: Some(now + ON_A_WORKER), ..Self::default() };
+                return;
+            }
+            Ok(Some(servers)) => (servers.check(), servers.warnings()),
+            Err(problem) => (Err(problem), Vec::new()),
+        };
+        self.record_outcome(outcome, now);
+        self.record_warnings(warnings, now);
+        self.next = Some(now + if self.fault.is_some() { WHILE_FAILING } else { WHILE_WELL });
+    }
+
+    fn record_outcome(&mut self, outcome: Result<()>, now: Instant) {
+        match outcome {
+            Err(problem) => {
+                let is_two_clusters = problem.reason == Reason::TwoClusters;
+                self.two_clusters_seen = if is_two_clusters { Some(now) } else { None };
+                self.fault = Some(problem);
+            }
+            Ok(())
+                if self.two_clusters_seen.is_some_and(|at| now < at + TWO_CLUSTERS_STAND_FOR) => {}
+            Ok(()) => self.fault = None,
+        }
+    }
+
+    fn record_warnings(&mut self, warnings: Vec<Problem>, now: Instant) {
+        let earlier = std::mem::take(&mut self.warnings);
+        for warning in warnings {
+            let since = earlier.get(&warning.reason).map_or(now, |(_, since)| *since);
+            self.warnings.insert(warning.reason, (warning, since));
+        }
+    }
+
+    pub fn fault(&self) -> Option<&Problem> {
+        self.fault.as_ref()
+    }
+
+    /// Those that have lasted.
+    pub fn warnings(&self, now: Instant) -> Vec<Problem> {
+        let lasting = self.warnings.values().filter(|(_, since)| now >= *since + WARN_AFTER);
+        lasting.map(|(warning, _)| warning.clone()).collect()
+    }
+}

@@ -1,0 +1,153 @@
+//! The cause that is named for each state of a control-plane node's servers.
+
+use std::time::{Duration, Instant};
+
+use super::*;
+use crate::member_replacement::Response::{Silent, Well};
+use crate::member_replacement::{Member, MemberId};
+
+const MINUTE: Duration = Duration::from_secs(60);
+
+fn member(number: u8, response: Response) -> Probed {
+    let member = Member {
+        id: MemberId(number.into()),
+        name: Some(format!("node-{number}")),
+        peer_urls: vec![format!("https://10.0.0.{number}:2380")],
+        client_urls: Vec::new(),
+        is_learner: false,
+    };
+    Probed { member, response }
+}
+
+fn unwell() -> Response {
+    Response::Unwell("it has no leader".into())
+}
+
+fn cluster(uid: &str, day: u32) -> Option<ClusterId> {
+    Some(ClusterId { uid: uid.into(), founded: Time::UNIX_EPOCH + day * 24 * 60 * MINUTE })
+}
+
+/// Those of node 1.
+fn well(members: &[Probed]) -> OwnServers {
+    let own = member(1, Well).member;
+    let etcd = OwnEtcd {
+        health: Health::Well,
+        name: own.name,
+        peer_urls: own.peer_urls,
+        members: members.into(),
+    };
+    OwnServers {
+        api_server: Health::Well,
+        etcd: Some(etcd),
+        own_cluster: cluster("a", 1),
+        shared_cluster: cluster("a", 1),
+    }
+}
+
+fn down(members: &[Probed]) -> OwnServers {
+    let mut servers = well(members);
+    servers.api_server = Health::Down("it is not ready".into());
+    servers.etcd.as_mut().unwrap().health = Health::Down("it is silent".into());
+    servers
+}
+
+fn reason(servers: &OwnServers) -> Reason {
+    servers.check().unwrap_err().reason
+}
+
+#[test]
+fn etcd_is_named_ahead_of_the_api_server_that_needs_it() {
+    let mut servers = down(&[member(1, Silent), member(2, Well), member(3, Well)]);
+    assert_eq!(reason(&servers), Reason::EtcdMemberDown);
+    servers.etcd = None;
+    assert_eq!(reason(&servers), Reason::ApiServerDown);
+}
+
+#[test]
+fn a_member_is_called_removed_only_by_a_quorum_that_has_neither_its_name_nor_its_url() {
+    assert_eq!(reason(&down(&[member(2, Well), member(3, Well)])), Reason::EtcdMemberRemoved);
+    assert_eq!(reason(&down(&[member(2, unwell()), member(3, unwell())])), Reason::EtcdMemberDown);
+    assert_eq!(reason(&down(&[])), Reason::EtcdMemberDown);
+
+    let [mut renamed, mut moved] = [member(1, Silent), member(1, Silent)];
+    renamed.member.name = None;
+    moved.member.peer_urls = vec!["https://etcd-1:2380".into()];
+    for own in [renamed, moved] {
+        assert_eq!(reason(&down(&[own, member(2, Well), member(3, Well)])), Reason::EtcdMemberDown);
+    }
+
+    let mut with_unread_manifest = down(&[member(2, Well), member(3, Well)]);
+    with_unread_manifest.etcd.as_mut().unwrap().peer_urls.clear();
+    assert_eq!(reason(&with_unread_manifest), Reason::EtcdMemberDown);
+}
+
+#[test]
+fn the_quorum_is_blamed_only_if_half_of_several_members_are_silent() {
+    for (members, expected) in [
+        (vec![member(1, unwell()), member(2, Silent), member(3, Silent)], Reason::EtcdNoQuorum),
+        (vec![member(1, unwell()), member(2, Silent)], Reason::EtcdNoQuorum),
+        (vec![member(1, unwell()), member(2, unwell()), member(3, Silent)], Reason::EtcdMemberDown),
+        (vec![member(1, Silent)], Reason::EtcdMemberDown),
+    ] {
+        assert_eq!(reason(&down(&members)), expected, "{members:?}");
+    }
+}
+
+#[test]
+fn a_server_that_cannot_be_asked_is_neither_down_nor_passed_over() {
+    let mut servers = well(&[]);
+    servers.api_server = Health::Unchecked("its certificate is refused".into());
+    servers.etcd.as_mut().unwrap().health = servers.api_server.clone();
+    assert_eq!(servers.check(), Ok(()));
+    let reasons: Vec<_> = servers.warnings().iter().map(|warning| warning.reason).collect();
+    assert_eq!(reasons, [Reason::ControlPlaneUnchecked; 2]);
+}
+
+#[test]
+fn two_clusters_are_named_with_the_newer_one_and_silence_shows_none() {
+    for (shared, newer) in [(cluster("b", 0), "is this node's"), (cluster("b", 2), "is the other")]
+    {
+        let fault = OwnServers { shared_cluster: shared, ..well(&[]) }.check().unwrap_err();
+        assert_eq!(fault.reason, Reason::TwoClusters);
+        assert!(fault.remedy.ends_with(newer), "{fault}");
+    }
+    assert_eq!(OwnServers { shared_cluster: None, ..well(&[]) }.check(), Ok(()));
+}
+
+#[test]
+fn two_clusters_stand_while_the_load_balancer_picks_the_right_one() {
+    let start = Instant::now();
+    let mut watch = ServerWatch::default();
+    watch.record(Ok(Some(OwnServers { shared_cluster: cluster("b", 2), ..well(&[]) })), start);
+    watch.record(Ok(Some(well(&[]))), start + 9 * MINUTE);
+    assert_eq!(watch.fault().unwrap().reason, Reason::TwoClusters);
+    watch.record(Ok(Some(well(&[]))), start + 10 * MINUTE);
+    assert_eq!(watch.fault(), None);
+}
+
+#[test]
+fn any_other_fault_ends_with_the_next_look_which_comes_sooner() {
+    let start = Instant::now();
+    let soon = start + Duration::from_secs(10);
+    let mut watch = ServerWatch::default();
+    watch.record(Ok(Some(down(&[]))), start);
+    assert!(watch.fault().is_some() && watch.is_due(soon));
+    watch.record(Ok(Some(well(&[]))), start);
+    assert!(watch.fault().is_none() && !watch.is_due(soon) && watch.is_due(start + MINUTE));
+}
+
+#[test]
+fn another_silent_member_is_a_warning_once_it_has_outlasted_a_replacement() {
+    let start = Instant::now();
+    let two_of_three = well(&[member(1, Well), member(2, Well), member(3, Silent)]);
+    let mut watch = ServerWatch::default();
+    for (minutes, count) in [(0, 0), (9, 0), (10, 1)] {
+        let now = start + minutes * MINUTE;
+        watch.record(Ok(Some(two_of_three.clone())), now);
+        assert_eq!((watch.fault(), watch.warnings(now).len()), (None, count));
+    }
+    let later = start + 11 * MINUTE;
+    assert!(watch.warnings(later)[0].message.contains("node-3"));
+    watch.record(Ok(Some(well(&[member(1, Well)]))), later);
+    assert_eq!(watch.warnings(later), []);
+}
