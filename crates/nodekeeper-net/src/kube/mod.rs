@@ -158,16 +158,7 @@ impl Client {
         expiration: Option<Duration>,
         proof: Option<&Proof>,
     ) -> Result<()> {
-        let mut body = json!({
-            "apiVersion": "certificates.k8s.io/v1",
-            "kind": CSR,
-            "metadata": {"name": name},
-            "spec": {
-                "request": BASE64_STANDARD.encode(csr_pem),
-                "signerName": CLIENT_SIGNER,
-                "usages": ["digital signature", "client auth"],
-            },
-        });
+        let mut body = csr_body(name, csr_pem, CLIENT_SIGNER, "client auth");
         if let Some(proof) = proof {
             body["metadata"]["annotations"] = json!({ proof::ANNOTATION: proof.annotation() });
             if let Some(hosts) = proof.hosts_annotation() {
@@ -178,8 +169,11 @@ impl Client {
             let seconds = life.as_secs().clamp(SHORTEST_LIFE, i32::MAX as u64);
             body["spec"]["expirationSeconds"] = seconds.into();
         }
-        let request = self.json_request(Method::POST, self.url(CSRS), &body);
-        self.call(request, check_csr_created).await
+        self.post_csr(&body).await
+    }
+
+    async fn post_csr(&self, body: &serde_json::Value) -> Result<()> {
+        self.call(self.json_request(Method::POST, self.url(CSRS), body), check_csr_created).await
     }
 
     /// Reads where the CSR `name` stands, or returns `None` if there is no such CSR.
@@ -353,6 +347,19 @@ fn parse_server_name(name: Option<String>) -> Result<Option<ServerName<'static>>
         Ok(name) => Ok(Some(name)),
         Err(_) => Err(invalid_kubeconfig("tls-server-name is not a host name")),
     }
+}
+
+fn csr_body(name: &str, csr_pem: &str, signer: &str, usage: &str) -> serde_json::Value {
+    json!({
+        "apiVersion": "certificates.k8s.io/v1",
+        "kind": CSR,
+        "metadata": {"name": name},
+        "spec": {
+            "request": BASE64_STANDARD.encode(csr_pem),
+            "signerName": signer,
+            "usages": ["digital signature", usage],
+        },
+    })
 }
 
 fn invalid_kubeconfig(message: &str) -> Problem {

@@ -1,15 +1,13 @@
 //! Finds a kubelet's own request for a serving certificate, or sends one in its name.
 
-use base64::prelude::{BASE64_STANDARD, Engine};
 use http::Method;
 use nodekeeper_core::instance_identity::csr::SERVING_SIGNER;
 use nodekeeper_core::node::serving_request::ServingRequest;
 use nodekeeper_core::{Result, Time, text};
 use serde::Deserialize;
-use serde_json::json;
 
 use super::objects::{CsrStatus, Status};
-use super::{CSR, CSRS, Client, check_csr_created, replies};
+use super::{CSRS, Client, csr_body, replies};
 
 /// The server cannot select by requester, and a whole fleet may be asking, so only one page is read.
 const PAGE_SIZE: &str = "200";
@@ -44,17 +42,7 @@ struct Spec {
 impl Client {
     /// Asks for a kubelet serving certificate. It is no error if `name` already exists.
     pub async fn create_serving_csr(&self, name: &str, csr_pem: &str) -> Result<()> {
-        let body = json!({
-            "apiVersion": "certificates.k8s.io/v1",
-            "kind": CSR,
-            "metadata": {"name": name},
-            "spec": {
-                "request": BASE64_STANDARD.encode(csr_pem),
-                "signerName": SERVING_SIGNER,
-                "usages": ["digital signature", "server auth"],
-            },
-        });
-        self.call(self.json_request(Method::POST, self.url(CSRS), &body), check_csr_created).await
+        self.post_csr(&csr_body(name, csr_pem, SERVING_SIGNER, "server auth")).await
     }
 
     /// The newest such request of `node`, among the first page of all nodes' requests.

@@ -1,6 +1,6 @@
 //! Brings the CAs in `kube-public/cluster-info` along with a new issue, or with a rotation.
 
-use std::time::{Duration, Instant};
+use std::time::Duration;
 
 use nodekeeper_core::control_plane::cluster_info::{Issue, is_outdated};
 use nodekeeper_core::control_plane::layout::API_SERVER;
@@ -11,11 +11,12 @@ use nodekeeper_core::{Problem, Reason, Result, Secret, Time};
 use nodekeeper_crypto::pki::{self, Certificate, Pair};
 use nodekeeper_net::kube::{ClusterInfo, Written};
 
+use super::attempts::Attempts;
 use crate::node::control_plane::ControlPlaneFiles;
 use crate::node::control_plane::clients::Administrator;
 use crate::node::control_plane::shared_ca::keys_of;
 use crate::pki::control_plane::Observed;
-use crate::runtime::{Context, POLL, PeriodicTask, Report};
+use crate::runtime::{Context, POLL, Report};
 
 /// The API server may be starting, or restarting for the very issue that is to be published.
 const WARN_AFTER: Duration = Duration::from_secs(5 * 60);
@@ -27,9 +28,7 @@ pub struct ClusterInfoUpdate(Option<Check>);
 
 struct Check {
     wanted: Wanted,
-    began: Instant,
-    task: PeriodicTask<()>,
-    failure: Option<Problem>,
+    attempts: Attempts<()>,
 }
 
 /// What `cluster-info` should hold. Any other CA in it stays.
@@ -54,12 +53,10 @@ impl ClusterInfoUpdate {
         }
         let earlier = earlier.filter(|check| check.wanted == wanted);
         let mut check = earlier.unwrap_or_else(|| Check::of(wanted));
-        match check.task.collect(POLL) {
-            Some(Ok(())) => return check.wanted.note_checked(state),
-            Some(Err(why)) => check.failure = Some(why),
-            None => {}
+        if check.attempts.collect(POLL).is_some() {
+            return check.wanted.note_checked(state);
         }
-        check.task.start_if_due(cx, || {
+        check.attempts.start_if_due(cx, || {
             let administrator = Administrator::read(cx.host, files, cx.counters);
             let wanted = check.wanted.clone();
             async move { update(administrator?, wanted).await }
@@ -72,23 +69,15 @@ impl ClusterInfoUpdate {
     }
 
     pub fn add_to(&self, report: &mut Report) {
-        let Some(check) = &self.0 else { return };
-        report.again = report.again.min(check.task.wait());
-        let Some(why) = &check.failure else {
-            // `apply` waits for the first attempt only.
-            report.working = true;
-            return;
-        };
-        if check.began.elapsed() >= WARN_AFTER {
-            let why = Problem { reason: Reason::ClusterInfoNotUpdated, ..why.clone() };
-            report.warnings.push(why.about("cluster-info may lack the present CA"));
+        if let Some(check) = &self.0 {
+            check.attempts.add_to(report, WARN_AFTER, may_lack_the_ca);
         }
     }
 }
 
 impl Check {
     fn of(wanted: Wanted) -> Self {
-        Self { wanted, began: Instant::now(), task: PeriodicTask::default(), failure: None }
+        Self { wanted, attempts: Attempts::begin() }
     }
 }
 
@@ -175,6 +164,11 @@ fn edited(kubeconfig: &str, wanted: &Wanted) -> Result<Option<String>> {
 
 fn describe(ca: &Certificate) -> Issue {
     Issue { dates: ca.info().dates.clone(), lacks_key_identifier: ca.lacks_key_identifier() }
+}
+
+fn may_lack_the_ca(why: Problem) -> Problem {
+    let why = Problem { reason: Reason::ClusterInfoNotUpdated, ..why };
+    why.about("cluster-info may lack the present CA")
 }
 
 fn not_updated(message: &str) -> Problem {

@@ -4,7 +4,7 @@
 //! only ever add to it. One that still trusts the CA adds it again, so the last node to drop it
 //! has the last word.
 
-use std::time::{Duration, Instant};
+use std::time::Duration;
 
 use nodekeeper_core::control_plane::rotation::Keys;
 use nodekeeper_core::control_plane::state::ControlPlaneState;
@@ -12,10 +12,11 @@ use nodekeeper_core::{Problem, Reason, Result, text};
 use nodekeeper_crypto::pki;
 use nodekeeper_net::kube::{ClientCas, Written};
 
+use super::attempts::Attempts;
 use crate::node::control_plane::ControlPlaneFiles;
 use crate::node::control_plane::clients::Administrator;
 use crate::node::control_plane::shared_ca::keys_of;
-use crate::runtime::{Context, PeriodicTask, Report};
+use crate::runtime::{Context, Report};
 
 const SHORTEST_PAUSE: Duration = Duration::from_secs(3);
 const LONGEST_PAUSE: Duration = Duration::from_secs(300);
@@ -26,10 +27,7 @@ pub struct DroppedCas(Option<Removal>);
 
 struct Removal {
     keys: Keys,
-    began: Instant,
-    task: PeriodicTask<Found>,
-    /// Why it is not done. `None` until the first answer.
-    obstacle: Option<Problem>,
+    attempts: Attempts<Found>,
 }
 
 enum Found {
@@ -49,17 +47,16 @@ impl DroppedCas {
         }
         let mut removal =
             earlier.filter(|one| one.keys == keys).unwrap_or_else(|| Removal::of(keys));
-        let pause = (removal.began.elapsed() / 10).clamp(SHORTEST_PAUSE, LONGEST_PAUSE);
-        match removal.task.collect(pause) {
-            Some(Ok(Found::Absent)) => {
+        let pause = (removal.attempts.age() / 10).clamp(SHORTEST_PAUSE, LONGEST_PAUSE);
+        match removal.attempts.collect(pause) {
+            Some(Found::Absent) => {
                 state.dropped_cas = &state.dropped_cas - &removal.keys;
                 return;
             }
-            Some(Ok(Found::Present)) => removal.obstacle = Some(keeps_coming_back()),
-            Some(Err(why)) => removal.obstacle = Some(why),
+            Some(Found::Present) => removal.attempts.note_obstacle(keeps_coming_back()),
             None => {}
         }
-        removal.task.start_if_due(cx, || {
+        removal.attempts.start_if_due(cx, || {
             let administrator = Administrator::read(cx.host, files, cx.counters);
             let keys = removal.keys.clone();
             async move { remove(administrator?, keys).await }
@@ -68,23 +65,15 @@ impl DroppedCas {
     }
 
     pub fn add_to(&self, report: &mut Report) {
-        let Some(removal) = &self.0 else { return };
-        report.again = report.again.min(removal.task.wait());
-        let Some(why) = removal.obstacle.clone() else {
-            // `apply` waits for the first attempt only.
-            report.working = true;
-            return;
-        };
-        if removal.began.elapsed() >= WARN_AFTER {
-            let why = Problem { reason: Reason::DroppedCaStillTrusted, ..why };
-            report.warnings.push(why.about("aggregated API servers may still trust a dropped CA"));
+        if let Some(removal) = &self.0 {
+            removal.attempts.add_to(report, WARN_AFTER, still_trusted);
         }
     }
 }
 
 impl Removal {
     fn of(keys: Keys) -> Self {
-        Self { keys, began: Instant::now(), task: PeriodicTask::default(), obstacle: None }
+        Self { keys, attempts: Attempts::begin() }
     }
 }
 
@@ -101,6 +90,11 @@ async fn remove(administrator: Administrator, keys: Keys) -> Result<Found> {
         tracing::info!("took a dropped CA out of kube-system/extension-apiserver-authentication");
     }
     Ok(Found::Present)
+}
+
+fn still_trusted(why: Problem) -> Problem {
+    let why = Problem { reason: Reason::DroppedCaStillTrusted, ..why };
+    why.about("aggregated API servers may still trust a dropped CA")
 }
 
 fn keeps_coming_back() -> Problem {

@@ -1,6 +1,7 @@
 //! Watches the control plane's certificates, and makes the changes that core plans for them.
 //! Kubelet never waits for it.
 
+mod attempts;
 mod ca;
 mod changes;
 mod cluster_info;
