@@ -13,7 +13,7 @@ use crate::node::join::check_may_recover;
 use crate::node::kubelet_bootstrap::{self, Bootstrap};
 use crate::node::liveness::{has_kubelet, lost_kubeconfig};
 use crate::node::recovery;
-use crate::node::trust::Cluster;
+use crate::node::trust::{self, Cluster};
 
 /// How kubelet's certificate stands, by the daemon's own rules.
 pub fn assess(
@@ -21,10 +21,7 @@ pub fn assess(
     cluster: Option<&Result<Cluster>>,
     node: Option<NamedNode>,
 ) -> Assessment {
-    let roots = match cluster {
-        Some(Ok(cluster)) => cluster.issuers.as_slice(),
-        _ => &[],
-    };
+    let roots = &cluster.map(trust::issuers).unwrap_or_default();
     let certificate = ClientCert {
         host: cx.host,
         config: cx.config,

@@ -86,7 +86,7 @@ pub fn serving_ca(cx: &CheckContext, cluster: Option<&Result<Cluster>>) -> Optio
     let (Some(Ok(cluster)), Some(_)) = (cluster, &cx.config.cluster.ca) else { return None };
     // A mount that hangs is reported by `serving_certificate`.
     let serving = ServingCert::read(cx.host, &cx.config.kubelet, &cx.args, &cx.settings).ok()?;
-    let standing = serving.ca_standing(cx.host, &cluster.issuers, &cx.credentials, cx.now);
+    let standing = serving.ca_standing(cx.host, &cluster.issuers(), &cx.credentials, cx.now);
     let mut problem = standing.warning(&serving.path)?;
     if standing == Standing::Due && cx.config.cluster.sync_ca {
         problem.remedy = "a running nodekeeper replaces it: see `nodekeeper status`".into();

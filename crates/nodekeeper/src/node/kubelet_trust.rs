@@ -174,8 +174,8 @@ impl TrustFiles {
     /// Fails while kubelet's client certificate is from a CA that is leaving the bundle. That CA
     /// would be forgotten, and the certificate never replaced.
     pub fn check_has_moved(&self, cluster: &Cluster) -> Result<()> {
-        let is_from = |cas| pki::issuer_in(&self.sample_client, cas).is_some();
-        if is_from(&cluster.roots) || !is_from(&cluster.issuers) {
+        let is_from = |cas: &[Certificate]| pki::issuer_in(&self.sample_client, cas).is_some();
+        if is_from(&cluster.roots) || !is_from(&cluster.issuers()) {
             return Ok(());
         }
         Err(Problem::new(

@@ -13,7 +13,8 @@ use nodekeeper_crypto::pki::{self, Certificate, Pair, PrivateKey};
 use nodekeeper_net::kube::{Auth, Client, Server};
 use nodekeeper_net::{Counters, Url};
 
-use super::control_plane::ControlPlaneFiles;
+use super::control_plane::client_ca_file;
+use super::control_plane::shared_ca::keys_of;
 use super::kubeconfig::{MAX_PEM_BYTES, certificates_in, read_certificates, read_kubeconfig};
 use super::{ca_issues, static_pods};
 use crate::host::Host;
@@ -23,9 +24,8 @@ pub struct Cluster {
     pub server: Server,
     /// If newer issues are taken, each is the newest that is known.
     pub roots: Vec<Certificate>,
-    /// Those, and then the CAs that have left the bundle and that kubelet still trusts. They only
-    /// tell whose a certificate is, so that one from a CA which is leaving is replaced.
-    pub issuers: Vec<Certificate>,
+    /// The CAs that have left the bundle, and that kubelet still trusts.
+    leaving: Vec<Certificate>,
     pub newer_issues: NewerIssues,
     /// Certificates that may be newer issues of a CA. They are not trusted.
     pub candidates: Vec<Certificate>,
@@ -92,8 +92,8 @@ impl Cluster {
             proxy_url: kubeconfig.and_then(|kubeconfig| kubeconfig.proxy_url.clone()),
         };
         let newer_issues = ca_issues::policy(host, config);
-        let issuers = [roots.clone(), leaving(host, config, kubeconfig, &roots)].concat();
-        Ok(Self { server, roots, issuers, newer_issues, candidates: Vec::new() })
+        let leaving = leaving(host, config, kubeconfig, &roots);
+        Ok(Self { server, roots, leaving, newer_issues, candidates: Vec::new() })
     }
 
     /// Notes `certificates`. If newer issues are taken, each that is one stands in for its CA.
@@ -138,17 +138,16 @@ impl Cluster {
         }
     }
 
+    /// The roots, and then the CAs that are leaving. Those only tell whose a certificate is, so that
+    /// one of theirs is replaced.
+    pub fn issuers(&self) -> Vec<Certificate> {
+        [self.roots.as_slice(), &self.leaving].concat()
+    }
+
     /// The same server, for a client that trusts `roots`.
     pub fn trusting(&self, roots: Vec<Certificate>) -> Self {
         let server = Server { ca_pem: bundle_pem(&roots), ..self.server.clone() };
-        let issuers = [&roots, &self.issuers[self.roots.len()..]].concat();
-        Self {
-            server,
-            roots,
-            issuers,
-            newer_issues: self.newer_issues,
-            candidates: self.candidates.clone(),
-        }
+        Self { server, roots, ..self.clone() }
     }
 
     pub fn client(&self, auth: Auth, counters: &Counters) -> Result<Client> {
@@ -199,10 +198,9 @@ fn configured_ca(host: &Host, config: &Config) -> Option<PathBuf> {
     let is_default = config.control_plane.shared_pki.is_some() && path == Path::new(KUBEADM_CA);
     if is_default
         && host.files.exists(&path) == Ok(false)
-        && let Ok(files) = ControlPlaneFiles::read(host, config)
-        && !files.inventory.is_empty()
+        && let Ok(Some(own)) = client_ca_file(host)
     {
-        return Some(files.usages.cluster_ca().path);
+        return Some(own);
     }
     Some(path)
 }
@@ -219,23 +217,18 @@ fn leaving(
     let (Some(ca), Some(first), true) = (ca, roots.first(), config.cluster.sync_ca) else {
         return Vec::new();
     };
-    let has = |cas: &[Certificate], ca: &Certificate| {
-        cas.iter().any(|one| one.key_fingerprint() == ca.key_fingerprint())
-    };
     let mut held = read_certificates(host, ca).unwrap_or_default();
-    if !has(&held, first) {
+    if !keys_of(&held).contains(first.key_fingerprint()) {
         return Vec::new();
     }
-    held.retain(|ca| !has(roots, ca));
+    let staying = keys_of(roots);
+    held.retain(|ca| !staying.contains(ca.key_fingerprint()));
     held
 }
 
 /// The CAs that may have signed this node's certificates; none if `cluster` could not be found.
-pub fn issuers(cluster: &Result<Cluster>) -> &[Certificate] {
-    match cluster {
-        Ok(cluster) => &cluster.issuers,
-        Err(_) => &[],
-    }
+pub fn issuers(cluster: &Result<Cluster>) -> Vec<Certificate> {
+    cluster.as_ref().map(Cluster::issuers).unwrap_or_default()
 }
 
 fn no_server() -> Problem {

@@ -150,11 +150,11 @@ impl Driver<'_, '_> {
         if let Some(current) = current {
             known.extend_from_slice(current.chain());
         }
-        known.extend_from_slice(self.store.roots());
+        known.extend(self.store.roots());
         let Ok(pair) = Pair::new(pki::complete(chain, &known, Time::now_utc()), key) else {
             return Answer::Issued(Err("it is for another key".into()));
         };
-        let info = pair.info(self.store.roots());
+        let info = pair.info(&self.store.roots());
         self.issued = Some(pair);
         Answer::Issued(Ok(Box::new(info)))
     }

@@ -28,7 +28,7 @@ pub trait Store {
     fn pair(&self, fingerprint: &Fingerprint) -> Option<Pair>;
 
     /// The CAs of the last snapshot.
-    fn roots(&self) -> &[Certificate];
+    fn roots(&self) -> Vec<Certificate>;
 
     /// Writes nothing if the state is unchanged.
     fn save(&mut self, state: &RenewalState) -> Result<()>;

@@ -24,6 +24,11 @@ impl FileSystem {
         self.follow_links(path).map_err(|error| unreadable(path, &error))
     }
 
+    /// Whether both paths lead to one place, once links are followed.
+    pub fn is_same_file(&self, one: &Path, other: &Path) -> bool {
+        one == other || matches!((self.follow(one), self.follow(other)), (Ok(a), Ok(b)) if a == b)
+    }
+
     /// The real path of the entry at `path`. A link in its last component is not followed.
     pub fn real(&self, path: &Path) -> Result<PathBuf> {
         self.real_entry(path).map_err(|error| unreadable(path, &error))

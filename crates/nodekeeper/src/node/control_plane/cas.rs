@@ -51,11 +51,6 @@ impl<'a> CaFiles<'a> {
             embedded => read_certificates_as_go(self.host, embedded, &kubeconfig.path),
         })
     }
-
-    fn is_same_file(&self, one: &Path, other: &Path) -> bool {
-        let files = &self.host.files;
-        one == other || matches!((files.follow(one), files.follow(other)), (Ok(a), Ok(b)) if a == b)
-    }
 }
 
 impl CaFileContent {
@@ -81,14 +76,15 @@ impl CaFileContent {
 /// kubeadm's CAs, then any other that a pod is told of, then those that a kubeconfig or a
 /// configuration file has.
 pub(super) fn list(files: &CaFiles, usages: &Usages, found: &Leaves) -> Vec<CaFileContent> {
+    let disk = &files.host.files;
     let mut cas: Vec<CaFileContent> = Vec::new();
     for used_as in found.leaves.iter().flat_map(|leaf| &leaf.kubeadm_uses) {
-        if !cas.iter().any(|known| files.is_same_file(&known.path, &used_as.ca.path)) {
+        if !cas.iter().any(|known| disk.is_same_file(&known.path, &used_as.ca.path)) {
             cas.push(of_kubeadm(files, &used_as.ca, found));
         }
     }
     for usage in &found.ca_files {
-        if cas.iter().any(|known| files.is_same_file(&known.path, &usage.path)) {
+        if cas.iter().any(|known| disk.is_same_file(&known.path, &usage.path)) {
             continue;
         }
         let certificates = files.certificates(&usage.path);

@@ -149,6 +149,15 @@ impl ControlPlaneFiles {
     }
 }
 
+/// The file of CAs that this node's API server trusts for its clients. `None` on a worker.
+pub fn client_ca_file(host: &Host) -> Result<Option<PathBuf>> {
+    let usages = Usages::find(StaticPods::read(host)?.pods, &NodeFiles(host))?;
+    if usages.files.is_empty() {
+        return Ok(None);
+    }
+    Ok(Some(usages.cluster_ca().path))
+}
+
 fn cluster_cas(host: &Host, usages: &Usages, trust_files: &[TrustFile]) -> Keys {
     let mut keys = Keys::new();
     if trust_files.is_empty() {

@@ -234,7 +234,7 @@ impl Store for KubeletStore<'_> {
         self.is_stale = true;
 
         let process = self.reading_kubelet();
-        let roots = self.roots();
+        let roots = &self.roots();
         let credentials = &self.credentials;
         let certificate = ClientCert { host, config, credentials, roots, now: Time::now_utc() };
         let rotates = || self.rotates(process.as_ref(), renewal);
@@ -260,7 +260,7 @@ impl Store for KubeletStore<'_> {
         self.credentials.find(self.cx.host, fingerprint).map(|found| found.pair)
     }
 
-    fn roots(&self) -> &[Certificate] {
+    fn roots(&self) -> Vec<Certificate> {
         trust::issuers(self.cluster)
     }
 

@@ -77,7 +77,8 @@ impl ServingMove {
         if cx.reloaded {
             self.schedule = Schedule::default();
         }
-        match serving.ca_standing(cx.host, &subject.cluster.issuers, subject.credentials, cx.now) {
+        let issuers = subject.cluster.issuers();
+        match serving.ca_standing(cx.host, &issuers, subject.credentials, cx.now) {
             Standing::InPlace => self.restart_if_stale(cx, subject, report),
             Standing::Due if cx.config.cluster.sync_ca && !cx.host.is_dry_run() => {
                 self.replace_if_due(cx, subject, &serving.path, report);

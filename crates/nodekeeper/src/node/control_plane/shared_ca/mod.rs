@@ -148,7 +148,7 @@ impl OwnCaFiles {
         let id = ContainerId::of(Component::ControllerManager, &usages.pods)?;
         let certificate = usages.file_of(Component::ControllerManager, SIGNING_FLAG)?;
         let key = usages.file_of(Component::ControllerManager, "cluster-signing-key-file")?;
-        let is_same = |one: &Path, other: &Path| matches!((host.files.follow(one), host.files.follow(other)), (Ok(a), Ok(b)) if a == b);
+        let is_same = |one: &Path, other: &Path| host.files.is_same_file(one, other);
         let signing_file = self.path.with_file_name(SIGNING_FILE);
         let container = id.among(&usages.pods);
         if !is_same(&key, &self.path.with_extension("key"))
