@@ -2,10 +2,11 @@
 
 use std::fs;
 
-use nodekeeper_sim::{BOOTSTRAP_TOKEN, Login, Signer};
+use nodekeeper_sim::{BOOTSTRAP_TOKEN, Login, Signer, Validity};
 use nodekeeper_tests::Reporter;
 use nodekeeper_tests::quick::{BOOTSTRAP_KUBECONFIG, Node, eventually};
 use serde_json::Value;
+use time::Duration;
 
 use crate::work::{Job, STATE_DIR, Work};
 
@@ -77,6 +78,28 @@ fn a_lost_record_of_a_csr_is_a_warning_and_costs_one_more() {
     node.apply().says("state-unreadable").says(&path).never_says("PRIVATE KEY");
     assert_eq!(node.api.csrs().len(), 2);
     assert_eq!(node.api.csrs()[1].certificate(), Some(node.certificate()));
+}
+
+#[test]
+fn the_warning_about_a_damaged_record_is_logged_and_ends_once_it_is_made_anew() {
+    let node = Work::new(Job::Boot).node;
+    node.make_control_plane(Validity::issued_now(Duration::days(365)));
+    node.apply();
+    let names = ["assets.json", "certificate.json", "control-plane.json", "name.json"];
+    for name in names {
+        node.write(&format!("{STATE_DIR}/{name}"), "{");
+    }
+
+    let agent = node.daemon();
+    for name in names {
+        agent.wait_for_log(&format!("ignoring {STATE_DIR}/{name}"));
+    }
+    // Each step then runs again without waiting for its next look.
+    agent.reload();
+    agent.wait_until("the warnings to end", |status| status.warning("state-unreadable").is_none());
+    for name in names {
+        assert!(record(&node, name)["data"].is_object());
+    }
 }
 
 /// Never edit these files: nodes in the field hold ones like them. A new format gets new ones.

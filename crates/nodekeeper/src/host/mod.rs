@@ -25,7 +25,7 @@ pub use self::os::Os;
 pub use self::plan::Plan;
 pub use self::processes::Processes;
 pub use self::run_dir::{RUN_DIR, RunDir};
-pub use self::state::{Record, STATE_DIR, StateDir};
+pub use self::state::{Record, STATE_DIR, StateDir, UnreadableRecord};
 pub use self::systemd::Systemd;
 
 /// Clones are handles on the same node.

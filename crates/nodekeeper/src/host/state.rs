@@ -148,6 +148,29 @@ impl StateDir {
     }
 }
 
+/// The warning for a record that its step could not read, and began without.
+#[derive(Default)]
+pub struct UnreadableRecord {
+    problem: Option<Problem>,
+    was_reported: bool,
+}
+
+impl UnreadableRecord {
+    pub fn new(problem: Problem) -> Self {
+        Self { problem: Some(problem), was_reported: false }
+    }
+
+    /// It is given once in any case, so that the journal has it, and then until the record has been
+    /// made anew.
+    pub fn warning<T: Record>(&mut self, state: &StateDir) -> Option<Problem> {
+        if self.problem.is_some() && self.was_reported && state.load::<T>().is_ok() {
+            self.problem = None;
+        }
+        self.was_reported = true;
+        self.problem.clone()
+    }
+}
+
 fn ignored<T: Record>(why: &str) -> Problem {
     let message = format!("ignoring {}: {why}", T::path().display());
     Problem::new(Reason::StateUnreadable, message, "none is needed: the record is made anew")
@@ -199,6 +222,20 @@ mod tests {
         host.state.save_without_instance(&Ports { open: vec![22] }).unwrap();
         assert_eq!(host.state.load_readable::<Ports>().unwrap().data.open, [22]);
         assert_eq!(host.state.load_own::<Ports>(&"i-0123abcd".parse().unwrap()), None);
+    }
+
+    #[test]
+    fn an_unreadable_record_is_a_warning_until_it_is_made_anew_and_at_least_once() {
+        let (_root, host) = scratch();
+        host.files.write_own(&Ports::path(), b"{", &FileSpec::PRIVATE).unwrap();
+        let problem = host.state.load::<Ports>().err().unwrap();
+        let [mut early, mut late] = [(); 2].map(|()| UnreadableRecord::new(problem.clone()));
+        let warns = |record: &mut UnreadableRecord| record.warning::<Ports>(&host.state).is_some();
+        assert_eq!([warns(&mut early), warns(&mut early)], [true, true]);
+
+        host.state.save_without_instance(&Ports { open: vec![] }).unwrap();
+        assert!(!warns(&mut early));
+        assert_eq!([warns(&mut late), warns(&mut late)], [true, false]);
     }
 
     #[test]

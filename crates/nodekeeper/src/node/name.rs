@@ -9,7 +9,7 @@ use nodekeeper_core::node::naming::{self, Decision, NamingInput, PinnedName};
 use nodekeeper_core::{Problem, Reason, Result, text};
 
 use super::credentials::KubeletCredentials;
-use crate::host::{Host, Record};
+use crate::host::{Host, Record, UnreadableRecord};
 
 pub const HOSTNAME: &str = "/etc/hostname";
 pub const HOSTS: &str = "/etc/hosts";
@@ -28,8 +28,7 @@ pub struct PinnedNames {
     pub own: Option<PinnedName>,
     /// Another instance did, and it came with the image.
     pub baked: Option<PinnedName>,
-    /// Why the pin could not be read when it was loaded. It stays a warning until the next start.
-    pub unreadable: Option<Problem>,
+    pub unreadable: UnreadableRecord,
 }
 
 impl PinnedNames {
@@ -41,7 +40,7 @@ impl PinnedNames {
             }
             Ok(Some(stored)) => pins.baked = Some(stored.data),
             Ok(None) => {}
-            Err(problem) => pins.unreadable = Some(problem),
+            Err(problem) => pins.unreadable = UnreadableRecord::new(problem),
         }
         pins
     }

@@ -9,8 +9,8 @@ use nodekeeper_core::config::{Asset, Config, Source, UnitName};
 use nodekeeper_core::identity::InstanceId;
 use nodekeeper_core::{Problem, Result};
 
-use crate::host::files::staged_path;
 use crate::host::{Host, Record, StateDir, unreadable_as_absent};
+use crate::host::{UnreadableRecord, files::staged_path};
 use crate::sources::file::{LocalFile, LocalListing};
 
 impl Record for Ledger {
@@ -26,7 +26,7 @@ pub struct LedgerFile {
     pub exists: bool,
     /// The ledger is ahead of the disk.
     is_dirty: bool,
-    pub unreadable: Option<Problem>,
+    unreadable: UnreadableRecord,
     pub unsaved: Option<Problem>,
 }
 
@@ -38,7 +38,7 @@ impl LedgerFile {
             instance: instance.clone(),
             exists: false,
             is_dirty: false,
-            unreadable: None,
+            unreadable: UnreadableRecord::default(),
             unsaved: None,
         };
         match host.state.load::<Ledger>() {
@@ -48,13 +48,17 @@ impl LedgerFile {
             }
             Ok(Some(stored)) => file.ledger = stored.data.disowned(),
             Ok(None) => {}
-            Err(problem) => file.unreadable = Some(problem),
+            Err(problem) => file.unreadable = UnreadableRecord::new(problem),
         }
         let Ledger { written, assets, .. } = &mut file.ledger;
         // Only a file that is known to be gone is forgotten.
         written.retain(|path| host.files.exists(path) != Ok(false));
         written.extend(assets.values().flat_map(|asset| asset.files.keys().cloned()));
         file
+    }
+
+    pub fn unreadable_warning(&mut self) -> Option<Problem> {
+        self.unreadable.warning::<Ledger>(&self.state_dir)
     }
 
     pub fn files(&self, asset: &str) -> Option<&Files> {

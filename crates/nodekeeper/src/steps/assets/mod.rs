@@ -66,7 +66,8 @@ impl Step for Assets {
         let reconciler = self
             .reconciler
             .get_or_insert_with(|| AssetReconciler::new(cx.host, &identity.instance_id));
-        let report = reconciler.reconcile(cx, aws);
+        let mut report = reconciler.reconcile(cx, aws);
+        report.warnings.extend(reconciler.ledger_file.unreadable_warning());
         // Other steps may need a file that is an asset.
         cx.publish_assets_ready(report.ready);
         report
@@ -136,10 +137,6 @@ impl AssetReconciler {
 
     /// Follows the configuration, and has every source read again.
     fn configure(&mut self, cx: &Context) {
-        let is_reload = !self.assets.is_empty();
-        if is_reload {
-            self.ledger_file.unreadable = None;
-        }
         let timing = Timing::now();
         self.assets.retain(|name, _| cx.config.assets.contains_key(name.as_str()));
         for (name, config) in &cx.config.assets {

@@ -29,7 +29,6 @@ impl AssetReconciler {
 
         let mut report = Report::new(self.condition(&statuses), is_ready);
         report.working = self.assets.values().any(|asset| asset.machine().is_busy());
-        report.warnings.extend(self.ledger_file.unreadable.clone());
         report.warnings.extend(expiries.warning.clone());
         report.warnings.extend(self.wrapping_warning());
         report.watch = self.paths_to_watch();

@@ -30,6 +30,7 @@ use self::other_writers::{RemovalGrace, reason_to_wait};
 use self::renewal_check::RenewalCheck;
 use self::serving_move::{ServingMove, Subject};
 use self::trust_sync::TrustSync;
+use crate::host::UnreadableRecord;
 use crate::node::access::has_other_approver;
 use crate::node::credentials::KubeletCredentials;
 use crate::node::enrollment::{DISCOVERY_FILE, ENROLL_MARK};
@@ -46,8 +47,7 @@ use crate::runtime::{Context, Report, Request, Step, jitter};
 pub struct Certificate {
     renewal: Renewal,
     is_state_loaded: bool,
-    /// Why the saved state could not be read, so that the machine started without it.
-    unreadable_state: Option<Problem>,
+    unreadable_state: UnreadableRecord,
     inbox: Inbox,
     session: Session,
     renewal_check: RenewalCheck,
@@ -96,6 +96,7 @@ impl Step for Certificate {
         };
         let mut report = outcome.unwrap_or_else(|problem| super::kubelet_files_hang(cx, problem));
         enrollment::defer_to_join(cx, &mut report);
+        report.warnings.extend(self.unreadable_state.warning::<RenewalState>(&cx.host.state));
         report.gauges.csr_created = self.renewal.state().pending.as_ref().map(|csr| csr.created);
         report.watch.push(ENROLL_MARK.into());
         report.watch.push(cx.config.kubelet.kubeconfig.to_path_buf());
@@ -145,7 +146,6 @@ impl Certificate {
             }
             report.warnings.extend(unsaved);
         }
-        report.warnings.extend(self.unreadable_state.clone());
         report.watch.extend(credentials.watched());
         report.watch.extend(configured_files(&cx.config));
         self.removal_grace.remember(&credentials, &report);
@@ -205,7 +205,7 @@ impl Certificate {
                 let own = stored.and_then(|stored| stored.of(&identity.instance_id));
                 self.renewal = Renewal::new(own.unwrap_or_default());
             }
-            Err(problem) => self.unreadable_state = Some(problem),
+            Err(problem) => self.unreadable_state = UnreadableRecord::new(problem),
         }
     }
 

@@ -110,7 +110,7 @@ impl ControlPlane {
         if let Err(why) = self.record.save(cx.host) {
             report.warnings.push(why);
         }
-        report.warnings.extend(self.record.unreadable.clone());
+        report.warnings.extend(self.record.unreadable_warning(cx.host));
         Ok(report)
     }
 

@@ -5,17 +5,17 @@ use nodekeeper_core::identity::InstanceId;
 use nodekeeper_core::status::condition::StepName;
 use nodekeeper_core::{Problem, Result};
 
-use crate::host::Host;
+use crate::host::{Host, UnreadableRecord};
 use crate::runtime::Context;
 
 #[derive(Default)]
 pub struct StateRecord {
     pub state: ControlPlaneState,
-    /// Why the file could not be read, in which case the state began empty.
-    pub unreadable: Option<Problem>,
+    unreadable: UnreadableRecord,
     /// `None` until the file has been read.
     owner: Option<Owner>,
-    saved: ControlPlaneState,
+    /// `None` if the file could not be read, so that even an empty state replaces it.
+    saved: Option<ControlPlaneState>,
 }
 
 /// The instance that the record is saved for.
@@ -31,16 +31,25 @@ impl StateRecord {
     pub fn open(&mut self, cx: &Context) {
         let Some(owner) = owner(cx) else { return };
         if !self.is_open() {
-            match (cx.host.state.load::<ControlPlaneState>(), &owner) {
-                (Ok(Some(stored)), Owner::Instance(id)) => {
-                    self.saved = stored.of(id).unwrap_or_default()
-                }
-                (Ok(_), _) => {}
-                (Err(why), _) => self.unreadable = Some(why),
-            }
-            self.state = self.saved.clone();
+            self.load(cx.host, &owner);
         }
         self.owner = Some(owner);
+    }
+
+    fn load(&mut self, host: &Host, owner: &Owner) {
+        self.saved = match (host.state.load::<ControlPlaneState>(), owner) {
+            (Ok(Some(stored)), Owner::Instance(id)) => Some(stored.of(id).unwrap_or_default()),
+            (Ok(_), _) => Some(ControlPlaneState::default()),
+            (Err(why), _) => {
+                self.unreadable = UnreadableRecord::new(why);
+                None
+            }
+        };
+        self.state = self.saved.clone().unwrap_or_default();
+    }
+
+    pub fn unreadable_warning(&mut self, host: &Host) -> Option<Problem> {
+        self.unreadable.warning::<ControlPlaneState>(&host.state)
     }
 
     /// Until it is, a restart may be under way that we know nothing of.
@@ -49,7 +58,7 @@ impl StateRecord {
     }
 
     pub fn save(&mut self, host: &Host) -> Result<()> {
-        if self.state == self.saved {
+        if self.saved.as_ref() == Some(&self.state) {
             return Ok(());
         }
         match &self.owner {
@@ -57,7 +66,7 @@ impl StateRecord {
             Some(Owner::Unknown) => host.state.save_without_instance(&self.state)?,
             None => return Ok(()),
         }
-        self.saved = self.state.clone();
+        self.saved = Some(self.state.clone());
         Ok(())
     }
 

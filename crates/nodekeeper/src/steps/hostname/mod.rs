@@ -52,6 +52,8 @@ impl Step for Hostname {
             Ok(report) => report,
             Err(problem) => withdraw_name(cx, &identity, problem),
         };
+        let unreadable = &mut self.pins(cx, &identity).unreadable;
+        report.warnings.extend(unreadable.warning::<PinnedName>(&cx.host.state));
         report.watch = credentials.watched();
         for file in [HOSTNAME, HOSTS] {
             report.watch.extend(cx.host.files.paths_to_watch(file.as_ref()));
@@ -119,7 +121,6 @@ impl Hostname {
             Decision::Use { pin, warning } => {
                 let mut warnings = Vec::new();
                 warnings.extend(warning);
-                warnings.extend(self.pins(cx, identity).unreadable.clone());
                 warnings.extend(self.set_aside.clone());
                 Ok(ChosenName { pin, warnings })
             }
