@@ -15,8 +15,7 @@ use nodekeeper_net::kube::Client;
 
 const TICKET_GROUPS: [&str; 2] = [ticket::BOOTSTRAPPERS, ticket::GROUP];
 /// The remedy for any right that is missing.
-const APPLY_RBAC: &str = "run `nodekeeper-approver manifests --no-ticket | kubectl apply -f -`; with a kubeconfig, bind \
-    the ClusterRole nodekeeper:approver to its user too";
+const APPLY_RBAC: &str = "run `nodekeeper-approver manifests --no-ticket | kubectl apply -f -`";
 
 /// Fails if the configuration lets no instance become a node.
 pub fn has_node_rules(config: &ApproverConfig) -> Result<passed::Nodes> {

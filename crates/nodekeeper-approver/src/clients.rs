@@ -91,9 +91,7 @@ fn from_ca_key(path: &Path, now: Time) -> Result<(Server, Auth)> {
         tls_server_name: Some(LOCAL_SERVER_NAME.into()),
         proxy_url: None,
         origin: "the approver's default".into(),
-        local_remedy: Some(
-            "check kube-apiserver on this node; if it listens elsewhere, set `server`".into(),
-        ),
+        local_remedy: Some("check that kube-apiserver runs on this node".into()),
     };
     Ok((server, Auth::Certificate(pair.to_pem())))
 }

@@ -45,7 +45,7 @@ pub fn config(path: &Path) -> Result<ApproverConfig> {
         Problem::new(
             Reason::ConfigInvalid,
             why.message,
-            "write that file, or name another with --config",
+            "write the approver's configuration to that file",
         )
     })?;
     let config = ApproverConfig::parse(Layer {

@@ -90,7 +90,11 @@ fn print_requirements(config: &ApproverConfig, region_flag: Option<&str>) -> Res
 
 fn parse_region_flag(text: &str) -> Result<Region> {
     text.parse().map_err(|why| {
-        Problem::new(Reason::ConfigInvalid, format!("--region: {why}"), "correct it")
+        Problem::new(
+            Reason::ConfigInvalid,
+            format!("--region: {why}"),
+            "give a region such as eu-west-1",
+        )
     })
 }
 
@@ -104,6 +108,6 @@ fn no_resources(error: std::io::Error) -> Problem {
     Problem::new(
         Reason::LimitExceeded,
         format!("cannot start: {error}"),
-        "check the unit's limits, and free memory",
+        "raise the unit's TasksMax= and LimitNOFILE=",
     )
 }

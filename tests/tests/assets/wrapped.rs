@@ -20,7 +20,7 @@ fn a_wrapped_key_or_certificate_is_refused_at_the_first_install() {
     let (key, certificate) = (&good.key_pem, &good.cert_pem);
     let public_key = certificate.replace("CERTIFICATE", "PUBLIC KEY");
     for (name, content, wrapping, remedy) in [
-        ("sa.key", json!({ "key": key.replace('\n', " ") }).to_string(), "JSON", ".json"),
+        ("sa.key", json!({ "key": key.replace('\n', " ") }).to_string(), "JSON", "by itself"),
         ("sa.key", json!(key).to_string(), "a JSON string", "jq -r"),
         ("sa.key", BASE64_STANDARD.encode(key), "base64", "not base64"),
         ("sa.key", body(key), "base64", "BEGIN and END lines"),

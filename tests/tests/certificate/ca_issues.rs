@@ -108,7 +108,7 @@ fn without_sync_ca_the_remedy_names_the_newer_issue_and_nothing_is_taken() {
     let (node, new) = with_ca_ending_in(Duration::days(-1), Validity::fresh());
     node.api.publish_cas(new.cert_pem());
     for command in ["doctor", "apply"] {
-        node.run(command).exits(1).says("ca-expired").says("sync_ca").never_says("rotate");
+        node.run(command).exits(1).says("ca-expired").says("sync_ca").never_says("renew_ca");
     }
     assert!(holds(&node, &node.ca));
 

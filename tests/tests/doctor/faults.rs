@@ -177,7 +177,7 @@ faults! {
         node.unjoin();
         node.also(format!("node.name.template = '{}-{{instance_id}}'", "n".repeat(50)));
     };
-    the_image_holds_the_builders_keys: "name foreign-credentials", "prepare-image", |node| {
+    the_image_holds_the_builders_keys: "name foreign-credentials", "sets them aside", |node| {
         node.join_as("ip-10-9-9-9.eu-west-1.compute.internal", Validity::fresh())
     };
     an_earlier_instance_left_its_node: "node provider-id-mismatch", "kubectl delete node", |node| {
@@ -223,7 +223,7 @@ faults! {
     the_certificate_is_overdue: "renewal certificate-overdue", "nodekeeper renew", |node| {
         node.join(Validity::due())
     };
-    the_ca_has_expired: "ca ca-expired", "rotate", |node| {
+    the_ca_has_expired: "ca ca-expired", "renew_ca", |node| {
         *node = Patient::with_ca(Ca::with_validity("kubernetes", Validity::expired()));
         node.join(Validity::expired());
     };

@@ -116,7 +116,7 @@ impl Routes {
             Problem::new(
                 Reason::HealthBindFailed,
                 format!("cannot serve health on {address}: {error}"),
-                "free the port, or change [health] listen",
+                "set [health] listen to a free port",
             )
         })?;
         let health = health.clone();

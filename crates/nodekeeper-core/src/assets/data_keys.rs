@@ -58,7 +58,7 @@ pub fn no_usable_key(arns: &[&str], pin: Option<&str>, local: &Region) -> Proble
     Problem::new(
         Reason::KmsWrongKey,
         format!("it is encrypted with {used}, not with {wanted}"),
-        "set key_id to the ARN of one of its keys, or encrypt it again",
+        "set key_id to the ARN of one of its keys",
     )
 }
 

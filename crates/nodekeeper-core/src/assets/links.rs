@@ -20,7 +20,7 @@ pub fn redirected(path: &Path, current_target: &Path) -> Problem {
             path.display(),
             current_target.display()
         ),
-        "remove the link; if it is meant, copy what was installed to where it leads",
+        "remove the link",
     )
 }
 
@@ -37,7 +37,7 @@ pub fn check_target(link: &Path, target: &Path, old: &[u8], sample: &[u8]) -> Re
                 link.display(),
                 target.display()
             ),
-            "remove the link; if it is meant, empty the file that it leads to",
+            "remove the link",
         )),
     }
 }

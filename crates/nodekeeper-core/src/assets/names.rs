@@ -40,7 +40,7 @@ fn is_plain_part(part: &str) -> bool {
 /// Each member by where it is installed, unless the set is empty, too large or overlaps itself.
 pub fn arrange<T>(members: Vec<(PathBuf, T)>) -> Result<BTreeMap<PathBuf, T>> {
     if members.is_empty() {
-        let remedy = "put the files there, or correct the source";
+        let remedy = "put the files at that source";
         return Err(Problem::new(Reason::SetEmpty, "it matches nothing", remedy));
     }
     if members.len() > MAX_SET_FILES {

@@ -46,7 +46,7 @@ fn not_an_object(found: &str) -> Problem {
     Problem::new(
         Reason::SecretFieldUnusable,
         format!("the secret is {found}, and only a JSON object has fields"),
-        "store it as key/value pairs, or remove `field` from the source to take the whole secret",
+        "remove `field` from the source, to take the whole secret",
     )
 }
 
@@ -55,7 +55,7 @@ fn missing(field: &str, fields: &Map<String, Value>) -> Problem {
     if fields.keys().any(|name| name.trim().eq_ignore_ascii_case(field)) {
         message += ", but has one that differs from it only in case or in spaces around it";
     }
-    let remedy = "give the field's exact name in the source, or add the field to the secret";
+    let remedy = "give the field's exact name in the source";
     Problem::new(Reason::SecretFieldUnusable, message, remedy)
 }
 

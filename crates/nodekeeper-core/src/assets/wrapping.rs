@@ -93,8 +93,6 @@ type Layers = Vec<Wrapping>;
 pub struct Wrapped {
     layers: Layers,
     outermost: Wrapping,
-    /// Such content is checked under any name.
-    starts_as_pem: bool,
 }
 
 /// `None` unless `content` holds a key or certificate in a wrapping.
@@ -104,9 +102,7 @@ pub fn find(content: &[u8], is_der: IsDer) -> Option<Wrapped> {
     }
     let layers = Search { is_der, depth: 0 }.in_bytes(content)?;
     let outermost = *layers.last()?;
-    let text = Zeroizing::new(text::decode_lossy(content).into_owned());
-    let starts_as_pem = text.trim_start_matches(is_blank).starts_with(BEGIN);
-    Some(Wrapped { layers, outermost, starts_as_pem })
+    Some(Wrapped { layers, outermost })
 }
 
 impl Wrapped {
@@ -136,17 +132,12 @@ impl Wrapped {
         names.join(" inside ")
     }
 
-    fn remedy(&self, source: &Source) -> String {
-        let mut remedy = self.outermost.remedy().to_owned();
+    fn remedy(&self, source: &Source) -> &'static str {
         let is_whole_secret = matches!(source, Source::Secret { field: None, .. });
         if is_whole_secret && self.outermost == Wrapping::Json {
-            remedy += ", or add ?field=NAME to the source";
+            return "add ?field=NAME to the source";
         }
-        if !self.starts_as_pem {
-            remedy +=
-                "; if its reader wants this form, give the file another ending, such as .json";
-        }
-        remedy
+        self.outermost.remedy()
     }
 }
 

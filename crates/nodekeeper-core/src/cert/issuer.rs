@@ -46,11 +46,10 @@ impl std::fmt::Display for IssuerKind {
 pub const RECOVERY_REMEDY: &str = "give [certificate] a credential: instance_identity, \
     bootstrap_token, or ca_key on a control-plane node";
 /// The remedy when a CSR that carries a proof of identity is not approved.
-pub const APPROVER_REMEDY: &str = "see `journalctl -u nodekeeper-approver` and `nodekeeper-approver doctor` \
-    on a control-plane node";
+pub const APPROVER_REMEDY: &str = "run `nodekeeper-approver doctor` on a control-plane node";
 /// The remedy when the API server does not accept the ticket.
-pub const TICKET_REMEDY: &str = "check [certificate.instance_identity] ticket: it must be the one that \
-    `nodekeeper-approver manifests` printed, and those manifests must be applied to this cluster";
+pub const TICKET_REMEDY: &str = "set [certificate.instance_identity] ticket to the one in the \
+     `nodekeeper-approver manifests` that this cluster has applied";
 /// The remedy when a CSR that was sent with kubelet's certificate is not approved.
 pub const BINDING_REMEDY: &str = "bind the ClusterRole \
     system:certificates.k8s.io:certificatesigningrequests:selfnodeclient to the group system:nodes";

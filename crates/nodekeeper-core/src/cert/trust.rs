@@ -78,7 +78,7 @@ pub fn ca_trouble(end: Time, now: Time) -> Option<Problem> {
     Some(Problem::new(
         reason,
         message,
-        "set [control_plane] renew_ca = true on the control-plane nodes, or rotate the CA",
+        "set [control_plane] renew_ca = true on the control-plane nodes",
     ))
 }
 

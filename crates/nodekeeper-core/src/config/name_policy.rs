@@ -164,7 +164,8 @@ fn check_not_from_image(hostname: &NodeName, identity: &Identity) -> Result<()> 
         NameOwner::AnotherInstance => Err(Problem::new(
             Reason::NameInvalid,
             format!("the hostname {hostname} is another instance's, left in the image"),
-            "set this instance's own, say with `preserve_hostname: false` in user-data",
+            "set `preserve_hostname: false` in user-data, so that this instance gets its own \
+             hostname",
         )),
     }
 }

@@ -103,6 +103,6 @@ fn unchecked(causes: &[String]) -> Option<Problem> {
     Some(Problem::new(
         Reason::ControlPlaneUnchecked,
         format!("cannot check {}", text::one_line(&causes.join("; nor "), 900)),
-        "correct what is named, or watch those certificates in another way",
+        "watch those certificates in another way until that is mended",
     ))
 }

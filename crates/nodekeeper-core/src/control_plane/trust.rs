@@ -12,7 +12,7 @@ use crate::status::condition::{Condition, State};
 use crate::{Problem, Reason};
 
 const ADD_CA: &str = "give it the CA that signed that certificate, then restart what reads it";
-const ADD_NAME: &str = "make that certificate anew with the name, or use a name that it has";
+const ADD_NAME: &str = "make that certificate anew with the name";
 
 /// One peer's check of another's certificate.
 pub struct Check {

@@ -28,11 +28,10 @@ const RUN_THE_AGENT: &str = "a running nodekeeper renews them: run `systemctl re
     nodekeeper`";
 
 const NOT_KUBEADMS: &str =
-    "nodekeeper signs only kubeadm's own certificates: renew it where it came from, or remove it";
+    "nodekeeper signs only kubeadm's own certificates: renew it where it came from";
 const RENEW_CA: &str =
     "have that CA issued again; with [control_plane] renew_ca = true, nodekeeper does that";
-const RESTORE: &str = "restore it from /var/lib/nodekeeper/backup; `kubeadm init phase certs` and \
-    `kubeconfig` make anew one that has no copy";
+const RESTORE: &str = "restore it from /var/lib/nodekeeper/backup";
 
 /// kubeadm writes a key before its certificate, and a manifest before or after the files that it
 /// names. So these problems come and go while it runs.
@@ -274,7 +273,8 @@ impl ControlPlaneHealth {
             text::timestamp(first_end),
             names(group)
         );
-        self.add_by_end(Problem::new(reason, message, renewal_remedy(group)), first_end, now);
+        // Any other remedy is given once this one has been followed.
+        self.add_by_end(Problem::new(reason, message, group[0].remedy()), first_end, now);
     }
 
     fn add_unusable(&mut self, entries: &[Entry]) {
@@ -291,8 +291,7 @@ impl ControlPlaneHealth {
         }
         let message =
             format!("not yet valid by this node's clock: the control plane's {}", names(&group));
-        let remedy = format!("{SET_CLOCK}. If it is right: {}", renewal_remedy(&group));
-        self.add(Condition::failed(Problem::new(Reason::ClockSkew, message, remedy)));
+        self.add(Condition::failed(Problem::new(Reason::ClockSkew, message, SET_CLOCK)));
     }
 
     fn add_outdated(&mut self, outdated: &[Outdated], now: Time) {
@@ -353,9 +352,8 @@ pub(super) fn not_renewable(entries: &[Entry], now: Time) -> Option<Problem> {
     let mut entries = entries.to_vec();
     entries.retain(|entry| entry.end().is_some_and(|end| end <= now + NOT_RENEWABLE_WITHIN));
     let message = describe_by_cause(&entries, "will not be renewed", Entry::why_not_renewable)?;
-    let causes = entries.iter().filter_map(Entry::why_not_renewable);
-    let remedy = join_remedies(causes.map(|why| why.remedy.clone()));
-    Some(Problem::new(Reason::ControlPlaneNotRenewable, message, remedy))
+    let first_cause = entries.iter().find_map(Entry::why_not_renewable)?;
+    Some(Problem::new(Reason::ControlPlaneNotRenewable, message, &first_cause.remedy))
 }
 
 /// Gives each cause once, after the certificates that share it: `the control plane's a, b cannot
@@ -382,15 +380,6 @@ fn describe_by_cause(
 
 fn names(entries: &[&Entry]) -> String {
     entries.iter().map(|entry| entry.name.as_str()).collect::<Vec<_>>().join(", ")
-}
-
-/// The remedies of all `entries`, since a control plane comes back only once all are renewed.
-fn renewal_remedy(entries: &[&Entry]) -> String {
-    join_remedies(entries.iter().map(|entry| entry.remedy()))
-}
-
-fn join_remedies(remedies: impl Iterator<Item = String>) -> String {
-    distinct(remedies).join(". Also: ")
 }
 
 /// Each text once, in the order of first appearance.

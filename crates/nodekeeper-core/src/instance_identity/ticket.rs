@@ -38,7 +38,7 @@ pub fn too_powerful() -> Problem {
     Problem::new(
         Reason::TicketTooPowerful,
         "the ticket can become any node with no proof: Kubernetes itself approves its CSRs, because it has the nodeclient permission",
-        "have the binding in `kubectl get clusterrolebindings -o wide | grep :nodeclient` name a \
-         group that the ticket is not in: it needs only system:bootstrappers:nodekeeper",
+        "narrow the binding that `kubectl get clusterrolebindings -o wide | grep :nodeclient` \
+         shows to a group that the ticket is not in",
     )
 }

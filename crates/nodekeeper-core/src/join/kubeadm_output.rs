@@ -16,7 +16,8 @@ pub fn failure(command: Command, how: &str, lines: &[String]) -> Problem {
     let remedy = if lines.iter().any(|line| line.starts_with("[kubelet-check]")) {
         "see `journalctl -u kubelet`, and mend what it names; the join is tried again"
     } else {
-        "mend that, and the join is tried again; see `journalctl -u nodekeeper-join`"
+        "mend what kubeadm names, and the join is tried again; `journalctl -u nodekeeper-join` \
+         has all its output"
     };
     Problem::new(Reason::KubeadmFailed, message, remedy)
 }

@@ -154,8 +154,7 @@ impl Leftovers {
                     Reason::NodeNotRegistered,
                     "kubelet has no working Node, and its files stay, since they may be from a join \
                      by hand",
-                    "restart kubelet; a join that is past saving needs `kubeadm reset` and \
-                     `nodekeeper join --again`",
+                    "restart kubelet, which registers only at start",
                 ))
             }
             leftovers => leftovers,

@@ -128,8 +128,8 @@ impl JoinRecord {
         if let Some(trouble) = self.trouble() {
             return Some(trouble.clone());
         }
-        let see_kubelet = "wait, or see `journalctl -u nodekeeper-join -u kubelet`";
-        let see_journal = "wait, or see `journalctl -u nodekeeper-join`";
+        let see_kubelet = "if this lasts, see `journalctl -u nodekeeper-join -u kubelet`";
+        let see_journal = "if this lasts, see `journalctl -u nodekeeper-join`";
         let problem = match self.stage {
             Stage::Joined => return None,
             Stage::WaitingForService => Problem::new(

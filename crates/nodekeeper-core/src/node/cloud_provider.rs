@@ -17,11 +17,11 @@ pub fn stuck(registered: Time, node_ip: Option<&str>, now: Time) -> Option<Probl
     }
     let when = text::relative(registered, now);
     let remedy = if node_ip.is_some_and(has_ipv6) {
-        "run the AWS cloud controller manager with \"ipv6\" among the NodeIPFamilies of the control \
-         plane's cloud-config, since --node-ip has such an address; if it has that, read its log"
+        "run the AWS cloud controller manager with \"ipv6\" among the NodeIPFamilies of the \
+         control plane's cloud-config, since --node-ip has such an address"
     } else {
-        "install the AWS cloud controller manager, or read its log: it needs its IAM policy, and \
-         the cluster's tag on this instance"
+        "run the AWS cloud controller manager, with its IAM policy and the cluster's tag on this \
+         instance"
     };
     Some(Problem::new(
         Reason::NodeUninitialized,

@@ -71,7 +71,7 @@ impl Kubeconfig {
             Reason::TlsFailed,
             "the kubeconfig sets insecure-skip-tls-verify, which is not honoured: whoever \
              answers at that address would get this node's token and choose its certificate",
-            "give the kubeconfig a certificate-authority instead, or set [cluster] ca",
+            "give the kubeconfig a certificate-authority instead",
         ))
     }
 

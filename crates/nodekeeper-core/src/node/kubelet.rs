@@ -103,7 +103,11 @@ fn address_of_family(identity: &Identity, family: &IpFamily) -> Result<IpAddr> {
     };
     address.ok_or_else(|| {
         let message = format!("[kubelet] node_ip asks for {family}, which this instance lacks");
-        Problem::new(Reason::NodeIpMissing, message, "assign an address, or drop that family")
+        Problem::new(
+            Reason::NodeIpMissing,
+            message,
+            "assign the instance an address of that family",
+        )
     })
 }
 

@@ -78,7 +78,7 @@ impl JoinByUnit {
         if let Some(obstacle) = self.why_join_cannot_run() {
             return Some(NotJoined::Trouble(obstacle));
         }
-        let remedy = "wait, or see `journalctl -u nodekeeper-join`";
+        let remedy = "if this lasts, see `journalctl -u nodekeeper-join`";
         let problem = Problem::new(Reason::NotJoined, "the join has yet to begin", remedy);
         Some(NotJoined::Waiting(problem))
     }

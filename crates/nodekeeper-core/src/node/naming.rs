@@ -172,8 +172,7 @@ pub fn unprovable(name: &NodeName, policy: &NamePolicy, identity: &Identity) -> 
             "instance identity may not recover an expired certificate: the approver allows only a \
              name that its policy derives from EC2, and [node] name does not derive {name}"
         ),
-        "give [node] name and the approver's [[nodes]] name a policy that does, or replace the \
-         instance",
+        "give [node] name and the approver's [[nodes]] name a policy that does",
     ))
 }
 

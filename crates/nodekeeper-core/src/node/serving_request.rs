@@ -39,21 +39,18 @@ impl ServingRequest {
             .to_owned();
         let remedy = match self {
             Self::Unknown => {
-                "find its CSR with `kubectl get csr`: `kubectl describe csr` says why \
-                              one was denied, and nothing built in approves one that is pending"
-                    .to_owned()
+                "find its CSR with `kubectl get csr`, and approve it if it is pending".to_owned()
             }
             Self::Unanswered { name } => format!(
-                "nothing built in approves its CSR: run `kubectl certificate approve {name}`, or \
-                 nodekeeper-approver"
+                "nothing built in approves its CSR: run `kubectl certificate approve {name}`"
             ),
             Self::Held { name, why } => {
                 message += &format!("; CSR {name} is held by the approver: {why}");
-                "fix that; the approver checks it again by itself".to_owned()
+                "fix what the approver names; it checks the CSR again by itself".to_owned()
             }
             Self::Denied { name, why } => {
                 message += &format!("; CSR {name} was denied: {why}");
-                "fix that; kubelet asks again by itself".to_owned()
+                "fix what the denial names; kubelet asks again by itself".to_owned()
             }
             Self::Unsigned { name } => {
                 message += &format!("; CSR {name} is approved, but not signed");

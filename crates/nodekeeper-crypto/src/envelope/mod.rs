@@ -66,7 +66,7 @@ impl Envelope {
                 text::quoted(key),
                 text::quoted(value)
             ),
-            "correct the asset's context, or encrypt it again with --encryption-context",
+            "set the asset's context to pairs that were given to --encryption-context",
         ))
     }
 

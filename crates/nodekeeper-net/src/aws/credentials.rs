@@ -43,7 +43,7 @@ impl Source {
                 Reason::ConfigInvalid,
                 "AWS_ACCESS_KEY_ID and AWS_SECRET_ACCESS_KEY are not both set, or they or \
                  AWS_SESSION_TOKEN hold more than one word of ASCII",
-                "set both, or unset both to use the instance's role",
+                "unset those variables, to use the instance's role",
             )
         }))
     }

@@ -210,7 +210,7 @@ fn explain(refusal: &Refusal, action: &str) -> Option<Problem> {
         "AuthFailure" => Some(Problem::new(
             Reason::CredentialsRejected,
             format!("{peer} rejected the credentials of {signer} ({code})"),
-            "check this node's clock, and its instance profile",
+            "check this node's clock with `chronyc tracking`",
         )),
         _ => None,
     }

@@ -98,7 +98,7 @@ impl ServiceEndpoint {
                     self.region
                 ),
                 format!(
-                    "check aws.fips and aws.dualstack, or set {}",
+                    "set {} to its URL: not every region has one for aws.fips or aws.dualstack",
                     self.service.service().setting()
                 ),
             )

@@ -57,7 +57,11 @@ impl Imds {
             endpoints.iter().copied().map(options::parse_endpoint).collect::<Result<_, _>>();
         let endpoints = endpoints.map_err(|why| {
             let message = format!("aws.endpoints.imds: {why}");
-            Problem::new(Reason::ConfigInvalid, message, "correct it, or remove it on EC2")
+            Problem::new(
+                Reason::ConfigInvalid,
+                message,
+                "remove that setting, which EC2 does not need",
+            )
         })?;
         let tls = Tls { bundle: options.ca_bundle.clone(), ..Tls::default() };
         Ok(Self(Arc::new(Shared {

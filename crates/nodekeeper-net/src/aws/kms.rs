@@ -132,12 +132,12 @@ fn explain(
         "IncorrectKey" => Problem::new(
             Reason::KmsWrongKey,
             format!("{peer} says that the ciphertext was not made with {key}"),
-            "correct key_id, or encrypt the file again with that key",
+            "set key_id to the key that the file was encrypted with",
         ),
         "NotFound" | "InvalidArn" => Problem::new(
             Reason::KmsKeyUnusable,
             format!("{peer} does not have {key} ({})", refusal.quote()),
-            "check key_id; for a key in another region or account, give its whole ARN",
+            "set key_id to the key's whole ARN",
         ),
         "Disabled" | "KMSInvalidState" | "InvalidKeyUsage" => Problem::new(
             Reason::KmsKeyUnusable,
@@ -165,7 +165,7 @@ fn invalid_ciphertext(refusal: &Refusal, context: &BTreeMap<String, String>) -> 
              or else a damaged file",
             refusal.reply.peer
         ),
-        "set context to exactly the pairs that were used to encrypt, or encrypt it again",
+        "set context to exactly the pairs that were used to encrypt",
     )
 }
 

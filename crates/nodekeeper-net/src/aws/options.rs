@@ -74,9 +74,9 @@ impl Options {
     /// the default chain is not in use.
     pub fn unused_variables(&self) -> Option<Problem> {
         let remedy = if crate::env("AWS_ACCESS_KEY_ID").is_some() {
-            "unset that, or the keys in the environment, which come first"
+            "unset that, since the keys in the environment come first"
         } else if self.credentials == CredentialSource::Instance {
-            "set [aws] credentials = \"default-chain\", or unset that"
+            "set [aws] credentials = \"default-chain\""
         } else {
             return None;
         };

@@ -106,10 +106,9 @@ impl Refusal<'_> {
             | "InvalidToken"
             | "InvalidAccessKeyId"
             | "UnrecognizedClient"
-            | "InvalidClientTokenId" => self.credentials_rejected(
-                "check that the role or key still exists and is in date, and that this region is \
-                 enabled for its account",
-            ),
+            | "InvalidClientTokenId" => {
+                self.credentials_rejected("check that the role or key still exists and is in date")
+            }
             "SlowDown" | "Throttling" | "TooManyRequests" | "RequestLimitExceeded" => {
                 peer.throttled(code)
             }
@@ -132,8 +131,7 @@ impl Refusal<'_> {
             return self.clock_skew();
         }
         self.credentials_rejected(
-            "check any keys in the environment, that a configured endpoint is in the region being \
-             called, and that no proxy rewrites requests",
+            "correct any AWS keys in the environment, which `systemctl cat nodekeeper` shows",
         )
     }
 

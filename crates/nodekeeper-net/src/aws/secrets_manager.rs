@@ -100,16 +100,16 @@ fn not_found_remedy(name: &StoreName) -> String {
     if name.is_arn() {
         format!("give {WHOLE_ARN}, and only a version or stage that it lists")
     } else {
-        "create it, or correct the source; one in another region or account needs its ARN".into()
+        "give the name of a secret that exists; one in another region or account needs its ARN"
+            .into()
     }
 }
 
 /// A policy that names the whole ARN does not match a partial one, so that is denied too.
 fn denial_remedy(name: &StoreName) -> String {
-    const ALLOW: &str = "allow it in the role's policy and in any policy of the secret or the VPC \
-                         endpoint; `nodekeeper config requirements` prints the first";
+    const ALLOW: &str = "give the role the policy from `nodekeeper config requirements`";
     if name.is_arn() {
-        format!("check that the source has {WHOLE_ARN}; if so, {ALLOW}")
+        format!("put the whole ARN, with its six-character suffix, in the source, and {ALLOW}")
     } else {
         ALLOW.into()
     }

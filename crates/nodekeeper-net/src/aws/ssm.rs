@@ -232,7 +232,7 @@ fn value_of(name: &str, parameters: &[Parameter]) -> Option<Secret> {
 }
 
 const NOT_FOUND_REMEDY: &str =
-    "create it, or correct the source; one in another region or account needs its ARN";
+    "give the name of a parameter that exists; one in another region or account needs its ARN";
 const ARN_NOT_FOUND_REMEDY: &str = "give the ARN that `aws ssm describe-parameters` prints, and only a \
                                     version or label that the parameter has";
 
@@ -250,8 +250,7 @@ fn explain(refusal: &Refusal, target: &str, what: &str) -> Option<Problem> {
             Some(Problem::new(
                 Reason::ParameterAccessDenied,
                 format!("{peer} denied {action} on {what} to {} ({quote})", refusal.signer),
-                "allow it in the role's policy and in any VPC endpoint policy; `nodekeeper config \
-                 requirements` prints the first",
+                "give the role the policy from `nodekeeper config requirements`",
             ))
         }
         "ParameterNotFound"

@@ -129,7 +129,7 @@ impl Aws {
                     "STS rejected the credentials of {} ({code})",
                     self.0.credentials.describe()
                 ),
-                "check this node's clock, and that aws.endpoints.sts is in aws.region",
+                "check that aws.endpoints.sts is in aws.region",
             )),
         }
     }

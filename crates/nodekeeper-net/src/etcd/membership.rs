@@ -167,7 +167,7 @@ fn removal_in(status: StatusCode, body: &[u8]) -> Option<Removal> {
     Some(Removal::Refused(Problem::new(
         Reason::EtcdMemberInTheWay,
         format!("etcd refused the removal: {}", text::one_line(words, 200)),
-        "wait: it is tried again. If that lasts, see etcd's log",
+        "it is tried again; if this lasts, see etcd's log",
     )))
 }
 

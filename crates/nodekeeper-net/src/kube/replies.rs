@@ -60,17 +60,15 @@ pub(super) fn refused(reply: &Reply, action: &str) -> Problem {
         StatusCode::UNAUTHORIZED => Problem::new(
             Reason::ApiUnauthorized,
             format!("{peer} did not accept the credential (HTTP 401)"),
-            "check that the certificate or token is in date and belongs to this cluster, and that \
-             the clocks agree",
+            "check that the certificate or token is in date and belongs to this cluster",
         ),
         StatusCode::FORBIDDEN => {
             let explanation = ErrorStatus::of(reply).explanation();
             Problem::new(
                 Reason::ApiForbidden,
                 format!("{peer} forbade this credential to {action} (HTTP 403){explanation}"),
-                "check RBAC: a bootstrap token needs system:node-bootstrapper, a ticket what \
-                 `nodekeeper-approver manifests --no-ticket` prints, and a node the Node \
-                 authorizer",
+                "restore the RBAC binding that gives this credential that right, such as \
+                 system:node-bootstrapper for a bootstrap token",
             )
         }
         status => Problem { retry_after: reply.retry_after(), ..peer.unexpected(status) },

@@ -147,23 +147,20 @@ impl Peer {
         let (reason, remedy) = match self.service {
             Service::Imds => (
                 Reason::ImdsUnreachable,
-                "check that this is an EC2 instance whose metadata endpoint is enabled (in an \
-                 IPv6-only subnet, with --http-protocol-ipv6), and that no local firewall rule \
-                 blocks it"
-                    .into(),
+                "check that this is an EC2 instance whose metadata endpoint is enabled".into(),
             ),
             Service::Kubernetes => (
                 Reason::ConnectFailed,
-                "check that kube-apiserver is running, and the load balancer and security groups \
-                 in front of it"
+                "check that kube-apiserver is running, and that the load balancer and security \
+                 groups let this node reach it"
                     .into(),
             ),
             Service::Etcd => (Reason::ConnectFailed, "check that etcd is running".into()),
             aws => (
                 Reason::ConnectFailed,
                 format!(
-                    "add a route or a VPC endpoint for {aws}, which security groups and \
-                     network ACLs allow (an IPv6-only subnet needs aws.dualstack = true)"
+                    "add a route or a VPC endpoint for {aws}, which security groups and network \
+                     ACLs allow (an IPv6-only subnet needs aws.dualstack = true)"
                 ),
             ),
         };

@@ -101,6 +101,10 @@ fn show_requirements(host: &Host, config: &Config, region_flag: Option<&str>) ->
 
 fn parse_region(text: &str) -> Result<Region> {
     text.parse().map_err(|why| {
-        Problem::new(Reason::ConfigInvalid, format!("--region: {why}"), "correct it")
+        Problem::new(
+            Reason::ConfigInvalid,
+            format!("--region: {why}"),
+            "give a region such as eu-west-1",
+        )
     })
 }

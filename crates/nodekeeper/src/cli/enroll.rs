@@ -51,7 +51,7 @@ fn check_preconditions(host: &Host, config: &Config) -> Result<()> {
         return Err(Problem::new(
             Reason::ConfigInvalid,
             "with [cluster] join = true the agent joins by itself, in place of kubeadm",
-            "use `nodekeeper wait`, or unset that",
+            "run `nodekeeper wait` in place of `enroll`",
         ));
     }
     let kubeconfig = &config.kubelet.kubeconfig;

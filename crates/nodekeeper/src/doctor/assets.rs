@@ -192,6 +192,6 @@ fn not_installed(name: &str, path: &Path, how: &str) -> Problem {
     Problem::new(
         Reason::AssetNotInstalled,
         format!("asset {name}: {} {how}", path.display()),
-        "run `systemctl reload-or-restart nodekeeper`, or `nodekeeper apply`",
+        "run `systemctl reload-or-restart nodekeeper`",
     )
 }

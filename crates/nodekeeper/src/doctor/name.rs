@@ -32,10 +32,7 @@ pub fn check(
             Some(pin)
         }
         Ok(Decision::Foreign(name)) => {
-            let remedy = format!(
-                "stop kubelet and {START_AGENT}, which sets them aside; run `nodekeeper \
-                 prepare-image` before baking an image"
-            );
+            let remedy = format!("stop kubelet and {START_AGENT}, which sets them aside");
             findings
                 .push(Check::Name.finds(CheckState::Failed, foreign_credentials(&name, &remedy)));
             None
@@ -62,8 +59,8 @@ fn kubelet_against_certificate(cx: &CheckContext, identity: Option<&Identity>) -
          server forbids it to act as that Node"
     );
     let remedy = format!(
-        "have kubelet run with --hostname-override={certified} and no other name (a running \
-         nodekeeper adds that flag), then `systemctl restart {}`",
+        "have kubelet run with --hostname-override={certified} and no other name, then `systemctl \
+         restart {}`",
         cx.config.kubelet.unit
     );
     Some(Check::Name.finds(CheckState::Failed, Problem::new(Reason::NameMismatch, message, remedy)))

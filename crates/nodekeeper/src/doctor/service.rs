@@ -31,7 +31,7 @@ fn check_units(host: &Host, kubelet: &str) -> Result<()> {
     if !matches!(host.systemd.unit_file(HOLD_UNIT), UnitFile::Masked) {
         check_unit_file(host, HOLD_UNIT, install_package)?;
     }
-    check_unit_file(host, kubelet, "install kubelet, or correct [kubelet] unit")?;
+    check_unit_file(host, kubelet, "set [kubelet] unit to the name of kubelet's installed unit")?;
     let copy_drop_in = format!("copy the package's kubelet.service.d/{DROP_IN} there");
     check_unit_file(host, &format!("{kubelet}.d/{DROP_IN}"), &copy_drop_in)?;
     if !host.systemd.is_wanted(AGENT_UNIT) {

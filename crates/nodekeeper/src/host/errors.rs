@@ -26,7 +26,7 @@ pub(super) fn unreadable(path: &Path, error: &io::Error) -> Problem {
     let remedy = match error.kind() {
         io::ErrorKind::TimedOut => return unresponsive(message),
         io::ErrorKind::PermissionDenied => {
-            "run as root, or check the file's mode and SELinux label"
+            "run as root, with an SELinux label on the file that nodekeeper may read"
         }
         _ => "check that the path names a readable file",
     };

@@ -42,8 +42,7 @@ impl Os {
         }
         nix::unistd::sethostname(name.as_str()).map_err(|error| {
             let message = format!("cannot set the kernel hostname to {name}: {error}");
-            let remedy = "run as root with CAP_SYS_ADMIN and without ProtectHostname=, or set \
-                          [node] set_hostname = false";
+            let remedy = "run as root with CAP_SYS_ADMIN and without ProtectHostname=";
             Problem::new(Reason::HostnameNotSet, message, remedy)
         })
     }
@@ -93,7 +92,7 @@ impl Os {
         kind.id_from_nss(name).ok_or_else(|| {
             let word = kind.word();
             let message = format!("there is no {word} {} on this node", text::quoted(name));
-            let remedy = format!("create the {word}, or give its number");
+            let remedy = format!("create the {word}");
             Problem::new(Reason::UnknownOwner, message, remedy)
         })
     }

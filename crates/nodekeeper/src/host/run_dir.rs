@@ -31,8 +31,7 @@ impl RunDir {
 
     /// Makes this process the only writer, for as long as the file stays open.
     pub fn lock(&self) -> Result<File> {
-        let remedy =
-            "stop it first, or have it apply everything again with `systemctl reload nodekeeper`";
+        let remedy = "run `systemctl reload nodekeeper`, which has that one apply everything again";
         self.lock_file(LOCK, "nodekeeper", remedy)
     }
 

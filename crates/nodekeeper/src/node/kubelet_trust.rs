@@ -18,8 +18,7 @@ use super::kubeconfig::{certificates_in, read_certificates};
 use super::trust::Cluster;
 use crate::host::{Host, Record, unreadable_as_absent};
 
-pub const SYNC_REMEDY: &str =
-    "set [cluster] sync_ca = true, or put the bundle there and restart kubelet";
+pub const SYNC_REMEDY: &str = "set [cluster] sync_ca = true";
 
 impl Record for LoadedTrust {
     const FILE: &'static str = "trust.json";

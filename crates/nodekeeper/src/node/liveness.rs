@@ -46,7 +46,7 @@ pub fn lost_kubeconfig(host: &Host, credentials: &KubeletCredentials) -> Option<
     Some(Problem::new(
         Reason::KubeconfigInvalid,
         format!("kubelet has a certificate for {name}, but {} is gone", credentials.path.display()),
-        "run `kubeadm reset` and join again, unless you have a copy to restore",
+        "run `kubeadm reset` and join again",
     ))
 }
 

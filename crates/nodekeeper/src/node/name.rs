@@ -130,8 +130,7 @@ pub fn hostname_differs(hostname: &str, name: &NodeName) -> Problem {
         "the hostname {} is left as it is, and differs from the node's name {name}",
         text::quoted(hostname)
     );
-    let remedy = format!(
-        "none is needed if kubelet has --hostname-override; else `hostnamectl set-hostname {name}`"
-    );
+    let remedy =
+        format!("unless kubelet has --hostname-override, run `hostnamectl set-hostname {name}`");
     Problem::new(Reason::NameMismatch, message, remedy)
 }

@@ -35,7 +35,7 @@ impl CertDir {
         let pair = read_pair(host, &path)?;
         if pair.is_none() && host.files.exists(&path)? {
             let message = format!("{} is a link to a file that is gone", path.display());
-            return Err(Problem::new(Reason::CertificateUnusable, message, "restore or remove it"));
+            return Err(Problem::new(Reason::CertificateUnusable, message, "remove that link"));
         }
         Ok(pair)
     }

@@ -51,7 +51,7 @@ async fn bind_when_possible(address: SocketAddr, shared: &SharedState) -> TcpLis
         let problem = Problem::new(
             Reason::HealthBindFailed,
             format!("cannot serve health on {address}: {error}"),
-            "free the port, or change [health] listen",
+            "set [health] listen to a free port",
         );
         shared.notice(Notice::Health, Some(problem));
         sleep(BIND_RETRY_PAUSE).await;

@@ -102,7 +102,7 @@ pub fn runtime() -> Result<Runtime> {
 }
 
 pub fn no_threads(error: std::io::Error) -> Problem {
-    let remedy = "check the node's free memory, and the unit's TasksMax= and LimitNOFILE=";
+    let remedy = "raise the unit's TasksMax= and LimitNOFILE=";
     Problem::new(Reason::LimitExceeded, format!("cannot start a thread: {error}"), remedy)
 }
 

@@ -51,7 +51,7 @@ fn read(path: &Path, content: &[u8]) -> Result<Option<Contents>> {
     Err(Problem::new(
         Reason::PemInvalid,
         format!("{found}, so it is not installed as {}", path.display()),
-        "publish the right file; if it is ciphertext, end its name in .enc or set decrypt = true",
+        "publish the right file; ciphertext needs a name that ends in .enc, or decrypt = true",
     ))
 }
 

@@ -240,7 +240,7 @@ impl Job {
         Err(Problem::new(
             Reason::ChecksumMismatch,
             "its content does not have the configured sha256",
-            "set sha256 to the digest of the decrypted file, or publish the right file",
+            "set sha256 to the digest of the decrypted file",
         ))
     }
 }

@@ -203,8 +203,7 @@ impl<'a> Sides<'a> {
         let remedy = if misordered.is_some() {
             "put the key's own certificate first in its file, and the CAs after it"
         } else {
-            "publish a certificate and key that belong together, or remove the one that is no \
-             longer used; neither file changes until then"
+            "publish a certificate and key that belong together; neither file changes until then"
         };
         let message = format!(
             "{} would not be the key of {}",
@@ -266,10 +265,7 @@ pub fn check_split(path: &Path, old: &Entry, new: &Entry, after: &Files) -> Resu
             "the new {} holds no {lost}, and nor does a file beside it, so the old one stays",
             path.display()
         ),
-        format!(
-            "publish the whole file, or install the {lost} beside it under a like name (a.crt and \
-             a.key); if it is no longer needed, remove the old file"
-        ),
+        format!("publish the whole file, with its {lost}"),
     ))
 }
 

@@ -96,7 +96,7 @@ fn out_of_date(path: &Path, dates: &Certificates, now: Time) -> Problem {
         return Problem::new(
             Reason::AssetNotYetValid,
             format!("the new {path} is not valid before {start}, so the old one stays"),
-            "wait until then, or check this node's clock",
+            "wait until then",
         );
     }
     let end = text::timestamp(dates.usable_until);
@@ -142,7 +142,7 @@ fn check_passphrase(path: &Path, old: &Summary, new: &Summary) -> Result<()> {
             "the new {} needs a passphrase, so the old one, which does not, stays",
             path.display()
         ),
-        "publish the output of `openssl pkey`; if the change is meant, remove the old file",
+        "publish the key without its passphrase, as `openssl pkey` prints it",
     ))
 }
 
@@ -165,7 +165,7 @@ pub fn unusable_kubeconfig(path: &Path, why: &str) -> Problem {
     Problem::new(
         Reason::KubeconfigInvalid,
         format!("the new {path} is not usable, so the old one stays: {why}"),
-        "publish the whole kubeconfig; if the change is meant, remove the old file",
+        "publish the whole kubeconfig",
     )
 }
 
@@ -180,8 +180,7 @@ fn check_kind(path: &Path, old: &Summary, new: &Summary) -> Result<()> {
     Err(Problem::new(
         Reason::PemInvalid,
         format!("the new {} holds no {lost}, so the old one stays", path.display()),
-        "publish the right file, or install this one at another path; if it is ciphertext, end \
-         its name in .enc or set decrypt = true",
+        "publish the right file; ciphertext needs a name that ends in .enc, or decrypt = true",
     ))
 }
 
@@ -189,7 +188,7 @@ pub fn emptied(path: &Path) -> Problem {
     Problem::new(
         Reason::SourceEmpty,
         format!("the source of {} is empty, so the old content stays", path.display()),
-        "publish the content again, or set allow_empty = true",
+        "publish the content again: an empty file needs allow_empty = true",
     )
 }
 

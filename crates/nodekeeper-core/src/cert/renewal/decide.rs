@@ -271,8 +271,8 @@ impl Renewal {
             return vec![Action::Observe];
         }
         let message = format!("the API server did not accept {} (HTTP 401)", cx.snapshot.title());
-        let remedy = "check that it belongs to this cluster, and that the clocks agree; if this \
-                      lasts, it is replaced with a recovery credential";
+        let remedy = "check that it belongs to this cluster; a recovery credential replaces it if \
+             this lasts";
         self.back_off(Problem::new(Reason::ApiUnauthorized, message, remedy), cx)
     }
 }

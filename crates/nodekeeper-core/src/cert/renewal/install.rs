@@ -183,6 +183,6 @@ fn not_installed(origin: &str, why: &str) -> Problem {
     Problem::new(
         Reason::IssuedCertificateInvalid,
         format!("the certificate {origin} was not installed: {why}"),
-        "check the cluster's signer and its CA, and this node's clock",
+        "check that kube-controller-manager signs with the cluster's CA",
     )
 }

@@ -376,7 +376,7 @@ fn followed_by(denial: &Problem, last: &Problem) -> Problem {
 
 pub(super) fn csr_denied(name: &str, issuer: IssuerKind, why: &str) -> Problem {
     let remedy = if issuer == IssuerKind::InstanceIdentity {
-        "fix that; it is tried again by itself, or at once after `systemctl reload nodekeeper`"
+        "fix what the denial names; it is tried again by itself"
     } else {
         "find out who denied it, then run `nodekeeper renew`"
     };

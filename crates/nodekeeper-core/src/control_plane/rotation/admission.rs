@@ -170,12 +170,11 @@ impl Situation<'_> {
             && let Some(reader) = self.reader_without_all_cas()
         {
             let cause = format!("{reader} has yet to take up both CAs");
-            return Some(
-                step.waits(
-                    &cause,
-                    "if this lasts, add the new CA to that file, or restart that pod",
-                ),
-            );
+            return Some(step.waits(
+                &cause,
+                "if this lasts, give it the new CA: a file needs the certificate, and a pod a \
+                     restart",
+            ));
         }
         let dropped = step.dropped();
         for bundle in &step.own.other_bundles {

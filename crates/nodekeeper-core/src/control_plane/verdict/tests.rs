@@ -54,7 +54,7 @@ fn a_short_certificate_is_no_news_until_its_renewal_is_late() {
 }
 
 #[test]
-fn an_expired_ca_comes_first_and_every_leaf_is_named_with_each_cure() {
+fn an_expired_ca_comes_first_and_every_leaf_is_named_with_the_remedy_of_the_first() {
     let external = Renewer::Other(Problem::new(Reason::SourceMissing, "no key", "ask the CA"));
     let entries = [
         entry("a", 1, Renewer::Operator),
@@ -65,10 +65,9 @@ fn an_expired_ca_comes_first_and_every_leaf_is_named_with_each_cure() {
     assert_eq!(verdict.condition.detail.reason, Reason::CaExpired);
     let leaves = &verdict.warnings[0];
     assert!(leaves.message.ends_with("a, b"), "{leaves}");
-    assert!(
-        leaves.remedy.contains("renew all") && leaves.remedy.contains("ask the CA"),
-        "{leaves}"
-    );
+    assert!(leaves.remedy.ends_with("renew all`"), "{leaves}");
+    let once_a_is_renewed = judge(&entries[1..], &[], T + 9 * DAY);
+    assert_eq!(once_a_is_renewed.warnings[0].remedy, "no key, so ask the CA");
     assert!(not_renewable(&entries, T).unwrap().message.contains("plane's b will"));
 }
 

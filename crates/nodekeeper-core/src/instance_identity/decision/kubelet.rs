@@ -15,7 +15,7 @@ const RENEWAL_MARGIN: Duration = Duration::from_secs(2);
 const JUST_AFTER_OUTAGE: Duration = Duration::from_secs(60);
 /// A node writes its own Lease, with any duration.
 const LONGEST_LEASE: Duration = Duration::from_secs(600);
-const REMEDY: &str = "none is needed if its kubelet has just stopped; otherwise find what else on that instance reaches IMDS";
+const REMEDY: &str = "if this lasts, find what else on that instance reaches IMDS";
 
 /// Since when the approver has seen a Lease as it is. Kubelet dates a Lease by the node's clock,
 /// and this does not depend on that.

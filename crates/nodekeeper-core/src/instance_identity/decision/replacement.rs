@@ -49,7 +49,7 @@ pub(super) fn delete_if_gone(
         return hold(
             Reason::NodeReady,
             format!("the Node {name} is Ready and has no Lease, so it is not deleted"),
-            &format!("wait, or if its machine is gone, run `kubectl delete node {name}`"),
+            &format!("if its machine is gone, run `kubectl delete node {name}`"),
         );
     }
     let Some(uid) = node.uid.clone() else {

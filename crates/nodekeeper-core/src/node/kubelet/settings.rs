@@ -115,8 +115,7 @@ impl Layers {
         self.unreadable = Some(Problem::new(
             Reason::KubeletConfigUnreadable,
             format!("kubelet's settings are unknown: {message}"),
-            "correct that file before kubelet next starts; if kubelet refuses it too, \
-             `journalctl -u kubelet` says why",
+            "correct that file before kubelet next starts",
         ));
     }
 

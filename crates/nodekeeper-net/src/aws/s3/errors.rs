@@ -21,7 +21,7 @@ pub(super) fn explain(refusal: &Refusal, bucket: &str, key: Option<&str>) -> Opt
         (_, "NoSuchKey") => Problem::new(
             Reason::S3NoSuchObject,
             format!("{peer} has no such object"),
-            "upload it, or correct the source; keys are case-sensitive",
+            "upload it under exactly that key, which is case-sensitive",
         ),
         (_, "InvalidObjectState") => Problem::new(
             Reason::S3NoSuchObject,
@@ -37,7 +37,7 @@ pub(super) fn explain(refusal: &Refusal, bucket: &str, key: Option<&str>) -> Opt
         (400, code) if code.starts_with("KMS") => Problem::new(
             Reason::KmsKeyUnusable,
             format!("{peer} cannot use the object's SSE-KMS key ({})", refusal.quote()),
-            "enable the key or cancel its deletion, or upload the object again",
+            "enable the key or cancel its deletion",
         ),
         // S3's own denials have a code. This one is a firewall's or a proxy's, and IAM cannot help.
         (403, "") => return None,
@@ -58,8 +58,7 @@ pub(super) fn explain_write(refusal: &Refusal, bucket: &str, key: &str) -> Optio
         Reason::S3AccessDenied,
         format!("{} denied s3:PutObject to {signer} ({})", reply.peer, refusal.quote()),
         format!(
-            "allow s3:PutObject on {bucket}/{key} in the role, bucket and VPC endpoint policies; \
-             a bucket that uses SSE-KMS also needs kms:GenerateDataKey on its key"
+            "allow s3:PutObject on {bucket}/{key} in the role, bucket and VPC endpoint policies"
         ),
     ))
 }
@@ -111,7 +110,6 @@ fn wrong_region(refusal: &Refusal) -> Problem {
     Problem::new(
         Reason::S3WrongRegion,
         format!("{} does not serve this bucket ({code}): {location}", reply.peer),
-        "use a bucket in this region, or point aws.endpoints.s3 at the bucket's region; a VPC \
-         endpoint serves only its own",
+        "use a bucket in this region: a VPC endpoint serves only its own",
     )
 }

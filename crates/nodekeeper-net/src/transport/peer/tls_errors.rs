@@ -101,16 +101,14 @@ impl Peer {
         if self.service != Service::Kubernetes {
             return self.clock_is_suspect(&what);
         }
-        let remedy = "renew the API server's certificate (`kubeadm certs renew apiserver`), \
-                      unless this node's clock is wrong";
+        let remedy = "renew the API server's certificate (`kubeadm certs renew apiserver`)";
         self.tls_failed(&format!("by this node's clock, its certificate {what}"), remedy)
     }
 
     /// Blames this node's clock for a certificate's dates. `what` completes "its certificate ...".
     fn clock_is_suspect(&self, what: &str) -> Problem {
         let cause = format!("by this node's clock, its certificate {what}");
-        let remedy = format!("{}; if it is right, renew that certificate", Self::SET_CLOCK);
-        Problem { reason: Reason::ClockSkew, ..self.tls_failed(&cause, &remedy) }
+        Problem { reason: Reason::ClockSkew, ..self.tls_failed(&cause, Self::SET_CLOCK) }
     }
 }
 

@@ -36,7 +36,7 @@ impl FileSystem {
     pub fn read_required(&self, path: &Path, limit: usize) -> Result<Secret> {
         self.read(path, limit)?.ok_or_else(|| {
             let message = format!("{} does not exist", path.display());
-            Problem::new(Reason::SourceMissing, message, "put the file there, or correct the path")
+            Problem::new(Reason::SourceMissing, message, "put the file there")
         })
     }
 

@@ -132,7 +132,7 @@ impl FileSystem {
             return Err(irreplaceable(path, "a directory with files in it", "move it away"));
         }
         if !entry.is_dir() && !entry.is_file() {
-            let remedy = "name another path, or remove it";
+            let remedy = "name another path";
             return Err(irreplaceable(path, "a device, a socket or a pipe", remedy));
         }
         let real = self.real_target(path)?;

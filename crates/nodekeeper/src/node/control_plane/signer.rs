@@ -156,7 +156,7 @@ impl<'a> Signers<'a> {
         if !key.matches(issuer) {
             return Err(not_renewable(
                 &format!("{} is not the key of the CA that signed it", path.display()),
-                "restore that key, or if the CA is being replaced, run `kubeadm certs renew all`",
+                "restore that key",
             ));
         }
         Ok(key)

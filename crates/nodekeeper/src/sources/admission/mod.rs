@@ -155,6 +155,6 @@ fn link_to_directory(path: &Path) -> Problem {
     Problem::new(
         Reason::FileUnwritable,
         format!("cannot write {}: it is a link to a directory", path.display()),
-        "name a file in that directory, or remove the link",
+        "name a file in that directory",
     )
 }

@@ -82,7 +82,7 @@ impl DriftDetector {
             return Some(Problem::new(
                 Reason::KeepsChanging,
                 format!("something keeps changing {}, so repairs are slowed", path.display()),
-                "stop the other program from managing this file, or remove the asset",
+                "stop the other program from managing this file",
             ));
         }
         file.problem.clone()

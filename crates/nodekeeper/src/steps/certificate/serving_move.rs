@@ -191,17 +191,17 @@ fn request(cx: &Context, subject: &Subject, old: &Pair) -> Result<Answer> {
     let see_signer = "see kube-controller-manager's log and its signing flags";
     Ok(match status.unwrap_or(CsrStatus::Pending) {
         CsrStatus::Pending => {
-            let remedy =
-                format!("run `kubectl certificate approve {name}`, or nodekeeper-approver");
+            let remedy = format!("run `kubectl certificate approve {name}`");
             Answer::Awaited(problem("is not approved", &remedy))
         }
         CsrStatus::Held(why) => {
-            let remedy = "fix that; the approver checks it again by itself";
+            let remedy = "fix what the approver names; it checks the CSR again by itself";
             Answer::Awaited(problem(&format!("is held by the approver: {why}"), remedy))
         }
         CsrStatus::Approved => Answer::Awaited(problem("is approved, but not signed", see_signer)),
         CsrStatus::Denied(why) => {
-            let remedy = "fix that, delete the CSR, and run `systemctl reload nodekeeper`";
+            let remedy =
+                "fix what the denial names, delete the CSR, and run `systemctl reload nodekeeper`";
             Answer::Bad(problem(&format!("was denied: {why}"), remedy))
         }
         CsrStatus::Failed(why) => Answer::Bad(problem(&format!("failed: {why}"), see_signer)),

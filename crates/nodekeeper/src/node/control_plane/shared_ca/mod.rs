@@ -39,9 +39,8 @@ pub struct OwnCaFiles {
 
 impl SharedCaFiles {
     pub(super) fn read(host: &Host, dir: &Path, usages: &Usages, ca_files: &CaFiles) -> Self {
-        let own = OwnCaFiles::read(host, usages, ca_files).map_err(|why| {
-            refused(&why.message, "restore kubeadm's ca.crt and ca.key, or unset `shared_pki`")
-        });
+        let own = OwnCaFiles::read(host, usages, ca_files)
+            .map_err(|why| refused(&why.message, "restore kubeadm's ca.crt and ca.key"));
         Self { dir: dir.to_owned(), own, published: Published::read(host, dir) }
     }
 

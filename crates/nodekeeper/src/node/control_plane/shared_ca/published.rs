@@ -61,7 +61,11 @@ impl Published {
             let path = self.dir.join(name);
             if host.files.exists(&path) == Ok(false) {
                 let cause = format!("there is no {}", path.display());
-                return Publication::Missing(refused(&cause, "publish it, or see the assets step"));
+                return Publication::Missing(refused(
+                    &cause,
+                    "publish it; if it is an asset, `nodekeeper status` says why it has not \
+                     arrived",
+                ));
             }
         }
         match self.roles(host, own, found) {
