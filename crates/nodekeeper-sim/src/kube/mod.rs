@@ -155,6 +155,11 @@ impl KubeApi {
         self.state().lists.entry(collection).or_default().push(object);
     }
 
+    /// Takes back all that [`add_to_list`](Self::add_to_list) has added.
+    pub fn clear_lists(&self) {
+        self.state().lists.clear();
+    }
+
     /// Each Node has a Lease of 40 seconds, which at first has always just been renewed.
     pub fn set_lease_age(&self, age: Duration) {
         self.state().lease_age = age;
