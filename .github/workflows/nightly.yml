@@ -22,6 +22,10 @@ jobs:
       - uses: actions/checkout@v6
         with:
           persist-credentials: false
+          # The last release is built from the history.
+          fetch-depth: 0
+      # git refuses another user's checkout.
+      - run: git config --global --add safe.directory "$GITHUB_WORKSPACE"
       # GitHub sets CI=true, so a test that cannot run fails.
       - run: tests/run --long
 

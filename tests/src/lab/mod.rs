@@ -27,8 +27,8 @@ pub use isolation::{assert_inside, is_inside, isolated};
 pub use node::Node;
 pub use package::{Release, packager};
 pub use tools::{
-    Need, cache, kubernetes_dir, kubernetes_version, previous_kubernetes_version, program, require,
-    skip,
+    Need, cache, kubernetes_dir, kubernetes_version, previous_kubernetes_version, previous_release,
+    program, require, skip,
 };
 
 pub use crate::command::{Server, run, try_run};

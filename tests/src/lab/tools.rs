@@ -18,6 +18,8 @@ pub enum Need {
     Kubernetes,
     /// The binaries of the minor version before, which only `tests/run --long` installs.
     PreviousKubernetes,
+    /// The programs of nodekeeper's last release, which only `tests/run --long` builds.
+    PreviousRelease,
     /// The root file system of the booted node, and the program that boots it.
     NodeRoot,
     /// OpenTofu, and the providers of the Terraform example.
@@ -29,7 +31,10 @@ pub enum Need {
 impl Need {
     /// The option of `tests/run` that installs it.
     fn tier(self) -> &'static str {
-        if matches!(self, Need::PreviousKubernetes) { "--long" } else { "--all" }
+        match self {
+            Need::PreviousKubernetes | Need::PreviousRelease => "--long",
+            _ => "--all",
+        }
     }
 
     fn unmet(self) -> Option<String> {
@@ -44,6 +49,8 @@ impl Need {
             Need::PreviousKubernetes => {
                 absent(programs_of(&previous_kubernetes_version()).join("kube-scheduler"))
             }
+            Need::PreviousRelease => absent(previous_release("nodekeeper"))
+                .map(|why| why + "; it is built from git's history, which a shallow clone lacks"),
             Need::NodeRoot => {
                 absent(node_root().join(".recipe")).or(Need::Program("systemd-nspawn").unmet())
             }
@@ -130,6 +137,11 @@ pub fn kubernetes_version() -> String {
 /// The Kubernetes that an upgrade starts from.
 pub fn previous_kubernetes_version() -> String {
     pinned("previous_kubernetes")
+}
+
+/// The path of `nodekeeper` or `nodekeeper-approver`, as it was in the last release.
+pub fn previous_release(program: &str) -> PathBuf {
+    cache().join(format!("nodekeeper-{}", pinned("previous_release"))).join(program)
 }
 
 fn pinned(setting: &str) -> String {

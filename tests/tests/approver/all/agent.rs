@@ -1,51 +1,14 @@
 //! The agent under a scratch root, with only the ticket.
 
-use nodekeeper_sim::{
-    ACCOUNT, Ca, CertInfo, Described, Instance, Keys, Kubeconfig, Login, Validity,
-};
+use nodekeeper_sim::{ACCOUNT, Ca, Described, Instance, Keys, Validity};
 use nodekeeper_tests::Reporter;
-use nodekeeper_tests::lab::approver::{As, CLUSTER, Rig, with_rig};
-use nodekeeper_tests::lab::{API_SERVER, eventually};
-use nodekeeper_tests::quick::{CURRENT_PAIR, KUBECONFIG, Node};
+use nodekeeper_tests::lab::approver::nodes::{assert_certified, blank, joined, write_kubeconfig};
+use nodekeeper_tests::lab::approver::{As, with_rig};
+use nodekeeper_tests::lab::eventually;
+use nodekeeper_tests::quick::{CURRENT_PAIR, KUBECONFIG};
 use serde_json::Value;
 
 const DISCOVERY: &str = "/run/nodekeeper/discovery.conf";
-
-fn blank(rig: &Rig, instance: &Instance, more: &str) -> Node {
-    let node = Node::on(instance.clone());
-    node.write("/etc/cluster-ca.crt", rig.cluster.ca().cert_pem());
-    node.configure(format!(
-        "aws.endpoints.sts = '{}'\ncertificate.instance_identity.ticket = '{}'\n\
-         cluster = {{ name = '{}', server = '{API_SERVER}', ca = '/etc/cluster-ca.crt' }}",
-        rig.sts.url(),
-        rig.ticket,
-        CLUSTER.to_uppercase(),
-    ));
-    node.write("/etc/nodekeeper/config.d/more.toml", more);
-    node
-}
-
-fn write_kubeconfig(rig: &Rig, node: &Node) {
-    let login = Login::Files { certificate: CURRENT_PAIR, key: CURRENT_PAIR };
-    node.write(
-        KUBECONFIG,
-        Kubeconfig { server: API_SERVER.into(), ca: &rig.cluster.ca(), login }.to_string(),
-    );
-}
-
-fn joined(rig: &Rig, instance: &Instance, validity: Validity) -> (Node, CertInfo) {
-    let (node, pair) =
-        (blank(rig, instance, ""), rig.cluster.ca().node(&instance.private_dns_name(), validity));
-    node.install_pair(&pair);
-    write_kubeconfig(rig, &node);
-    (node, pair.info())
-}
-
-#[track_caller]
-fn assert_certified(rig: &Rig, node: &Node) {
-    let user = format!("system:node:{}", node.imds.instance().private_dns_name());
-    assert_eq!(rig.cluster.whoami(&node.read(CURRENT_PAIR)), Ok(user));
-}
 
 #[test]
 fn a_blank_node_enrolls_with_or_without_the_daemon_or_joins_and_a_denial_says_why() {

@@ -1,8 +1,11 @@
 //! The approver's binary between a real API server and stand-ins for AWS.
 
+pub mod nodes;
+
 use std::collections::BTreeMap;
 use std::fs;
 use std::net::{Ipv4Addr, SocketAddr};
+use std::path::PathBuf;
 use std::process::Command;
 use std::sync::Mutex;
 
@@ -29,6 +32,7 @@ pub struct Rig {
     pub ticket: String,
     /// Further top-level lines for the approver's configuration.
     settings: Mutex<String>,
+    program: Mutex<PathBuf>,
 }
 
 /// Who makes a request of the API server.
@@ -41,7 +45,13 @@ pub enum As<'a> {
 
 /// Runs `test` [`isolated`], on a cluster that has the approver's manifests applied.
 pub fn with_rig(test: impl FnOnce(&Rig)) {
-    isolated(&[Need::Kubernetes, Need::Program("curl"), Need::Program("openssl")], || {
+    with_rig_of(approver_binary(), &[], test);
+}
+
+/// The same with another build of the approver, which makes the manifests too.
+pub fn with_rig_of(program: PathBuf, needs: &[Need], test: impl FnOnce(&Rig)) {
+    let own_needs = [Need::Kubernetes, Need::Program("curl"), Need::Program("openssl")];
+    isolated(&[&own_needs, needs].concat(), || {
         let (imds, ec2) =
             (Imds::start(Listen::default(), Instance::default()), Ec2::start(Listen::default()));
         let sts = Sts::start(Listen::default(), &imds.instance().region);
@@ -61,6 +71,7 @@ pub fn with_rig(test: impl FnOnce(&Rig)) {
             imds,
             ticket: String::new(),
             settings: Mutex::default(),
+            program: Mutex::new(program),
         };
         let manifests = rig.run("manifests").exits(0).stdout;
         rig.ticket = manifests
@@ -137,7 +148,7 @@ impl Rig {
         );
         let path = self.cluster.path(&format!("approver-{port}.toml"));
         fs::write(&path, config).expect("a file");
-        let mut command = Command::new(approver_binary());
+        let mut command = Command::new(&*self.program.lock().expect("no panic"));
         command.env_clear().arg("--config").arg(path).args(words.split_whitespace());
         command
     }
@@ -145,6 +156,11 @@ impl Rig {
     /// Gives these top-level lines to each approver that starts from here on.
     pub fn configure(&self, lines: &str) {
         *self.settings.lock().expect("no panic") = lines.into();
+    }
+
+    /// Each approver that starts from here on is this build.
+    pub fn install(&self, program: PathBuf) {
+        *self.program.lock().expect("no panic") = program;
     }
 
     pub fn run(&self, words: &str) -> Output {
