@@ -150,7 +150,7 @@ groups:
           summary: A node's request is held with {{ $labels.reason }}; run nodekeeper-approver doctor
 
       - alert: NodekeeperWarning
-        expr: nodekeeper_warning{reason=~"asset-expiring|config-invalid|control-plane-.*|recovery-credential-invalid|ticket-too-powerful"} == 1
+        expr: nodekeeper_warning{reason=~"asset-expiring|config-invalid|control-plane-.*|etcd-member-down|init-lock-unchecked|recovery-credential-invalid|ticket-too-powerful"} == 1
         for: 1h
         labels: { severity: warning }
         annotations:

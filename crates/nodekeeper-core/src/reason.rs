@@ -67,6 +67,7 @@ reasons! {
     WaitingForService = "waiting-for-service", Retry;
     WaitingForCluster = "waiting-for-cluster", Retry;
     InitLockTaken = "init-lock-taken", Retry;
+    InitLockUnchecked = "init-lock-unchecked", Operator;
     InitAbandoned = "init-abandoned", Operator;
     FilesInTheWay = "files-in-the-way", Operator;
     KubeadmFailed = "kubeadm-failed", Retry;

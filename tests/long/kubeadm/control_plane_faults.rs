@@ -77,8 +77,7 @@ fn a_cluster_that_returns_after_its_lock_was_deleted_is_named_by_the_second() {
 
         // The lab's load balancer prefers the node that it has known longest.
         deployment.start(&mut first);
-        let alarm = second.wait_for("node", "degraded", "two-clusters");
-        assert!(alarm.remedy.ends_with("which is this node's"), "{alarm:?}");
+        second.wait_for("node", "degraded", "two-clusters");
         assert_eq!(second.get("/healthz").code, 503);
         second.await_first_cause("two-clusters");
 

@@ -242,16 +242,19 @@ impl Situation<'_> {
 
 /// A cluster outlives its founder, so even a holder that is terminated proves nothing.
 fn taken_lock_remedy(object: &S3Object, holder: Option<&Holder>) -> String {
-    match holder.map(|holder| (&holder.instance, holder.state.as_deref())) {
-        Some((id, Some("pending" | "running"))) => format!("see `nodekeeper status` on {id}"),
-        Some((id, Some("stopping" | "stopped"))) => {
-            format!("run `aws ec2 start-instances --instance-ids {id}`")
+    let first = match holder.map(|holder| (&holder.instance, holder.state.as_deref())) {
+        Some((id, Some("pending" | "running"))) => {
+            return format!("see `nodekeeper status` on {id}");
         }
-        _ => format!(
-            "only if no control-plane node can return, found a new and empty cluster with `aws s3 rm \
-             {object}`"
-        ),
-    }
+        Some((id, Some("stopping" | "stopped"))) => {
+            return format!("run `aws ec2 start-instances --instance-ids {id}`");
+        }
+        Some((id, None)) => format!("see `nodekeeper status` on {id}"),
+        _ => "start any stopped control-plane node".to_owned(),
+    };
+    format!(
+        "{first}; only if no control-plane node can return, found an empty cluster with `aws s3 rm {object}`"
+    )
 }
 
 pub fn lock_is_changing(object: &S3Object) -> Problem {

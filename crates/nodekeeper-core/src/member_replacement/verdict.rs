@@ -187,7 +187,7 @@ fn was_removed(etcd: &LocalEtcd) -> Problem {
     )
 }
 
-pub(crate) fn no_quorum(members: &[Probed]) -> Problem {
+fn no_quorum(members: &[Probed]) -> Problem {
     let mut states = Vec::new();
     for Probed { member, response } in members {
         let state = match response {
@@ -201,8 +201,8 @@ pub(crate) fn no_quorum(members: &[Probed]) -> Problem {
     Problem::new(
         Reason::EtcdNoQuorum,
         format!("this node finds no quorum in etcd, and changes nothing: {}", states.join("; ")),
-        "start the silent members' instances with `aws ec2 start-instances --instance-ids ID`; only a \
-         quorum lost for good needs `etcdutl snapshot restore FILE`",
+        "start the silent members (`aws ec2 start-instances --instance-ids ID`) and open port 2379 to \
+         them; only a quorum lost for good needs `etcdutl snapshot restore FILE`",
     )
 }
 

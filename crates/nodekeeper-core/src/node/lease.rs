@@ -9,6 +9,8 @@ use crate::{Problem, Reason, Result, Time, text};
 /// Jitter adds up to a tenth. Together with the heartbeat of the Node condition, this keeps a
 /// healthy node under one request a minute.
 const READ_INTERVAL: Duration = Duration::from_secs(65);
+/// Kubelet tries every ten seconds.
+const TIME_TO_RENEW: Duration = Duration::from_secs(15);
 /// Between the readings of a Lease that has never been seen. Kubelet makes it about ten seconds
 /// after its Node.
 const FIRST_LEASE_PAUSES: [Duration; 4] = [
@@ -87,6 +89,11 @@ impl LeaseSchedule {
         let retry_after = failure.and_then(|problem| problem.retry_after).unwrap_or_default();
         let pause = READ_INTERVAL.max(retry_after);
         self.next = Some(now + pause.mul_f64(1.0 + jitter / 10.0));
+    }
+
+    /// For when a server that kubelet needs has come back. Kubelet is given the time to renew.
+    pub fn server_came_back(&mut self, now: Instant) {
+        self.next = Some(now + TIME_TO_RENEW);
     }
 
     pub fn lease_was_found(&mut self) {

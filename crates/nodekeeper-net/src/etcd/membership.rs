@@ -15,7 +15,7 @@ use crate::health;
 use crate::transport::Reply;
 
 /// One member's view, which is stale if that member is cut off from the others.
-#[derive(Debug)]
+#[derive(Clone, Debug)]
 pub struct Membership {
     pub cluster_id: String,
     /// The member whose view it is.

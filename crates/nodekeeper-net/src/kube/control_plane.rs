@@ -6,7 +6,7 @@ use std::time::{Duration, Instant};
 
 use http::{HeaderValue, Method, StatusCode, header};
 use nodekeeper_core::control_plane::turns::{Health, LEASE_DURATION, LEASE_NAME, TurnLease};
-use nodekeeper_core::node::own_servers::ClusterId;
+use nodekeeper_core::node::own_servers::ClusterIdentity;
 use nodekeeper_core::{Problem, Reason, Result, Time, text};
 use serde_json::{Value, json};
 use time::format_description::well_known::Rfc3339;
@@ -113,10 +113,10 @@ impl Client {
     }
 
     /// Kubelet's credential may ask this too.
-    pub async fn cluster_id(&self) -> Result<ClusterId> {
+    pub async fn cluster_identity(&self) -> Result<ClusterIdentity> {
         self.call(self.request(Method::GET, self.cached(KUBERNETES_SERVICE)), |reply| {
             let service = object_in(reply, "read the Service kubernetes", "Service")?;
-            cluster_id(&service).ok_or_else(|| replies::invalid(reply, "Service"))
+            cluster_identity(&service).ok_or_else(|| replies::invalid(reply, "Service"))
         })
         .await
     }
@@ -238,9 +238,9 @@ fn not_ready(body: &str) -> String {
     }
 }
 
-fn cluster_id(service: &Value) -> Option<ClusterId> {
+fn cluster_identity(service: &Value) -> Option<ClusterIdentity> {
     let metadata = &service["metadata"];
-    Some(ClusterId {
+    Some(ClusterIdentity {
         uid: metadata["uid"].as_str()?.to_owned(),
         founded: Time::parse(metadata["creationTimestamp"].as_str()?, &Rfc3339).ok()?,
     })

@@ -4,8 +4,10 @@ use std::time::Duration;
 
 use nodekeeper_core::Result;
 use nodekeeper_core::cert::assess::Assessment;
+use nodekeeper_core::node::own_servers::{OwnServers, SeenWell};
 use nodekeeper_net::Counters;
 
+use super::context::timed_out;
 use super::{Check, CheckContext, CheckState, Finding, NamedNode};
 use crate::node::control_plane::own_servers::ServerProbe;
 use crate::node::liveness::has_kubelet;
@@ -32,36 +34,51 @@ pub async fn check(
     node: Option<NamedNode<'_>>,
 ) -> Vec<Finding> {
     let auth = kubelet_auth(cx.host, &cx.credentials, assessment);
-    let (Some(Ok(cluster)), Ok(Some(auth)), Some(_)) = (cluster, auth, node) else {
+    let (Some(Ok(cluster)), Ok(Some(auth)), Some(node)) = (cluster, auth, node) else {
         return Vec::new();
     };
-    let has_time = tokio::time::Instant::now() + LEAST_TIME <= cx.deadline;
-    if !has_time || !has_kubelet(cx.host, &cx.config.kubelet) {
+    if !has_kubelet(cx.host, &cx.config.kubelet) {
         return Vec::new();
     }
+    let seen_well: Option<SeenWell> = cx.host.state.load_own(&node.identity.instance_id);
     let probe = ServerProbe {
         host: cx.host,
         config: cx.config,
         cluster,
         auth: &auth,
+        seen_well: seen_well.as_ref(),
         counters: &Counters::default(),
         deadline: cx.deadline,
     };
+    let has_time = tokio::time::Instant::now() + LEAST_TIME <= cx.deadline;
+    let check = Check::OwnServers;
+    let findings = match probe.look().await {
+        Ok(None) => Vec::new(),
+        Ok(Some(servers)) if !has_time && servers.check().is_err() => {
+            vec![
+                check
+                    .finds(CheckState::Waiting, timed_out("this node's etcd member or API server")),
+            ]
+        }
+        Ok(Some(servers)) => findings(&servers),
+        Err(why) => vec![check.finds(CheckState::Failed, why)],
+    };
+    findings.into_iter().map(|finding| finding.needs(PREREQUISITES)).collect()
+}
+
+fn findings(servers: &OwnServers) -> Vec<Finding> {
     let check = Check::OwnServers;
     let mut findings = Vec::new();
-    match probe.look().await {
-        Ok(None) => {}
-        Ok(Some(servers)) => {
-            findings.extend(servers.check().err().map(|why| check.finds(CheckState::Failed, why)));
-            let warnings = servers.warnings().into_iter();
-            findings.extend(warnings.map(|why| check.finds(CheckState::Warning, why)));
-            if findings.is_empty() && servers.etcd.is_some() {
-                findings.push(check.ok("this node's etcd member and API server are ready"));
-            } else if findings.is_empty() {
-                findings.push(check.ok("this node's API server is ready"));
-            }
-        }
-        Err(why) => findings.push(check.finds(CheckState::Failed, why)),
+    if let Err(why) = servers.check() {
+        findings.push(check.finds(CheckState::Failed, why));
     }
-    findings.into_iter().map(|finding| finding.needs(PREREQUISITES)).collect()
+    for warning in servers.warnings() {
+        findings.push(check.finds(CheckState::Warning, warning));
+    }
+    if findings.is_empty() {
+        let asked =
+            if servers.etcd.is_some() { "etcd member and API server are" } else { "API server is" };
+        findings.push(check.ok(format!("this node's {asked} ready")));
+    }
+    findings
 }

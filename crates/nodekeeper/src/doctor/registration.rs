@@ -88,8 +88,10 @@ impl AsKubelet<'_> {
         } else {
             let mut outcome =
                 lease.and_then(|lease| check_lease(lease, name, &config.unit, Time::now_utc()));
-            if outcome.as_ref().is_err_and(|why| why.reason == Reason::LeaseStale) {
-                outcome = self.kubelets_server().await.and(outcome);
+            if outcome.as_ref().is_err_and(|why| why.reason == Reason::LeaseStale)
+                && let Err(cause) = self.kubelets_server().await
+            {
+                outcome = Err(cause);
             }
             Check::Lease.judge(CheckState::Degraded, outcome.map(|()| "kubelet renews its Lease"))
         };

@@ -138,7 +138,7 @@ fn a_node_whose_own_api_server_is_down_is_not_well_though_its_kubelet_is_heard()
              [{{name: kube-apiserver, command: [kube-apiserver, --secure-port={port}]}}]}}"
         );
         fs::create_dir_all("/etc/kubernetes/manifests").unwrap();
-        fs::write("/etc/kubernetes/manifests/kube-apiserver.yaml", pod).unwrap();
+        fs::write("/etc/kubernetes/manifests/kube-apiserver.yaml", &pod).unwrap();
 
         let agent = Daemon::start(&mut command(&node, "run"), node.health());
         agent.wait_for("node", "waiting", "api-server-down").says("etcd");
@@ -146,6 +146,16 @@ fn a_node_whose_own_api_server_is_down_is_not_well_though_its_kubelet_is_heard()
         own.heal();
         own.inject(Fault::reply(200, "ok").on("/readyz"));
         agent.wait_for("node", "ok", "kubelet-heard");
+
+        // What is left of its control plane shows that it has not become a worker.
+        fs::write("/etc/kubernetes/manifests/etcd.yaml", pod.replace("kube-apiserver", "etcd"))
+            .unwrap();
+        fs::remove_file("/etc/kubernetes/manifests/kube-apiserver.yaml").unwrap();
+        assert_first_cause(
+            run(&node, "doctor --json"),
+            "own-servers api-server-down",
+            "no manifest",
+        );
     });
 }
 

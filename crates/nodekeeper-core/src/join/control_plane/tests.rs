@@ -103,15 +103,17 @@ fn a_lock_is_our_own_only_with_our_instance_and_our_claim() {
 }
 
 #[test]
-fn deleting_the_lock_is_never_advised_while_its_holder_exists() {
-    for (state, words) in [
-        (Some("running"), "`nodekeeper status` on i-0123456789abcdef1"),
-        (Some("stopped"), "start-instances --instance-ids i-0123456789abcdef1"),
-        (Some("terminated"), "only if no control-plane node can return"),
-        (None, "only if no control-plane node can return"),
+fn deleting_the_lock_is_never_the_first_advice_and_none_while_its_holder_is_known_to_exist() {
+    for (state, first, names_deletion) in [
+        (Some("running"), "see `nodekeeper status` on i-0123456789abcdef1", false),
+        (Some("stopped"), "run `aws ec2 start-instances --instance-ids i-0123456789abcdef1", false),
+        (Some("terminated"), "start any stopped control-plane node", true),
+        (None, "see `nodekeeper status` on i-0123456789abcdef1", true),
     ] {
         let holder = Holder { instance: instance('1'), state: state.map(str::to_owned) };
-        assert!(taken_lock_remedy(&object(), Some(&holder)).contains(words), "{state:?}");
+        let remedy = taken_lock_remedy(&object(), Some(&holder));
+        assert!(remedy.starts_with(first), "{remedy}");
+        assert_eq!(remedy.contains("aws s3 rm"), names_deletion, "{remedy}");
     }
 }
 

@@ -1,14 +1,19 @@
 //! Whether a control-plane node's own etcd member and API server work, and belong to the cluster at
 //! the load balancer. Its kubelet may be heard through another node's while they do not.
 
+mod etcd;
 mod schedule;
 #[cfg(test)]
 mod tests;
 
+use serde::{Deserialize, Serialize};
+
+pub use self::etcd::{MemberList, OwnEtcd};
 pub use self::schedule::ServerWatch;
 use crate::control_plane::turns::Health;
-use crate::member_replacement::{Probed, Response, member_of_quorum, no_quorum};
 use crate::{Problem, Reason, Result, Time, text};
+
+const GIVE_ONE_UP: &str = "stop the control-plane instances of the cluster that you give up";
 
 /// One look at the servers.
 #[derive(Clone, Debug)]
@@ -17,25 +22,21 @@ pub struct OwnServers {
     /// `None` if etcd is external, or the configuration does not let it be asked.
     pub etcd: Option<OwnEtcd>,
     /// The cluster that this node's API server serves, if it has said.
-    pub own_cluster: Option<ClusterId>,
+    pub own_cluster: Option<ClusterIdentity>,
     /// The one that has answered where the agent calls the cluster, usually at a load balancer.
-    pub shared_cluster: Option<ClusterId>,
+    pub shared_cluster: Option<ClusterIdentity>,
 }
 
-#[derive(Clone, Debug)]
-pub struct OwnEtcd {
-    pub health: Health,
-    /// The member's name and peer URLs, from its manifest.
-    pub name: Option<String>,
-    pub peer_urls: Vec<String>,
-    /// All that etcd lists. Empty if no member could be asked.
-    pub members: Vec<Probed>,
+/// The saved record that this node's servers have worked.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct SeenWell {
+    pub etcd_cluster_id: Option<String>,
 }
 
 /// The Service `kubernetes`, which a cluster's first API server makes. Two clusters may have the
 /// same CA, and never the same Service.
 #[derive(Clone, Debug, PartialEq, Eq)]
-pub struct ClusterId {
+pub struct ClusterIdentity {
     pub uid: String,
     pub founded: Time,
 }
@@ -65,64 +66,29 @@ impl OwnServers {
         }
         let Some(etcd) = &self.etcd else { return warnings };
         match &etcd.health {
-            Health::Well => warnings.extend(etcd.silent_member()),
+            Health::Well => warnings.extend(etcd.list.iter().filter_map(MemberList::silent_member)),
             Health::Unchecked(why) => warnings.push(unchecked("etcd member", why)),
             Health::Down(_) => {}
         }
         warnings
     }
-}
 
-impl OwnEtcd {
-    fn check(&self) -> Result<()> {
-        let Health::Down(why) = &self.health else { return Ok(()) };
-        if self.is_removed() {
-            return Err(Problem::new(
-                Reason::EtcdMemberRemoved,
-                "this node's etcd member has been removed from the cluster, and cannot return",
-                "terminate this instance, and launch another",
-            ));
+    /// What to save, if all that was asked is well.
+    pub fn seen_well(&self) -> Option<SeenWell> {
+        if self.api_server != Health::Well {
+            return None;
         }
-        if self.is_half_silent() {
-            return Err(no_quorum(&self.members));
+        let Some(etcd) = &self.etcd else { return Some(SeenWell { etcd_cluster_id: None }) };
+        match (&etcd.health, &etcd.list) {
+            (Health::Well, Ok(list)) => {
+                Some(SeenWell { etcd_cluster_id: Some(list.cluster_id.clone()) })
+            }
+            _ => None,
         }
-        let mut message = format!("this node's etcd member is down: {why}");
-        if self.members.is_empty() {
-            message += ". No other answers either, and none starts to serve without a quorum";
-        }
-        Err(Problem::new(Reason::EtcdMemberDown, message, read_log("etcd")))
-    }
-
-    /// Only a list that a quorum stands behind shows that.
-    fn is_removed(&self) -> bool {
-        let is_own = |Probed { member, .. }: &Probed| {
-            member.peer_urls.iter().any(|url| self.peer_urls.contains(url))
-                || (self.name.is_some() && member.name == self.name)
-        };
-        !self.peer_urls.is_empty()
-            && member_of_quorum(&self.members).is_some()
-            && !self.members.iter().any(is_own)
-    }
-
-    /// Members that all answer, and all say that they are unwell, may only have a full disk.
-    fn is_half_silent(&self) -> bool {
-        let voters: Vec<_> = self.members.iter().filter(|one| !one.member.is_learner).collect();
-        let silent = voters.iter().filter(|one| one.response == Response::Silent).count();
-        // A lone member that is silent is simply down.
-        voters.len() > 1 && silent * 2 >= voters.len()
-    }
-
-    fn silent_member(&self) -> Option<Problem> {
-        let silent = self.members.iter().find(|one| one.response == Response::Silent)?;
-        Some(Problem::new(
-            Reason::EtcdMemberDown,
-            format!("the etcd member {} does not answer", silent.member),
-            "start or replace that member's instance, before another is lost",
-        ))
     }
 }
 
-/// For a node that has joined as part of the control plane.
+/// For a node that is known to have had one.
 pub fn no_api_server() -> Problem {
     Problem::new(
         Reason::ApiServerDown,
@@ -145,8 +111,7 @@ fn unchecked(server: &str, why: &str) -> Problem {
     )
 }
 
-fn two_clusters(own: &ClusterId, shared: &ClusterId) -> Problem {
-    let newer = if own.founded > shared.founded { "this node's" } else { "the other" };
+fn two_clusters(own: &ClusterIdentity, shared: &ClusterIdentity) -> Problem {
     Problem::new(
         Reason::TwoClusters,
         format!(
@@ -155,6 +120,6 @@ fn two_clusters(own: &ClusterId, shared: &ClusterId) -> Problem {
             text::timestamp(own.founded),
             text::timestamp(shared.founded)
         ),
-        format!("stop the control-plane instances of the newer cluster, which is {newer}"),
+        GIVE_ONE_UP,
     )
 }

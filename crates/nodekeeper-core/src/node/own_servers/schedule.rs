@@ -8,8 +8,7 @@ use crate::{Problem, Reason, Result};
 
 const WHILE_WELL: Duration = Duration::from_secs(30);
 const WHILE_FAILING: Duration = Duration::from_secs(10);
-/// A worker does not become a control-plane node without a new join, which starts the watch over.
-const ON_A_WORKER: Duration = Duration::from_secs(10 * 60);
+const ON_A_WORKER: Duration = Duration::from_secs(2 * 60);
 /// Longer than the replacement of a node or a stage of a rotation takes.
 const WARN_AFTER: Duration = Duration::from_secs(10 * 60);
 /// A load balancer may pick the same cluster many times in a row.
@@ -53,16 +52,14 @@ impl ServerWatch {
     }
 
     fn record_outcome(&mut self, outcome: Result<()>, now: Instant) {
-        match outcome {
-            Err(problem) => {
-                let is_two_clusters = problem.reason == Reason::TwoClusters;
-                self.two_clusters_seen = if is_two_clusters { Some(now) } else { None };
-                self.fault = Some(problem);
-            }
-            Ok(())
-                if self.two_clusters_seen.is_some_and(|at| now < at + TWO_CLUSTERS_STAND_FOR) => {}
-            Ok(()) => self.fault = None,
+        let two_clusters_stand =
+            self.two_clusters_seen.is_some_and(|at| now < at + TWO_CLUSTERS_STAND_FOR);
+        if outcome.is_ok() && two_clusters_stand {
+            return;
         }
+        self.fault = outcome.err();
+        let is_two_clusters = self.fault().is_some_and(|fault| fault.reason == Reason::TwoClusters);
+        self.two_clusters_seen = if is_two_clusters { Some(now) } else { None };
     }
 
     fn record_warnings(&mut self, warnings: Vec<Problem>, now: Instant) {

@@ -4,7 +4,7 @@ use std::time::{Duration, Instant};
 
 use super::*;
 use crate::member_replacement::Response::{Silent, Well};
-use crate::member_replacement::{Member, MemberId};
+use crate::member_replacement::{Member, MemberId, Probed, Response};
 
 const MINUTE: Duration = Duration::from_secs(60);
 
@@ -23,8 +23,8 @@ fn unwell() -> Response {
     Response::Unwell("it has no leader".into())
 }
 
-fn cluster(uid: &str, day: u32) -> Option<ClusterId> {
-    Some(ClusterId { uid: uid.into(), founded: Time::UNIX_EPOCH + day * 24 * 60 * MINUTE })
+fn cluster(uid: &str, day: u32) -> Option<ClusterIdentity> {
+    Some(ClusterIdentity { uid: uid.into(), founded: Time::UNIX_EPOCH + day * 24 * 60 * MINUTE })
 }
 
 /// Those of node 1.
@@ -34,7 +34,8 @@ fn well(members: &[Probed]) -> OwnServers {
         health: Health::Well,
         name: own.name,
         peer_urls: own.peer_urls,
-        members: members.into(),
+        known_cluster_id: Some("7".into()),
+        list: Ok(MemberList { cluster_id: "7".into(), members: members.into() }),
     };
     OwnServers {
         api_server: Health::Well,
@@ -67,7 +68,6 @@ fn etcd_is_named_ahead_of_the_api_server_that_needs_it() {
 fn a_member_is_called_removed_only_by_a_quorum_that_has_neither_its_name_nor_its_url() {
     assert_eq!(reason(&down(&[member(2, Well), member(3, Well)])), Reason::EtcdMemberRemoved);
     assert_eq!(reason(&down(&[member(2, unwell()), member(3, unwell())])), Reason::EtcdMemberDown);
-    assert_eq!(reason(&down(&[])), Reason::EtcdMemberDown);
 
     let [mut renamed, mut moved] = [member(1, Silent), member(1, Silent)];
     renamed.member.name = None;
@@ -79,6 +79,27 @@ fn a_member_is_called_removed_only_by_a_quorum_that_has_neither_its_name_nor_its
     let mut with_unread_manifest = down(&[member(2, Well), member(3, Well)]);
     with_unread_manifest.etcd.as_mut().unwrap().peer_urls.clear();
     assert_eq!(reason(&with_unread_manifest), Reason::EtcdMemberDown);
+}
+
+#[test]
+fn no_member_is_called_removed_by_a_cluster_that_may_not_be_its_own() {
+    let unlisted = |change: fn(&mut OwnEtcd)| {
+        let mut servers = down(&[member(2, Well), member(3, Well)]);
+        change(servers.etcd.as_mut().unwrap());
+        reason(&servers)
+    };
+    assert_eq!(unlisted(|etcd| etcd.known_cluster_id = Some("8".into())), Reason::TwoClusters);
+    assert_eq!(unlisted(|etcd| etcd.known_cluster_id = None), Reason::EtcdMemberDown);
+    let refused =
+        |etcd: &mut OwnEtcd| etcd.list = Err(Problem::new(Reason::ApiUnauthorized, "", ""));
+    assert_eq!(unlisted(refused), Reason::EtcdMemberDown);
+}
+
+#[test]
+fn only_the_cluster_of_a_member_that_is_well_is_saved_as_its_own() {
+    assert_eq!(well(&[]).seen_well(), Some(SeenWell { etcd_cluster_id: Some("7".into()) }));
+    assert_eq!(OwnServers { api_server: Health::Well, ..down(&[]) }.seen_well(), None);
+    assert_eq!(OwnServers { etcd: None, ..down(&[]) }.seen_well(), None);
 }
 
 #[test]
@@ -104,13 +125,10 @@ fn a_server_that_cannot_be_asked_is_neither_down_nor_passed_over() {
 }
 
 #[test]
-fn two_clusters_are_named_with_the_newer_one_and_silence_shows_none() {
-    for (shared, newer) in [(cluster("b", 0), "is this node's"), (cluster("b", 2), "is the other")]
-    {
-        let fault = OwnServers { shared_cluster: shared, ..well(&[]) }.check().unwrap_err();
-        assert_eq!(fault.reason, Reason::TwoClusters);
-        assert!(fault.remedy.ends_with(newer), "{fault}");
-    }
+fn two_clusters_are_named_with_their_dates_and_silence_shows_none() {
+    let fault = OwnServers { shared_cluster: cluster("b", 2), ..well(&[]) }.check().unwrap_err();
+    assert_eq!(fault.reason, Reason::TwoClusters);
+    assert!(fault.message.contains("serves one that was founded at 1970-01-02"), "{fault}");
     assert_eq!(OwnServers { shared_cluster: None, ..well(&[]) }.check(), Ok(()));
 }
 

@@ -10,13 +10,9 @@ use nodekeeper_net::kube::Client;
 
 /// Every member, with how it has just answered.
 pub async fn find(etcd: &Etcd, admin: &Client) -> Result<Vec<Probed>> {
-    let members = list(etcd, &admin.etcd_endpoints().await?).await?;
-    Ok(probe(etcd, members).await)
-}
-
-pub async fn probe(etcd: &Etcd, members: Vec<Member>) -> Vec<Probed> {
+    let members = list(etcd, admin).await?.members;
     let probe = async |member: Member| Probed { response: etcd.probe(&member).await, member };
-    join_all(members.into_iter().map(probe)).await
+    Ok(join_all(members.into_iter().map(probe)).await)
 }
 
 struct View {
@@ -24,7 +20,8 @@ struct View {
     is_well: bool,
 }
 
-async fn list(etcd: &Etcd, endpoints: &[Url]) -> Result<Vec<Member>> {
+pub async fn list(etcd: &Etcd, admin: &Client) -> Result<Membership> {
+    let endpoints = admin.etcd_endpoints().await?;
     let mut views = Vec::new();
     let mut failure = None;
     for outcome in join_all(endpoints.iter().map(|url| view(etcd, url))).await {
@@ -37,7 +34,7 @@ async fn list(etcd: &Etcd, endpoints: &[Url]) -> Result<Vec<Member>> {
 }
 
 /// Takes the list of a member that is well, if there is one, since any other's may be stale.
-fn choose_list(views: &[View], failure: Option<Problem>) -> Result<Vec<Member>> {
+fn choose_list(views: &[View], failure: Option<Problem>) -> Result<Membership> {
     let Some(best) = views.iter().max_by_key(|view| view.is_well) else {
         return Err(not_found(failure));
     };
@@ -49,7 +46,7 @@ fn choose_list(views: &[View], failure: Option<Problem>) -> Result<Vec<Member>> 
             "delete the Nodes that are gone: see `kubectl -n kube-system get pods -l component=etcd -o wide`",
         ));
     }
-    Ok(best.membership.members.clone())
+    Ok(best.membership.clone())
 }
 
 async fn view(etcd: &Etcd, url: &Url) -> Result<View> {
@@ -94,7 +91,7 @@ mod tests {
     #[test]
     fn the_list_is_a_well_members_and_of_the_only_cluster() {
         let views = [view("a", 1, false), view("a", 2, true), view("a", 3, false)];
-        assert_eq!(choose_list(&views, None).unwrap()[0].id, MemberId(2));
+        assert_eq!(choose_list(&views, None).unwrap().sender, MemberId(2));
         for views in [&[view("a", 1, true), view("b", 2, true)][..], &[]] {
             assert_eq!(choose_list(views, None).unwrap_err().reason, Reason::EtcdUnchecked);
         }

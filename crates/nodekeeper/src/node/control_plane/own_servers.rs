@@ -1,22 +1,29 @@
 //! Asks this node's own etcd member and API server how they are. The daemon and `doctor` both do.
 
-use std::net::SocketAddr;
-
-use nodekeeper_core::Result;
+use futures_util::future::join_all;
 use nodekeeper_core::config::Config;
 use nodekeeper_core::control_plane::component::Component;
-use nodekeeper_core::control_plane::manifest::ContainerId;
+use nodekeeper_core::control_plane::manifest::{ContainerId, StaticPod};
 use nodekeeper_core::control_plane::turns::Health;
-use nodekeeper_core::member_replacement::{Probed, peer_urls_in};
-use nodekeeper_core::node::own_servers::{OwnEtcd, OwnServers, no_api_server};
+use nodekeeper_core::member_replacement::{Member, Probed, Response, peer_urls_in};
+use nodekeeper_core::node::own_servers::{
+    MemberList, OwnEtcd, OwnServers, SeenWell, no_api_server,
+};
+use nodekeeper_core::{Problem, Reason, Result};
 use nodekeeper_net::Counters;
-use nodekeeper_net::kube::{Auth, Client};
+use nodekeeper_net::etcd::Membership;
+use nodekeeper_net::kube::Auth;
 use tokio::time::{Instant, timeout_at};
 
 use super::clients::{Administrator, LocalEtcd, api_server_at, own_api_server};
 use super::{ControlPlaneFiles, etcd_members};
-use crate::host::Host;
+use crate::host::{Host, Record};
 use crate::node::trust::Cluster;
+
+impl Record for SeenWell {
+    const FILE: &'static str = "own-servers.json";
+    const VERSION: u32 = 1;
+}
 
 pub struct ServerProbe<'a> {
     pub host: &'a Host,
@@ -24,6 +31,8 @@ pub struct ServerProbe<'a> {
     pub cluster: &'a Cluster,
     /// Kubelet's credential.
     pub auth: &'a Auth,
+    /// What the daemon has saved on this instance.
+    pub seen_well: Option<&'a SeenWell>,
     pub counters: &'a Counters,
     /// A server that has not answered by then is down.
     pub deadline: Instant,
@@ -34,25 +43,35 @@ impl ServerProbe<'_> {
     pub async fn look(&self) -> Result<Option<OwnServers>> {
         let files = ControlPlaneFiles::read(self.host, self.config)?;
         let Some(address) = own_api_server(self.host, &files) else {
-            let has_pod = ContainerId::of(Component::ApiServer, &files.inventory.pods).is_some();
-            if self.config.kubeadm.joins_control_plane() && !has_pod {
+            if self.has_lost_api_server(&files.inventory.pods) {
                 return Err(no_api_server());
             }
             return Ok(None);
         };
-        let own = self.own_client(address)?;
+        let own = api_server_at(address, &self.cluster.server, self.auth, self.counters)?;
         let shared = self.cluster.client(self.auth.clone(), self.counters)?;
         let (api_server, etcd, own_cluster, shared_cluster) = tokio::join!(
             self.health(own.readiness()),
             self.etcd(&files),
-            self.in_time(own.cluster_id()),
-            self.in_time(shared.cluster_id()),
+            self.in_time(own.cluster_identity()),
+            self.in_time(shared.cluster_identity()),
         );
-        Ok(Some(OwnServers { api_server, etcd, own_cluster, shared_cluster }))
+        Ok(Some(OwnServers {
+            api_server,
+            etcd,
+            own_cluster: own_cluster.ok(),
+            shared_cluster: shared_cluster.ok(),
+        }))
     }
 
-    fn own_client(&self, address: SocketAddr) -> Result<Client> {
-        api_server_at(address, &self.cluster.server, self.auth, self.counters)
+    /// A node that has been reset and joined as a worker has none of the control plane's pods.
+    fn has_lost_api_server(&self, pods: &[StaticPod]) -> bool {
+        if ContainerId::of(Component::ApiServer, pods).is_some() {
+            return false;
+        }
+        let has_others =
+            pods.iter().flat_map(StaticPod::components).any(Component::makes_a_control_plane);
+        self.config.kubeadm.joins_control_plane() || (has_others && self.seen_well.is_some())
     }
 
     async fn etcd(&self, files: &ControlPlaneFiles) -> Option<OwnEtcd> {
@@ -60,28 +79,38 @@ impl ServerProbe<'_> {
             return None;
         }
         let container = ContainerId::of(Component::Etcd, &files.inventory.pods)?;
-        let (health, members) = match LocalEtcd::read(self.host, files).transpose()? {
+        let (health, list) = match LocalEtcd::read(self.host, files).transpose()? {
             Ok(local) => tokio::join!(
                 self.health(local.client.health(&local.url)),
-                self.in_time(self.members(&local, files))
+                self.members(&local, files)
             ),
-            Err(why) => (Health::Unchecked(why.message), None),
+            Err(why) => (Health::Unchecked(why.message.clone()), Err(why)),
         };
         Some(OwnEtcd {
             health,
             name: files.usages.settings(container).value("name").map(str::to_owned),
             peer_urls: peer_urls_in(&files.inventory.pods[container.pod]),
-            members: members.unwrap_or_default(),
+            known_cluster_id: self.seen_well.and_then(|seen| seen.etcd_cluster_id.clone()),
+            list,
         })
     }
 
+    async fn members(&self, local: &LocalEtcd, files: &ControlPlaneFiles) -> Result<MemberList> {
+        let Membership { cluster_id, members, .. } = self.in_time(self.list(local, files)).await?;
+        let probe = async |member: Member| {
+            let response = timeout_at(self.deadline, local.client.probe(&member)).await;
+            Probed { response: response.unwrap_or(Response::Silent), member }
+        };
+        Ok(MemberList { cluster_id, members: join_all(members.into_iter().map(probe)).await })
+    }
+
     /// If this node's member cannot list them, the others are found as a joining node finds them.
-    async fn members(&self, local: &LocalEtcd, files: &ControlPlaneFiles) -> Result<Vec<Probed>> {
+    async fn list(&self, local: &LocalEtcd, files: &ControlPlaneFiles) -> Result<Membership> {
         if let Ok(membership) = local.client.membership(&local.url).await {
-            return Ok(etcd_members::probe(&local.client, membership.members).await);
+            return Ok(membership);
         }
         let administrator = Administrator::read(self.host, files, self.counters)?;
-        etcd_members::find(&local.client, &administrator.at_endpoint()?).await
+        etcd_members::list(&local.client, &administrator.at_endpoint()?).await
     }
 
     async fn health(&self, request: impl Future<Output = Health>) -> Health {
@@ -89,7 +118,9 @@ impl ServerProbe<'_> {
         answer.unwrap_or_else(|_| Health::Down("it takes connections, and gives no answer".into()))
     }
 
-    async fn in_time<T>(&self, request: impl Future<Output = Result<T>>) -> Option<T> {
-        timeout_at(self.deadline, request).await.ok()?.ok()
+    async fn in_time<T>(&self, request: impl Future<Output = Result<T>>) -> Result<T> {
+        let answer = timeout_at(self.deadline, request).await;
+        answer
+            .unwrap_or_else(|_| Err(Problem::new(Reason::RequestTimedOut, "no answer in time", "")))
     }
 }

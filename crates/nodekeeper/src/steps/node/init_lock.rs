@@ -6,7 +6,7 @@ use std::time::Duration;
 use nodekeeper_core::config::S3Object;
 use nodekeeper_core::identity::InstanceId;
 use nodekeeper_core::join::control_plane::{lock_content, lock_is_changing};
-use nodekeeper_core::{Problem, Result};
+use nodekeeper_core::{Problem, Reason, Result};
 use nodekeeper_net::aws::{Aws, Creation};
 
 use crate::runtime::{Context, PeriodicTask};
@@ -21,11 +21,8 @@ pub struct InitLockKeeper {
 }
 
 impl InitLockKeeper {
-    /// Takes in the outcome of a request that has ended. After a reload, a new one is due at once.
-    pub fn collect(&mut self, cx: &Context) {
-        if cx.reloaded {
-            *self = Self::default();
-        }
+    /// Takes in the outcome of a request that has ended.
+    pub fn collect(&mut self) {
         if let Some(outcome) = self.task.collect(INTERVAL) {
             self.failure = outcome.err();
         }
@@ -43,19 +40,20 @@ impl InitLockKeeper {
     }
 
     pub fn warning(&self) -> Option<Problem> {
-        self.failure.clone()
+        let failure = self.failure.clone()?;
+        Some(Problem { reason: Reason::InitLockUnchecked, ..failure })
     }
 }
 
 async fn keep(aws: Aws, object: S3Object, instance: InstanceId) -> Result<()> {
-    if close_init_lock(&aws, &object, &instance).await? == Creation::Created {
+    if ensure_init_lock(&aws, &object, &instance).await? == Creation::Created {
         tracing::warn!("the init lock {object} was missing, and has been created again");
     }
     Ok(())
 }
 
 /// Creates the lock of a cluster that exists, unless it is there.
-pub async fn close_init_lock(
+pub async fn ensure_init_lock(
     aws: &Aws,
     object: &S3Object,
     instance: &InstanceId,

@@ -56,6 +56,16 @@ impl LeaseReader {
         self.last_reading = None;
     }
 
+    /// A reading that failed while this node's own server was down, or that is made before kubelet
+    /// has noticed its return, would stand for a minute.
+    pub fn server_came_back(&mut self) {
+        let now = Instant::now();
+        if self.last_reading != Some(Observation::RenewsLease) || self.schedule.is_due(now) {
+            self.forget_reading();
+            self.schedule.server_came_back(now);
+        }
+    }
+
     /// For a node that is not in the cluster, and will have a first Lease again when it joins.
     pub fn start_over(&mut self) {
         self.forget_reading();

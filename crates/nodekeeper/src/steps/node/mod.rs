@@ -6,11 +6,12 @@ mod annotation;
 mod init_lock;
 mod lease;
 mod login;
+mod own_servers;
 mod recovery;
 mod reporting;
 mod saved_alarm;
 
-use std::time::{Duration, Instant};
+use std::time::Instant;
 
 use nodekeeper_core::name::NodeName;
 use nodekeeper_core::node::liveness::{Liveness, Observation};
@@ -22,11 +23,10 @@ use nodekeeper_core::status::reporter::Reporter;
 use nodekeeper_core::{Problem, Reason, Result};
 
 use self::init_lock::InitLockKeeper;
-pub use self::init_lock::close_init_lock;
+pub use self::init_lock::ensure_init_lock;
 use self::lease::LeaseReader;
 use self::login::{Login, lacks_certificate};
 use self::recovery::DailyTrial;
-use crate::node::control_plane::own_servers::ServerProbe;
 use crate::node::credentials::KubeletCredentials;
 use crate::node::kubelet::EffectiveKubelet;
 use crate::node::liveness::{
@@ -35,9 +35,6 @@ use crate::node::liveness::{
 use crate::node::serving::ServingCert;
 use crate::node::{join, membership};
 use crate::runtime::{Context, Report, Step, jitter};
-
-/// As long as `doctor` gives them.
-const OWN_SERVERS_TIMEOUT: Duration = Duration::from_secs(8);
 
 #[derive(Default)]
 pub struct Node {
@@ -61,6 +58,10 @@ impl Step for Node {
             self.liveness = Liveness::resuming(alarm, Instant::now());
         }
         self.has_run = true;
+        if cx.reloaded {
+            self.own_servers.start_over();
+            self.init_lock = InitLockKeeper::default();
+        }
         let report = self.watch_if_joined(cx);
         saved_alarm::update(cx.host, &report.condition);
         report
@@ -158,7 +159,7 @@ impl Node {
     /// They start only while the cluster is seen to work. One that is starting refuses good
     /// credentials too.
     fn run_background_tasks(&mut self, cx: &Context, login: &Login, cluster_works: bool) {
-        self.init_lock.collect(cx);
+        self.init_lock.collect();
         self.recovery_trial.collect(cx);
         if !cluster_works {
             return;
@@ -193,10 +194,7 @@ impl Node {
             return failed_now(problem);
         }
         let observation = match login {
-            Some(login) => match self.check_own_servers(cx, login) {
-                Ok(()) => self.lease.observe(cx, name, login),
-                Err(problem) => failed_now(problem),
-            },
+            Some(login) => self.observe_servers_and_lease(cx, name, login),
             None => Observation::RunsWithoutCredential,
         };
         if !matches!(observation, Observation::RenewsLease | Observation::RunsWithoutCredential) {
@@ -208,25 +206,22 @@ impl Node {
         }
     }
 
-    /// Fails while a control-plane node's own etcd member or API server does not work.
-    fn check_own_servers(&mut self, cx: &Context, login: &Login) -> Result<()> {
-        if cx.reloaded {
-            self.own_servers.start_over();
+    /// A control-plane node's own servers come first. The Lease is read regardless, since that also
+    /// shows whether kubelet's certificate is refused.
+    fn observe_servers_and_lease(
+        &mut self,
+        cx: &Context,
+        name: &NodeName,
+        login: &Login,
+    ) -> Observation {
+        let was_down = self.own_servers.fault().is_some();
+        own_servers::look_if_due(&mut self.own_servers, cx, login);
+        let fault = self.own_servers.fault().cloned();
+        if was_down && fault.is_none() {
+            self.lease.server_came_back();
         }
-        if self.own_servers.is_due(Instant::now())
-            && let Ok(cluster) = &login.cluster
-        {
-            let probe = ServerProbe {
-                host: cx.host,
-                config: &cx.config,
-                cluster,
-                auth: &login.auth,
-                counters: cx.counters,
-                deadline: (Instant::now() + OWN_SERVERS_TIMEOUT).into(),
-            };
-            self.own_servers.record(cx.block_on(probe.look()), Instant::now());
-        }
-        self.own_servers.fault().cloned().map_or(Ok(()), Err)
+        let lease = self.lease.observe(cx, name, login);
+        fault.map_or(lease, failed_now)
     }
 
     /// Fails while kubelet waits for the cluster to issue its serving certificate.

@@ -12,7 +12,7 @@ use nodekeeper_net::aws::{Aws, Creation, Imds, Options};
 use crate::host::{Host, Record};
 use crate::node::identity::{IdentityRecord, aws_options};
 use crate::runtime::runtime;
-use crate::steps::node::close_init_lock;
+use crate::steps::node::ensure_init_lock;
 
 pub struct InitLock<'a> {
     pub host: &'a Host,
@@ -51,8 +51,8 @@ impl InitLock<'_> {
     }
 
     /// For a cluster that was founded without it.
-    pub fn close(&self) -> Result<()> {
-        runtime()?.block_on(close_init_lock(&self.s3()?, self.object, self.instance))?;
+    pub fn ensure(&self) -> Result<()> {
+        runtime()?.block_on(ensure_init_lock(&self.s3()?, self.object, self.instance))?;
         Ok(())
     }
 

@@ -80,7 +80,7 @@ impl Joiner<'_> {
         }
         self.machine.api_seen(&api);
         self.save()?;
-        self.close_lock();
+        self.ensure_lock();
         // A node that could not run kubeadm takes neither the lock nor a turn.
         let shared = SharedFiles::read(
             self.host,
@@ -128,12 +128,12 @@ impl Joiner<'_> {
     }
 
     /// The join does not depend on it, so that an outage of S3 keeps no node from being replaced.
-    fn close_lock(&mut self) {
+    fn ensure_lock(&mut self) {
         let Some(object) = &self.config.kubeadm.init_lock else { return };
         if !self.machine.record().control_plane.must_close(object) {
             return;
         }
-        match self.init_lock(object).close() {
+        match self.init_lock(object).ensure() {
             Ok(()) => self.machine.lock_closed(object),
             Err(problem) => {
                 if self.lock_failure != Some(problem.reason) {

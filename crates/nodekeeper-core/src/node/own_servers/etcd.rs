@@ -1,0 +1,102 @@
+//! Why a control-plane node's own etcd member does not serve.
+
+use super::{GIVE_ONE_UP, read_log};
+use crate::control_plane::turns::Health;
+use crate::member_replacement::{Probed, Response, member_of_quorum};
+use crate::{Problem, Reason, Result};
+
+#[derive(Clone, Debug)]
+pub struct OwnEtcd {
+    pub health: Health,
+    /// The member's name and peer URLs, from its manifest.
+    pub name: Option<String>,
+    pub peer_urls: Vec<String>,
+    /// That of its cluster, when it was last seen well.
+    pub known_cluster_id: Option<String>,
+    /// The member's own list or, if it gives none, that of the cluster at the load balancer.
+    pub list: Result<MemberList>,
+}
+
+#[derive(Clone, Debug)]
+pub struct MemberList {
+    pub cluster_id: String,
+    pub members: Vec<Probed>,
+}
+
+impl OwnEtcd {
+    pub(super) fn check(&self) -> Result<()> {
+        let Health::Down(why) = &self.health else { return Ok(()) };
+        let list = match &self.list {
+            Ok(list) => list,
+            Err(failure) => {
+                let note = "It waits for a quorum when it starts, and the other members could not be listed";
+                return Err(member_down(&format!("{why}. {note} ({})", failure.reason)));
+            }
+        };
+        let is_own_cluster = self.known_cluster_id.as_ref().map(|id| *id == list.cluster_id);
+        if is_own_cluster == Some(false) && !self.is_in(list) {
+            let message = "two clusters have this CA: this node's etcd member is down, and belongs to \
+                           another than the one that answers at the cluster's address";
+            return Err(Problem::new(Reason::TwoClusters, message, GIVE_ONE_UP));
+        }
+        // Only a list that a quorum of its own cluster stands behind can show this.
+        if is_own_cluster == Some(true)
+            && member_of_quorum(&list.members).is_some()
+            && !self.is_in(list)
+        {
+            return Err(Problem::new(
+                Reason::EtcdMemberRemoved,
+                "this node's etcd member has been removed from the cluster, and cannot return",
+                "terminate this instance, and launch another",
+            ));
+        }
+        list.check_most_answer()?;
+        Err(member_down(why))
+    }
+
+    /// A member whose manifest does not say where it is may be any of them.
+    fn is_in(&self, list: &MemberList) -> bool {
+        let is_own = |Probed { member, .. }: &Probed| {
+            member.peer_urls.iter().any(|url| self.peer_urls.contains(url))
+                || (self.name.is_some() && member.name == self.name)
+        };
+        self.peer_urls.is_empty() || list.members.iter().any(is_own)
+    }
+}
+
+impl MemberList {
+    /// Only silence counts against the quorum. A member that says it is unwell may have a full disk.
+    fn check_most_answer(&self) -> Result<()> {
+        let voters: Vec<_> = self.members.iter().filter(|one| !one.member.is_learner).collect();
+        let silent = voters.iter().filter(|one| one.response == Response::Silent);
+        let silent: Vec<_> = silent.map(|one| one.member.to_string()).collect();
+        // A lone member that is silent is simply down.
+        if voters.len() < 2 || silent.len() * 2 < voters.len() {
+            return Ok(());
+        }
+        // They may be well, and only this node cut off.
+        Err(Problem::new(
+            Reason::EtcdNoQuorum,
+            format!(
+                "this node reaches no quorum of etcd's {} members: it has no answer from {}",
+                voters.len(),
+                silent.join(" and ")
+            ),
+            "see that those nodes run, and that this one reaches their ports 2379 and 2380",
+        ))
+    }
+
+    pub(super) fn silent_member(&self) -> Option<Problem> {
+        let silent = self.members.iter().find(|one| one.response == Response::Silent)?;
+        Some(Problem::new(
+            Reason::EtcdMemberDown,
+            format!("the etcd member {} does not answer this node", silent.member),
+            "see that its instance runs, and that this one reaches its port 2379",
+        ))
+    }
+}
+
+fn member_down(why: &str) -> Problem {
+    let message = format!("this node's etcd member is down: {why}");
+    Problem::new(Reason::EtcdMemberDown, message, read_log("etcd"))
+}
