@@ -1,4 +1,4 @@
-# The keys and the ticket, made before the cluster exists, and the bucket that nodes read them from.
+# The keys and the ticket, made before the cluster exists.
 
 locals {
   # Earlier CAs are kept, so that the last stage of a rotation can be undone too.
@@ -21,10 +21,6 @@ locals {
   }
 
   ticket = "${random_password.ticket[0].result}.${random_password.ticket[1].result}"
-
-  # The first control-plane node creates this object. If Terraform managed it, an apply could remove it, and the
-  # next node would found a second cluster.
-  init_lock = "init-lock"
 }
 
 resource "tls_private_key" "shared" {
@@ -32,9 +28,10 @@ resource "tls_private_key" "shared" {
   algorithm = "RSA"
   rsa_bits  = 2048
 
-  # No edit here may replace a key that a cluster depends on.
+  # No edit may replace a key that a cluster depends on, and no outdated `cluster_cas` may drop one.
   lifecycle {
-    ignore_changes = all
+    ignore_changes  = all
+    prevent_destroy = true
   }
 }
 
@@ -64,9 +61,30 @@ resource "random_password" "ticket" {
   special = false
 }
 
+data "aws_caller_identity" "current" {}
+data "aws_partition" "current" {}
+
 resource "aws_kms_key" "keys" {
   description         = "Encrypts the private keys of the cluster ${var.name}"
   enable_key_rotation = true
+  policy = jsonencode({
+    Version = "2012-10-17"
+    Statement = [
+      {
+        Sid       = "IamPoliciesApply", Effect = "Allow", Action = "kms:*", Resource = "*"
+        Principal = { AWS = "arn:${data.aws_partition.current.partition}:iam::${data.aws_caller_identity.current.account_id}:root" }
+      },
+      {
+        Sid       = "OnlyTheControlPlaneDecrypts", Effect = "Deny", Action = ["kms:Decrypt", "kms:ReEncryptFrom"], Resource = "*"
+        Principal = { AWS = "*" }
+        Condition = { ArnNotEquals = { "aws:PrincipalArn" = aws_iam_role.node["control-plane"].arn } }
+      },
+    ]
+  })
+
+  lifecycle {
+    prevent_destroy = true
+  }
 }
 
 resource "aws_kms_ciphertext" "key" {
@@ -74,26 +92,6 @@ resource "aws_kms_ciphertext" "key" {
   key_id    = aws_kms_key.keys.arn
   context   = { cluster = var.name }
   plaintext = tls_private_key.shared[each.value].private_key_pem
-}
-
-resource "aws_s3_bucket" "assets" {
-  bucket_prefix = "${var.name}-"
-  # Or the init lock would stop `destroy`.
-  force_destroy = true
-}
-
-resource "aws_s3_bucket_versioning" "assets" {
-  bucket = aws_s3_bucket.assets.id
-  versioning_configuration {
-    status = "Enabled"
-  }
-}
-
-resource "aws_s3_object" "pki" {
-  for_each = merge(local.public_files, { for file, key in aws_kms_ciphertext.key : "${file}.enc" => key.ciphertext_blob })
-  bucket   = aws_s3_bucket_versioning.assets.bucket
-  key      = "pki/${each.key}"
-  content  = each.value
 }
 
 # For the kubeconfig. An apply in its last 90 days makes a new one.

@@ -2,6 +2,7 @@
 #
 # THE STATE HOLDS EVERY PRIVATE KEY OF THE CLUSTER. Keep it encrypted, and away from all but its administrators.
 # This has been applied with OpenTofu against moto, and never against AWS or with Terraform itself.
+# What a cluster cannot survive losing has `prevent_destroy`. The manual's "Start a cluster" says how to destroy it.
 
 terraform {
   required_version = ">= 1.5"
@@ -29,8 +30,14 @@ variable "region" {
   type = string
 }
 
-variable "subnet_ids" {
+variable "control_plane_subnet_ids" {
   description = "Private subnets of one VPC, one for each of three zones, that reach AWS and your image registry"
+  type        = list(string)
+}
+
+# A worker that took a dead control-plane node's address would keep that node's etcd member from being removed.
+variable "worker_subnet_ids" {
+  description = "Other such subnets of that VPC"
   type        = list(string)
 }
 
@@ -42,6 +49,11 @@ variable "ami" {
 variable "kubernetes_version" {
   description = "The version of kubeadm in that image: v1.31.0 or later"
   type        = string
+  # kubeadm would refuse it only after the first node has taken the init lock.
+  validation {
+    condition     = can(regex("^v1\\.(3[1-9]|[4-9][0-9])\\.[0-9]+$", var.kubernetes_version))
+    error_message = "Give a whole version, v1.31.0 or later."
+  }
 }
 
 # It has no default, so that an apply which is not given it cannot undo a rotation.
@@ -65,9 +77,13 @@ variable "instance_type" {
 }
 
 variable "pod_cidr" {
-  description = "It must not overlap the VPC"
+  description = "Neither this nor the Services' range, 10.96.0.0/12, may overlap the VPC"
   type        = string
   default     = "192.168.0.0/16"
+  validation {
+    condition     = can(cidrnetmask(var.pod_cidr))
+    error_message = "Give an IPv4 range, such as 192.168.0.0/16."
+  }
 }
 
 output "kubeconfig" {

@@ -13,7 +13,7 @@ resource "aws_launch_template" "node" {
   name                   = each.value.name
   image_id               = var.ami
   instance_type          = var.instance_type
-  vpc_security_group_ids = [aws_security_group.nodes.id]
+  vpc_security_group_ids = [aws_security_group.node[each.key].id]
 
   # EC2 takes 16 KB, and shows it to whoever may describe the instance. It holds no key.
   user_data = base64encode(templatefile("${path.module}/${each.key}.yaml.tftpl", {
@@ -58,14 +58,17 @@ resource "aws_launch_template" "node" {
   }
 
   # No instance is launched before what it needs.
-  depends_on = [aws_iam_role_policy.nodekeeper, aws_lb_listener.api]
+  depends_on = [
+    aws_iam_role_policy.nodekeeper, aws_s3_bucket_policy.assets, aws_lb_listener.api,
+    aws_vpc_security_group_ingress_rule.node, aws_vpc_security_group_ingress_rule.api, aws_vpc_security_group_egress_rule.all,
+  ]
 }
 
 resource "aws_autoscaling_group" "control_plane" {
   name                = "${var.name}-control-plane"
   min_size            = 3
   max_size            = 3
-  vpc_zone_identifier = var.subnet_ids
+  vpc_zone_identifier = var.control_plane_subnet_ids
   target_group_arns   = [aws_lb_target_group.api.arn]
 
   launch_template {
@@ -87,13 +90,18 @@ resource "aws_autoscaling_group" "control_plane" {
     min_healthy_percentage = 66
     max_healthy_percentage = 100
   }
+
+  # Its instances' disks are the only copies of etcd.
+  lifecycle {
+    prevent_destroy = true
+  }
 }
 
 resource "aws_autoscaling_group" "worker" {
   name                = "${var.name}-worker"
   min_size            = var.workers
   max_size            = var.workers
-  vpc_zone_identifier = var.subnet_ids
+  vpc_zone_identifier = var.worker_subnet_ids
 
   launch_template {
     id      = aws_launch_template.node["worker"].id

@@ -1,13 +1,15 @@
 # What each kind of node may do: what `config requirements` prints for its user-data, and no more.
 
 locals {
+  kinds = toset(["control-plane", "worker"])
+
   statements = {
     worker = jsonencode([
       { Effect = "Allow", Action = "s3:GetObject", Resource = aws_s3_object.pki["ca.crt"].arn },
     ])
     control-plane = jsonencode([
       { Effect = "Allow", Action = "s3:GetObject", Resource = [for object in aws_s3_object.pki : object.arn] },
-      { Effect = "Allow", Action = ["s3:GetObject", "s3:PutObject"], Resource = "${aws_s3_bucket.assets.arn}/${local.init_lock}" },
+      { Effect = "Allow", Action = ["s3:GetObject", "s3:PutObject"], Resource = local.init_lock_arn },
       {
         Effect    = "Allow", Action = "kms:Decrypt", Resource = aws_kms_key.keys.arn
         Condition = { StringEquals = { "kms:EncryptionContext:cluster" = var.name } }
@@ -18,7 +20,7 @@ locals {
 }
 
 resource "aws_iam_role" "node" {
-  for_each = toset(["control-plane", "worker"])
+  for_each = local.kinds
   name     = "${var.name}-${each.key}"
   assume_role_policy = jsonencode({
     Version   = "2012-10-17"

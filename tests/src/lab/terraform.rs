@@ -15,13 +15,16 @@ use super::{Moto, Need, cache, kubernetes_version, run, try_run};
 const CLUSTER: &str = "prod";
 
 /// All that is changed in the example. The provider's endpoints come from the environment.
+/// A call on which moto crashes would otherwise be retried for many minutes.
 const OVERRIDE: &str = r#"provider "aws" {
+  max_retries             = 4
   s3_use_path_style       = true
   skip_metadata_api_check = true
 }
 "#;
 
-/// Each has a launch template, an Auto Scaling group, a role and an instance profile of one name.
+/// Each has a launch template, an Auto Scaling group, a security group, a role and an instance
+/// profile of one name.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Group {
     ControlPlane,
@@ -40,6 +43,7 @@ impl Group {
 pub struct Example {
     pub moto: Moto,
     pub vpc: String,
+    pub bucket: String,
     /// A copy of `packaging/examples`, and the state.
     dir: TempDir,
 }
@@ -52,13 +56,15 @@ impl Example {
     pub fn apply() -> Example {
         let moto = Moto::start();
         let vpc = moto.aws("ec2 create-vpc --cidr-block 10.0.0.0/16 --query Vpc.VpcId");
-        let example = Example { moto, vpc, dir: TempDir::new().expect("a directory") };
+        let dir = TempDir::new().expect("a directory");
+        let mut example = Example { moto, vpc, bucket: String::new(), dir };
         let examples = Path::new(env!("CARGO_MANIFEST_DIR")).join("../packaging/examples");
         copy_sources(&examples, example.dir.path());
         copy_sources(&examples.join("terraform"), &example.path(""));
 
         let variables = json!({
-            "subnet_ids": [example.create_subnet("10.0.1.0/24")],
+            "control_plane_subnet_ids": [example.create_subnet("10.0.1.0/24")],
+            "worker_subnet_ids": [example.create_subnet("10.0.2.0/24")],
             "ami": example.moto.aws("ec2 describe-images --owners amazon --query Images[0].ImageId"),
             "kubernetes_version": format!("v{}", kubernetes_version()),
         });
@@ -72,6 +78,8 @@ impl Example {
         let mirror = cache().join("opentofu/mirror");
         run(example.command("init -plugin-dir").arg(mirror));
         example.tofu("apply -auto-approve");
+        example.bucket =
+            example.recorded("aws_s3_bucket.assets")["id"].as_str().expect("a name").into();
         example
     }
 
@@ -98,6 +106,16 @@ impl Example {
         try_run(&mut self.command(words))
     }
 
+    /// The attributes that the state records for the resource `TYPE.NAME`.
+    pub fn recorded(&self, address: &str) -> Value {
+        let (kind, name) = address.split_once('.').expect("TYPE.NAME");
+        let text = fs::read_to_string(self.path("terraform.tfstate")).expect("the state");
+        let state: Value = text.parse().expect("JSON");
+        let resources = state["resources"].as_array().expect("a list");
+        let found = resources.iter().find(|one| one["type"] == kind && one["name"] == name);
+        found.expect(address)["instances"][0]["attributes"].clone()
+    }
+
     pub fn create_subnet(&self, cidr: &str) -> String {
         let vpc = &self.vpc;
         self.moto.aws(&format!(
@@ -120,8 +138,10 @@ impl Example {
         )))
     }
 
-    pub fn bucket(&self) -> String {
-        self.moto.aws("s3api list-buckets --query Buckets[?Name!='assets'].Name")
+    /// moto ignores a bucket policy's conditions, so with the example's nobody can create the init
+    /// lock. An apply with `-refresh=false` does not bring it back.
+    pub fn remove_bucket_policy(&self) {
+        self.moto.aws(&format!("s3api delete-bucket-policy --bucket {}", self.bucket));
     }
 
     pub fn balancer_name(&self) -> String {

@@ -48,6 +48,7 @@ pub fn with_deployment(test: impl FnOnce(&Deployment)) {
         let (control_plane, worker) = (launcher(Group::ControlPlane), launcher(Group::Worker));
         // moto takes every KMS resource for `*`, so to it a grant on one key is none.
         example.moto.allow(&Group::ControlPlane.name(), "kms:Decrypt");
+        example.remove_bucket_policy();
         example.moto.check_signatures_and_stay_administrator();
 
         let dir = TempDir::new().expect("a directory");
@@ -151,7 +152,7 @@ impl Deployment<'_> {
     }
 
     fn init_lock(&self) -> String {
-        format!("s3://{}/init-lock", self.example.bucket())
+        format!("s3://{}/init-lock", self.example.bucket)
     }
 
     /// The bundle in the example's kubeconfig.

@@ -1,8 +1,10 @@
 //! What the Terraform example makes, put to the programs that it is for. The `kubeadm` suite boots it.
 
+mod guards;
+
 use std::collections::{BTreeMap, BTreeSet};
-use std::fs;
 use std::process::Command;
+use std::{fs, thread};
 
 use base64::prelude::*;
 use nodekeeper_sim::{ACCOUNT, CertInfo, VPC};
@@ -20,23 +22,34 @@ const USER_DATA_LIMIT: usize = 16 * 1024;
 fn the_example_grants_what_nodes_require_and_rotates_its_ca_by_one_variable() {
     lab::isolated(&[&Example::NEEDS[..], &[Need::Kubernetes, Need::NodeRoot]].concat(), || {
         let example = Example::apply();
-        let disk = lab::Node::blank();
-        for group in [Group::ControlPlane, Group::Worker] {
-            let template = example.template(group);
-            assert_eq!(template.0["MetadataOptions"]["HttpTokens"], "required");
-            assert_eq!(template.0["MetadataOptions"]["HttpPutResponseHopLimit"], 1);
-            let user_data = template.user_data();
-            assert!(user_data.len() < USER_DATA_LIMIT && !user_data.contains("-----BEGIN"));
-
-            let files = written_files(&disk, &user_data);
-            assert_eq!(granted(&example, group), required(&files), "{group:?}");
-            if group == Group::ControlPlane {
-                agrees_with_the_plain_user_data(&example, &disk, &files);
+        thread::scope(|scope| {
+            for check in guards::CHECKS {
+                let example = &example;
+                scope.spawn(move || check(example));
             }
-        }
+            gives_each_group_what_it_requires(&example);
+        });
+        example.remove_bucket_policy();
         rotates_and_keeps_the_init_lock(&example);
         a_worker_reads_only_the_ca(&example);
     });
+}
+
+fn gives_each_group_what_it_requires(example: &Example) {
+    let disk = lab::Node::blank();
+    for group in [Group::ControlPlane, Group::Worker] {
+        let template = example.template(group);
+        assert_eq!(template.0["MetadataOptions"]["HttpTokens"], "required");
+        assert_eq!(template.0["MetadataOptions"]["HttpPutResponseHopLimit"], 1);
+        let user_data = template.user_data();
+        assert!(user_data.len() < USER_DATA_LIMIT && !user_data.contains("-----BEGIN"));
+
+        let files = written_files(&disk, &user_data);
+        assert_eq!(granted(example, group), required(&files), "{group:?}");
+        if group == Group::ControlPlane {
+            agrees_with_the_plain_user_data(example, &disk, &files);
+        }
+    }
 }
 
 /// The content of each of `write_files` by its path, once cloud-init has accepted the user-data.
@@ -55,8 +68,12 @@ struct Grant {
     condition: String,
 }
 
+/// A policy may give a list of one without its brackets.
+fn each(value: &Value) -> Vec<Value> {
+    value.as_array().cloned().unwrap_or_else(|| vec![value.clone()])
+}
+
 fn grants(policy: &Value) -> BTreeSet<Grant> {
-    let each = |value: &Value| value.as_array().cloned().unwrap_or_else(|| vec![value.clone()]);
     let mut grants = BTreeSet::new();
     for statement in each(&policy["Statement"]) {
         assert_eq!(statement["Effect"], "Allow");
@@ -104,7 +121,7 @@ fn agrees_with_the_plain_user_data(
 ) {
     let plain = crate::example("user-data/control-plane.yaml")
         .replace("api.prod.internal", &example.balancer_name())
-        .replace("prod-assets", &example.bucket())
+        .replace("prod-assets", &example.bucket)
         .replace("abcdef.0123456789abcdef", &rendered["/etc/nodekeeper/ticket"])
         .replace("v1.34.3", &format!("v{}", lab::kubernetes_version()))
         .replace(ACCOUNT, Moto::ACCOUNT)
@@ -129,7 +146,7 @@ fn agrees_with_the_plain_user_data(
 /// The bucket's objects, by their keys.
 fn objects(example: &Example) -> BTreeMap<String, String> {
     let dir = tempfile::TempDir::new().unwrap();
-    example.moto.aws(&format!("s3 sync s3://{} {}", example.bucket(), dir.path().display()));
+    example.moto.aws(&format!("s3 sync s3://{} {}", example.bucket, dir.path().display()));
     let mut objects = BTreeMap::new();
     for path in crate::layers::files_below(dir.path()) {
         let key = path.strip_prefix(dir.path()).unwrap().display().to_string();
@@ -155,7 +172,7 @@ fn publish(example: &Example, others: &BTreeMap<String, String>, options: &str) 
 }
 
 fn rotates_and_keeps_the_init_lock(example: &Example) {
-    example.moto.aws(&format!("s3api put-object --bucket {} --key init-lock", example.bucket()));
+    example.moto.aws(&format!("s3api put-object --bucket {} --key init-lock", example.bucket));
     let mut others = objects(example);
     assert!(!others.values().any(|content| content.contains("PRIVATE KEY")));
     let old = others.remove("pki/ca.crt").unwrap();
@@ -177,13 +194,10 @@ fn rotates_and_keeps_the_init_lock(example: &Example) {
     let again = r#"-var cluster_cas=[2] -replace tls_self_signed_cert.ca["kubernetes-2"]"#;
     let [issue, key] = publish(example, &others, again);
     assert!(issue != new && key == new_key && fits(&issue, &key));
-
-    let refusal = example.try_tofu("plan -refresh=false -var cluster_cas=[2,2]").unwrap_err();
-    assert!(refusal.contains("two different ones"), "{refusal}");
 }
 
 fn a_worker_reads_only_the_ca(example: &Example) {
-    let bucket = example.bucket();
+    let bucket = &example.bucket;
     let worker = example.moto.assume_role(&Group::Worker.name(), "instance");
     example.moto.check_signatures();
     let get = |key| {
