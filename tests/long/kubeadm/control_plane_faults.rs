@@ -2,12 +2,16 @@
 
 use std::fs;
 use std::net::Ipv4Addr;
+use std::thread;
+use std::time::Duration;
 
 use nodekeeper_tests::Reporter;
 use nodekeeper_tests::lab::kubeadm::joining::{await_joined, await_stage, stage};
 use nodekeeper_tests::lab::kubeadm::{Deployment, Machines, Member, with_deployment};
 use nodekeeper_tests::lab::terraform::Group;
 use nodekeeper_tests::lab::{eventually, kubernetes_version, program};
+
+const WAITS_FOR_TURN: &str = "control-plane-waiting-for-turn";
 
 #[test]
 fn a_newcomer_that_dies_midway_blocks_no_other_and_the_printed_command_removes_a_member() {
@@ -28,9 +32,10 @@ fn a_newcomer_dies_as_a_learner(deployment: &Deployment, machines: &mut Machines
     let address = deployment.terminate(doomed);
 
     let next = machines.launch(Group::ControlPlane);
-    next.wait_for_reason("node", "control-plane-waiting-for-turn");
+    next.wait_for_reason("node", WAITS_FOR_TURN);
     // The dead node's turn lapses after five minutes, which is longer than any one wait.
-    next.sh("timeout 300 sh -c 'until journalctl -u nodekeeper-join | grep -q removing; do sleep 2; done' || true");
+    thread::sleep(Duration::from_secs(4 * 60));
+    next.wait_until("the turn to lapse", |status| status.step("node").reason != WAITS_FOR_TURN);
     await_joined(&next);
     let journal = next.sh("journalctl --output cat --unit nodekeeper-join");
     let removal = journal.lines().find(|line| line.contains("removed the etcd member"));
