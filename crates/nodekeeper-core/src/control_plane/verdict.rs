@@ -268,11 +268,9 @@ impl ControlPlaneHealth {
     fn add_ending_group(&mut self, group: &[&Entry], reason: Reason, now: Time) {
         let Some(first_end) = group.iter().filter_map(|entry| entry.end()).min() else { return };
         let verb = if first_end <= now { "expired" } else { "expiring" };
-        let message = format!(
-            "{verb}, the first at {}: the control plane's {}",
-            text::timestamp(first_end),
-            names(group)
-        );
+        let when = if group.len() > 1 { ", the first at" } else { " at" };
+        let end = text::timestamp(first_end);
+        let message = format!("{verb}{when} {end}: the control plane's {}", names(group));
         // Any other remedy is given once this one has been followed.
         self.add_by_end(Problem::new(reason, message, group[0].remedy()), first_end, now);
     }
