@@ -111,7 +111,7 @@ groups:
       - alert: NodekeeperControlPlaneNodeDown
         expr: |
           max without (step, reason) (nodekeeper_step_reason{
-            reason=~"api-server-down|etcd-member-down|etcd-member-removed|etcd-no-quorum|two-clusters"})
+            reason=~"api-server-down|etcd-member-down|etcd-member-removed|etcd-no-quorum|static-pod-missing|two-clusters"})
         for: 5m
         labels: { severity: critical }
         annotations:

@@ -175,6 +175,7 @@ reasons! {
     // From the container runtime to the cluster.
     RuntimeUnreachable = "runtime-unreachable", Operator;
     KubeletUnhealthy = "kubelet-unhealthy", Operator;
+    StaticPodMissing = "static-pod-missing", Operator;
     EtcdMemberDown = "etcd-member-down", Operator;
     EtcdMemberRemoved = "etcd-member-removed", Operator;
     ApiServerDown = "api-server-down", Operator;

@@ -86,7 +86,7 @@ write_files:
 
       [Service]
       Environment=KUBECONFIG=/etc/kubernetes/admin.conf
-      ExecStart=/bin/sh -ec 'until [ -e $$KUBECONFIG ]; do sleep 2; done; \
+      ExecStart=/bin/sh -ec 'until kubectl -n kube-public get configmap cluster-info >/dev/null 2>&1; do sleep 2; done; \
         nodekeeper-approver manifests --ticket-file /etc/nodekeeper/ticket | kubectl apply --server-side -f -; \
         systemctl disable --no-reload %n'
       Restart=on-failure

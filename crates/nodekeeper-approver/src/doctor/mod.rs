@@ -52,7 +52,8 @@ async fn examine_cluster(config: &ApproverConfig, counters: &Counters) -> Vec<Fi
     findings.push(examine_optional_rights(config, &client).await);
     findings.push(Finding::of(
         checks::ticket_rights(&client).await,
-        "the tickets' groups may file a CSR, and get none approved without a proof",
+        "the tickets' groups may file a CSR, and get none approved without a proof; whether the \
+         cluster has a ticket is not checked, since the approver may not read Secrets",
     ));
     findings.extend(requests::examine(config, &client).await);
     findings

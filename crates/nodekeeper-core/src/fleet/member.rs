@@ -57,6 +57,8 @@ pub struct Member {
     pub lease_renewed: Option<Time>,
     pub presence: Presence,
     has_heartbeat: bool,
+    /// The agent has reported since the Lease lapsed.
+    has_outlived_kubelet: bool,
 }
 
 impl Annotation {
@@ -93,7 +95,13 @@ impl Member {
             Presence::Down
         };
         let lease_renewed = lease.map(|lease| lease.renewed);
-        Self { node, lease_renewed, presence, has_heartbeat: heartbeat.is_some() }
+        Self {
+            node,
+            lease_renewed,
+            presence,
+            has_heartbeat: heartbeat.is_some(),
+            has_outlived_kubelet,
+        }
     }
 
     pub fn standing(&self) -> Standing<'_> {
@@ -114,6 +122,16 @@ impl Member {
     pub fn current_report(&self) -> Option<&NodeReport> {
         match self.standing() {
             Standing::Current(report) => Some(report),
+            _ => None,
+        }
+    }
+
+    /// Why kubelet is not heard, and when that was said, if the agent has outlived it.
+    pub fn reason_since_lapse(&self) -> Option<(&str, Time)> {
+        match self.standing() {
+            Standing::LeaseLapsed(report) if self.has_outlived_kubelet => {
+                report.reason.as_deref().zip(self.node.heartbeat)
+            }
             _ => None,
         }
     }
@@ -167,6 +185,19 @@ mod tests {
         assert_eq!(member(Some(9000), Some(900)).presence, Presence::Lapsed);
         assert_eq!(member(Some(9000), Some(1201)).presence, Presence::Down);
         assert_eq!(member(None, None).presence, Presence::Down);
+    }
+
+    #[test]
+    fn a_stale_nodes_reason_counts_only_if_it_was_given_after_the_lease_lapsed() {
+        let has_reason = |lease, heartbeat| {
+            let mut member = member(Some(lease), Some(heartbeat));
+            let report =
+                NodeReport { reason: Some("kubelet-not-running".into()), ..worker("a", 'a') };
+            member.node.annotation = Annotation::Report(Box::new(report));
+            member.reason_since_lapse().is_some()
+        };
+        assert!(has_reason(200, 60));
+        assert!(!has_reason(200, 190) && !has_reason(9000, 1201));
     }
 
     #[test]

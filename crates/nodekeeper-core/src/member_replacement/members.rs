@@ -33,7 +33,9 @@ pub struct Member {
 pub enum Response {
     /// It can read through a quorum.
     Well,
-    /// It answers, and says that it cannot serve.
+    /// It answers, and has no leader.
+    Leaderless,
+    /// It answers, and says that it cannot serve for another reason.
     Unwell(String),
     /// Nothing answers, or it has no client URL yet.
     Silent,

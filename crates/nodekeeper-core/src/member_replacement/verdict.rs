@@ -154,6 +154,7 @@ impl Cluster<'_> {
                 Reason::EtcdMemberInTheWay,
                 "is still joining, and etcd takes one at a time".into(),
             ),
+            Response::Leaderless => (Reason::EtcdMemberInTheWay, "has no leader".to_owned()),
             Response::Unwell(why) => (Reason::EtcdMemberInTheWay, format!("answers, but {why}")),
             Response::Well => return None,
         };
@@ -192,6 +193,7 @@ fn no_quorum(members: &[Probed]) -> Problem {
     for Probed { member, response } in members {
         let state = match response {
             Response::Well => "is well".to_owned(),
+            Response::Leaderless => "has no leader".to_owned(),
             Response::Unwell(_) => "answers".to_owned(),
             Response::Silent => "is silent".to_owned(),
             Response::Unchecked(why) => format!("cannot be checked ({})", text::one_line(why, 120)),

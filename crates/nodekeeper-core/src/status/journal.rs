@@ -14,11 +14,14 @@ const CLEAR_AFTER: Duration = Duration::from_secs(60);
 
 /// The agent starts ahead of the runtime, kubelet, the join and the node's own API server. Until a
 /// step has first been well, a wait for one of these reasons is no news. If it lasts, it degrades.
-const NORMAL_AT_START: [Reason; 13] = [
+const NORMAL_AT_START: [Reason; 16] = [
     Reason::JoinNotRunning,
     Reason::RuntimeUnreachable,
     Reason::KubeletNotRunning,
     Reason::KubeletUnhealthy,
+    Reason::EtcdMemberDown,
+    Reason::EtcdNoQuorum,
+    Reason::ApiServerDown,
     Reason::NodeNotRegistered,
     Reason::LeaseStale,
     Reason::ServingCertificatePending,

@@ -59,6 +59,9 @@ struct ListedMember {
 #[derive(Deserialize)]
 struct Status {
     header: Header,
+    /// Such as its alarms.
+    #[serde(default)]
+    errors: Vec<String>,
 }
 
 impl Etcd {
@@ -99,7 +102,7 @@ impl Etcd {
                 };
             }
         };
-        let Ok(Status { header }) = serde_json::from_slice(&reply.body) else {
+        let Ok(Status { header, errors }) = serde_json::from_slice(&reply.body) else {
             return Response::Unchecked(reply.peer.bad_reply("sent no status").message);
         };
         if header.member_id.parse() != Ok(id.0) {
@@ -107,6 +110,10 @@ impl Etcd {
         }
         match self.health(&url).await {
             Health::Well => Response::Well,
+            _ if errors.iter().any(|error| error.contains("no leader")) => Response::Leaderless,
+            _ if !errors.is_empty() => {
+                Response::Unwell(format!("it reports {}", text::one_line(&errors.join(", "), 200)))
+            }
             Health::Down(why) | Health::Unchecked(why) => Response::Unwell(why),
         }
     }

@@ -31,6 +31,16 @@ async fn a_stranger_at_a_members_address_is_neither_silent_nor_well() {
     assert!(matches!(client(&Ca::new("other")).probe(&member(1)).await, Response::Unchecked(_)));
     assert_eq!(etcd.probe(&member(1)).await, Response::Well);
     assert!(matches!(etcd.probe(&member(1)).await, Response::Unwell(_)));
+    for (error, expected) in [
+        ("etcdserver: no leader", Response::Leaderless),
+        ("alarm:NOSPACE", Response::Unwell("it reports alarm:NOSPACE".into())),
+    ] {
+        server.heal();
+        let status = format!(r#"{{"header": {{"member_id": "1"}}, "errors": ["{error}"]}}"#);
+        server.inject(Fault::reply(200, status).on("/status"));
+        server.inject(Fault::reply(503, r#"{"health": "false"}"#).on("/health"));
+        assert_eq!(etcd.probe(&member(1)).await, expected);
+    }
     server.stop();
     assert_eq!(etcd.probe(&member(1)).await, Response::Silent);
 }

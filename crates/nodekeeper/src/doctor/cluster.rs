@@ -96,10 +96,19 @@ pub async fn kubelet_trust(
     let file = updates.last()?.file;
     let kind = updates.iter().find(|update| update.file == file)?.kind;
     let counters = Counters::default();
-    match cx.ask(&peer(cluster), files.check_verifies_server(cluster, &counters)).await {
-        Err(problem) if problem.reason == Reason::KubeletTrustDiffers => {
-            Some(Check::Ca.finds(CheckState::Failed, problem))
+    let checks = async {
+        if let Some(bundle) = &cx.config.cluster.ca {
+            files.check_bundle_verifies_server(cluster, bundle, &counters).await?;
         }
-        _ => Some(Check::Ca.finds(CheckState::Warning, files.differs(file, kind, SYNC_REMEDY))),
+        files.check_verifies_server(cluster, &counters).await
+    };
+    let (state, mut problem) = match cx.ask(&peer(cluster), checks).await {
+        Err(problem) if problem.reason != Reason::RequestTimedOut => (CheckState::Failed, problem),
+        _ => (CheckState::Warning, files.differs(file, kind, SYNC_REMEDY)),
+    };
+    if problem.remedy == SYNC_REMEDY && cx.config.cluster.sync_ca {
+        problem.remedy =
+            "`nodekeeper status` says why the agent has yet to change that file".into();
     }
+    Some(Check::Ca.finds(state, problem))
 }

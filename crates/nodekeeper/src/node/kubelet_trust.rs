@@ -196,6 +196,33 @@ impl TrustFiles {
         Problem::new(Reason::KubeletTrustDiffers, message, remedy)
     }
 
+    /// Fails if kubelet's own CAs verify the API server and those of `[cluster] ca`, at `bundle`, do
+    /// not.
+    pub async fn check_bundle_verifies_server(
+        &self,
+        cluster: &Cluster,
+        bundle: &Path,
+        counters: &Counters,
+    ) -> Result<()> {
+        if by_key(&cluster.roots).is_superset(&self.trust.by_key.server) {
+            return Ok(());
+        }
+        let with_bundle = self.probe(cluster, &cluster.roots, counters).await;
+        if !with_bundle.is_err_and(|why| why.reason == Reason::TlsFailed)
+            || self.probe(cluster, &self.roots, counters).await.is_err()
+        {
+            return Ok(());
+        }
+        Err(Problem::new(
+            Reason::TlsFailed,
+            format!(
+                "[cluster] ca {} does not verify the API server, so kubelet keeps its own CAs",
+                bundle.display()
+            ),
+            "put this cluster's CA in that file; if it is an asset, publish it at the source",
+        ))
+    }
+
     /// Fails if `cluster`'s CAs verify the API server and kubelet's own do not. If the server
     /// cannot be reached, nothing is known against kubelet's.
     pub async fn check_verifies_server(

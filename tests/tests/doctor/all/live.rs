@@ -4,7 +4,7 @@
 use std::fs;
 use std::time::Duration;
 
-use nodekeeper_sim::{Denial, Fault, KubeApi, Listen, Login, Proxy, Signer, Validity};
+use nodekeeper_sim::{Ca, Denial, Fault, KubeApi, Listen, Login, Proxy, Signer, Validity};
 use nodekeeper_tests::Reporter;
 use nodekeeper_tests::lab;
 use nodekeeper_tests::lab::booted::{NO_HEALTH_PORT, booted, command, kubelet, script};
@@ -126,6 +126,37 @@ fn a_stale_lease_is_put_down_to_kubelets_own_server_if_that_is_down() {
 }
 
 #[test]
+fn a_bundle_that_is_not_the_clusters_is_named_and_the_cluster_is_still_told() {
+    lab::isolated(&[], || {
+        let (node, _runtime) = booted();
+        let _kubelet = kubelet(&node, &[NO_HEALTH_PORT]);
+        fs::write("/etc/bundle.crt", Ca::new("other").cert_pem()).unwrap();
+        fs::create_dir_all("/etc/nodekeeper/config.d").unwrap();
+        let settings = "cluster = { ca = '/etc/bundle.crt', sync_ca = true }";
+        fs::write("/etc/nodekeeper/config.d/99-ca.toml", settings).unwrap();
+
+        let words = "/etc/bundle.crt does not verify the API server";
+        let agent = Daemon::start(&mut command(&node, "run"), node.health());
+        agent.wait_for_reason("node", "tls-failed").says(words);
+        assert_first_cause(run(&node, "doctor --json"), "ca tls-failed", words);
+        drop(agent);
+
+        // An alarm from before spares the test the two minutes.
+        let alarm = r#"{"reason": "tls-failed", "message": "", "remedy": ""}"#;
+        fs::write("/run/nodekeeper/node-alarm.json", alarm).unwrap();
+        let _agent = Daemon::start(&mut command(&node, "run"), node.health());
+        eventually("the Node to be told that it is unhealthy", || {
+            let is_alarm = |body: &[u8]| String::from_utf8_lossy(body).contains(r#""False""#);
+            if node.api.requests().iter().any(|one| is_alarm(&one.body)) {
+                Ok(())
+            } else {
+                Err("no")
+            }
+        });
+    });
+}
+
+#[test]
 fn a_node_whose_own_api_server_is_down_is_not_well_though_its_kubelet_is_heard() {
     lab::isolated(&[], || {
         let (node, _runtime) = booted();
@@ -153,8 +184,8 @@ fn a_node_whose_own_api_server_is_down_is_not_well_though_its_kubelet_is_heard()
         fs::remove_file("/etc/kubernetes/manifests/kube-apiserver.yaml").unwrap();
         assert_first_cause(
             run(&node, "doctor --json"),
-            "own-servers api-server-down",
-            "no manifest",
+            "own-servers static-pod-missing",
+            "kube-apiserver",
         );
     });
 }

@@ -3,7 +3,7 @@
 use std::fs;
 use std::process::Command;
 
-use nodekeeper_sim::{Ca, Fault, Kubeconfig, Login, Time, Validity};
+use nodekeeper_sim::{Ca, Fault, KubeApi, Kubeconfig, Listen, Login, Time, Validity};
 use nodekeeper_tests::Reporter;
 use nodekeeper_tests::lab::booted::{NO_HEALTH_PORT, booted, command, kubelet};
 use nodekeeper_tests::lab::{self, API_SERVER, Cluster, Need, eventually};
@@ -31,6 +31,13 @@ fn first_report(node: &Patient) -> Value {
         .unwrap()
 }
 
+/// A control-plane node whose own API server is down does not say that it is healthy.
+fn own_api_server(node: &Patient) -> KubeApi {
+    let server = KubeApi::start(Listen::on("127.0.0.1:6443"), &node.ca);
+    server.inject(Fault::reply(200, "ok").on("/readyz"));
+    server
+}
+
 fn keys(cas: &Value) -> Vec<&Value> {
     cas.as_array().unwrap().iter().map(|ca| &ca["key"]).collect()
 }
@@ -40,6 +47,7 @@ fn a_control_plane_node_reports_cas_by_key_and_what_its_running_kubelet_trusts()
     lab::isolated(&[], || {
         let (node, _runtime) = booted();
         node.make_control_plane(Validity::issued_now(Duration::days(100)));
+        let _own = own_api_server(&node);
         let new = Ca::with_validity("new", Validity::issued_now(Duration::days(999)));
         let again = node.ca.extended(Duration::days(9));
         node.write(&format!("{PKI}/ca.crt"), [again.cert_pem(), new.cert_pem()].concat());
@@ -77,6 +85,7 @@ fn a_ca_for_users_in_the_api_servers_own_bundle_is_not_reported_as_the_clusters(
     lab::isolated(&[], || {
         let (node, _runtime) = booted();
         node.make_control_plane(Validity::fresh());
+        let _own = own_api_server(&node);
         let bundle = format!("{PKI}/clients.crt");
         node.write(&bundle, [Ca::new("staff").cert_pem(), node.ca.cert_pem()].concat());
         node.write_manifest("kube-apiserver", &format!("--client-ca-file={bundle}"));

@@ -100,6 +100,7 @@ fn deny_as_unmatched<T>(instance: &Instance) -> ControlFlow<NextStep, T> {
     deny(
         Reason::InstanceNotAllowed,
         format!("no [[nodes]] allows {}, in {vpc} with {profile} and its tags", instance.id),
-        "if it is meant to be a node, add that to the approver's configuration",
+        "if it is meant to be a node, add that to each approver's configuration, and run \
+         `systemctl reload nodekeeper-approver`",
     )
 }

@@ -2,7 +2,7 @@
 
 use super::{GIVE_ONE_UP, read_log};
 use crate::control_plane::turns::Health;
-use crate::member_replacement::{Probed, Response, member_of_quorum};
+use crate::member_replacement::{Member, Probed, Response, member_of_quorum};
 use crate::{Problem, Reason, Result};
 
 #[derive(Clone, Debug)]
@@ -51,16 +51,26 @@ impl OwnEtcd {
             ));
         }
         list.check_most_answer()?;
-        Err(member_down(why))
+        // Its status says more than its health does.
+        match list.members.iter().find(|one| self.is_own(&one.member)).map(|own| &own.response) {
+            Some(Response::Leaderless) => Err(Problem::new(
+                Reason::EtcdNoQuorum,
+                "this node's etcd member has no leader, though most members answer their clients",
+                "open port 2380 between the control-plane nodes",
+            )),
+            Some(Response::Unwell(status)) => Err(member_down(status)),
+            _ => Err(member_down(why)),
+        }
+    }
+
+    fn is_own(&self, member: &Member) -> bool {
+        member.peer_urls.iter().any(|url| self.peer_urls.contains(url))
+            || (self.name.is_some() && member.name == self.name)
     }
 
     /// A member whose manifest does not say where it is may be any of them.
     fn is_in(&self, list: &MemberList) -> bool {
-        let is_own = |Probed { member, .. }: &Probed| {
-            member.peer_urls.iter().any(|url| self.peer_urls.contains(url))
-                || (self.name.is_some() && member.name == self.name)
-        };
-        self.peer_urls.is_empty() || list.members.iter().any(is_own)
+        self.peer_urls.is_empty() || list.members.iter().any(|one| self.is_own(&one.member))
     }
 }
 
@@ -86,12 +96,14 @@ impl MemberList {
         ))
     }
 
-    pub(super) fn silent_member(&self) -> Option<Problem> {
-        let silent = self.members.iter().find(|one| one.response == Response::Silent)?;
+    pub(super) fn lost_member(&self) -> Option<Problem> {
+        let is_lost =
+            |one: &&Probed| matches!(one.response, Response::Silent | Response::Leaderless);
+        let lost = self.members.iter().find(is_lost)?;
         Some(Problem::new(
             Reason::EtcdMemberDown,
-            format!("the etcd member {} does not answer this node", silent.member),
-            "see that its instance runs, and that this one reaches its port 2379",
+            format!("the etcd member {} is silent, or cut off from the others", lost.member),
+            "see that its instance runs, and that this one reaches its ports 2379 and 2380",
         ))
     }
 }

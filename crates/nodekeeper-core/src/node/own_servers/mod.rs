@@ -6,30 +6,38 @@ mod schedule;
 #[cfg(test)]
 mod tests;
 
+use std::collections::BTreeSet;
+
 use serde::{Deserialize, Serialize};
 
 pub use self::etcd::{MemberList, OwnEtcd};
 pub use self::schedule::ServerWatch;
+use crate::control_plane::component::Component;
 use crate::control_plane::turns::Health;
 use crate::{Problem, Reason, Result, Time, text};
 
-const GIVE_ONE_UP: &str = "stop the control-plane instances of the cluster that you give up";
+const GIVE_ONE_UP: &str = "stop the control-plane instances of the cluster that you give up, and then run \
+    `systemctl reload nodekeeper` on the others";
 
 /// One look at the servers.
 #[derive(Clone, Debug)]
 pub struct OwnServers {
+    /// Those of the control plane that kubelet has a manifest of.
+    pub components: BTreeSet<Component>,
     pub api_server: Health,
     /// `None` if etcd is external, or the configuration does not let it be asked.
     pub etcd: Option<OwnEtcd>,
     /// The cluster that this node's API server serves, if it has said.
     pub own_cluster: Option<ClusterIdentity>,
-    /// The one that has answered where the agent calls the cluster, usually at a load balancer.
-    pub shared_cluster: Option<ClusterIdentity>,
+    /// Those that have answered at `[cluster] server`, usually a load balancer.
+    pub shared_clusters: Vec<ClusterIdentity>,
 }
 
 /// The saved record that this node's servers have worked.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct SeenWell {
+    /// The names of the components that it ran then.
+    pub components: BTreeSet<String>,
     pub etcd_cluster_id: Option<String>,
 }
 
@@ -51,9 +59,10 @@ impl OwnServers {
             let message = format!("this node's API server is down: {why}");
             return Err(Problem::new(Reason::ApiServerDown, message, read_log("kube-apiserver")));
         }
-        match (&self.own_cluster, &self.shared_cluster) {
-            (Some(own), Some(shared)) if own.uid != shared.uid => Err(two_clusters(own, shared)),
-            _ => Ok(()),
+        let Some(own) = &self.own_cluster else { return Ok(()) };
+        match self.shared_clusters.iter().find(|shared| shared.uid != own.uid) {
+            Some(other) => Err(two_clusters(own, other)),
+            None => Ok(()),
         }
     }
 
@@ -66,7 +75,7 @@ impl OwnServers {
         }
         let Some(etcd) = &self.etcd else { return warnings };
         match &etcd.health {
-            Health::Well => warnings.extend(etcd.list.iter().filter_map(MemberList::silent_member)),
+            Health::Well => warnings.extend(etcd.list.iter().filter_map(MemberList::lost_member)),
             Health::Unchecked(why) => warnings.push(unchecked("etcd member", why)),
             Health::Down(_) => {}
         }
@@ -78,23 +87,38 @@ impl OwnServers {
         if self.api_server != Health::Well {
             return None;
         }
-        let Some(etcd) = &self.etcd else { return Some(SeenWell { etcd_cluster_id: None }) };
-        match (&etcd.health, &etcd.list) {
-            (Health::Well, Ok(list)) => {
-                Some(SeenWell { etcd_cluster_id: Some(list.cluster_id.clone()) })
-            }
-            _ => None,
+        let mut etcd_cluster_id = None;
+        if let Some(etcd) = &self.etcd {
+            let (Health::Well, Ok(list)) = (&etcd.health, &etcd.list) else { return None };
+            etcd_cluster_id = Some(list.cluster_id.clone());
         }
+        let components = self.components.iter().map(Component::to_string).collect();
+        Some(SeenWell { components, etcd_cluster_id })
     }
 }
 
-/// For a node that is known to have had one.
-pub fn no_api_server() -> Problem {
-    Problem::new(
-        Reason::ApiServerDown,
-        "this node's API server is down: kubelet has no manifest of it that can be read",
-        "put kube-apiserver.yaml back among kubelet's manifests",
-    )
+/// Fails if a component that this node has run is not among those `present`. `is_meant_to_serve`
+/// is whether it was told to join the control plane.
+pub fn check_none_missing(
+    present: &BTreeSet<Component>,
+    seen_well: Option<&SeenWell>,
+    is_meant_to_serve: bool,
+) -> Result<()> {
+    // A node that has none of them may have been reset, and joined as a worker.
+    if present.is_empty() && !is_meant_to_serve {
+        return Ok(());
+    }
+    let names = seen_well.iter().flat_map(|seen| &seen.components);
+    let mut expected: BTreeSet<_> = names.filter_map(|name| Component::named(name)).collect();
+    if is_meant_to_serve {
+        expected.insert(Component::ApiServer);
+    }
+    let Some(missing) = expected.difference(present).next() else { return Ok(()) };
+    Err(Problem::new(
+        Reason::StaticPodMissing,
+        format!("this node is to run {missing}, and kubelet has no valid manifest of it"),
+        format!("restore {missing}.yaml among kubelet's manifests"),
+    ))
 }
 
 fn read_log(container: &str) -> String {
@@ -116,7 +140,7 @@ fn two_clusters(own: &ClusterIdentity, shared: &ClusterIdentity) -> Problem {
         Reason::TwoClusters,
         format!(
             "two clusters have this CA: this node serves one that was founded at {}, and another, \
-             founded at {}, answers at the cluster's address",
+             founded at {}, has answered at the cluster's address",
             text::timestamp(own.founded),
             text::timestamp(shared.founded)
         ),

@@ -20,11 +20,15 @@ fn member(number: u8, response: Response) -> Probed {
 }
 
 fn unwell() -> Response {
-    Response::Unwell("it has no leader".into())
+    Response::Unwell("it reports alarm:NOSPACE".into())
 }
 
 fn cluster(uid: &str, day: u32) -> Option<ClusterIdentity> {
     Some(ClusterIdentity { uid: uid.into(), founded: Time::UNIX_EPOCH + day * 24 * 60 * MINUTE })
+}
+
+fn both_clusters() -> Vec<ClusterIdentity> {
+    [cluster("a", 1), cluster("b", 2)].into_iter().flatten().collect()
 }
 
 /// Those of node 1.
@@ -38,10 +42,11 @@ fn well(members: &[Probed]) -> OwnServers {
         list: Ok(MemberList { cluster_id: "7".into(), members: members.into() }),
     };
     OwnServers {
+        components: [Component::Etcd, Component::ApiServer].into(),
         api_server: Health::Well,
         etcd: Some(etcd),
         own_cluster: cluster("a", 1),
-        shared_cluster: cluster("a", 1),
+        shared_clusters: Vec::from_iter(cluster("a", 1)),
     }
 }
 
@@ -97,21 +102,43 @@ fn no_member_is_called_removed_by_a_cluster_that_may_not_be_its_own() {
 
 #[test]
 fn only_the_cluster_of_a_member_that_is_well_is_saved_as_its_own() {
-    assert_eq!(well(&[]).seen_well(), Some(SeenWell { etcd_cluster_id: Some("7".into()) }));
+    assert_eq!(well(&[]).seen_well().unwrap().etcd_cluster_id.as_deref(), Some("7"));
     assert_eq!(OwnServers { api_server: Health::Well, ..down(&[]) }.seen_well(), None);
     assert_eq!(OwnServers { etcd: None, ..down(&[]) }.seen_well(), None);
 }
 
 #[test]
-fn the_quorum_is_blamed_only_if_half_of_several_members_are_silent() {
+fn the_quorum_is_blamed_only_without_a_leader_or_with_half_of_several_members_silent() {
     for (members, expected) in [
         (vec![member(1, unwell()), member(2, Silent), member(3, Silent)], Reason::EtcdNoQuorum),
         (vec![member(1, unwell()), member(2, Silent)], Reason::EtcdNoQuorum),
         (vec![member(1, unwell()), member(2, unwell()), member(3, Silent)], Reason::EtcdMemberDown),
+        (
+            vec![member(1, Response::Leaderless), member(2, Well), member(3, Well)],
+            Reason::EtcdNoQuorum,
+        ),
         (vec![member(1, Silent)], Reason::EtcdMemberDown),
     ] {
         assert_eq!(reason(&down(&members)), expected, "{members:?}");
     }
+}
+
+#[test]
+fn a_members_alarm_is_quoted() {
+    assert!(down(&[member(1, unwell())]).check().unwrap_err().message.contains("NOSPACE"));
+}
+
+#[test]
+fn a_component_is_missing_only_from_a_node_that_has_run_it_and_is_no_worker() {
+    let seen = well(&[]).seen_well();
+    let check = |present: &[Component], seen: &Option<SeenWell>, is_meant_to_serve| {
+        let present = present.iter().copied().collect();
+        check_none_missing(&present, seen.as_ref(), is_meant_to_serve).map_err(|why| why.remedy)
+    };
+    assert!(check(&[Component::ApiServer], &seen, false).unwrap_err().contains("etcd.yaml"));
+    assert_eq!(check(&[Component::ApiServer], &None, true), Ok(()));
+    assert_eq!(check(&[], &seen, false), Ok(()));
+    assert!(check(&[], &None, true).unwrap_err().contains("kube-apiserver.yaml"));
 }
 
 #[test]
@@ -126,17 +153,17 @@ fn a_server_that_cannot_be_asked_is_neither_down_nor_passed_over() {
 
 #[test]
 fn two_clusters_are_named_with_their_dates_and_silence_shows_none() {
-    let fault = OwnServers { shared_cluster: cluster("b", 2), ..well(&[]) }.check().unwrap_err();
+    let fault = OwnServers { shared_clusters: both_clusters(), ..well(&[]) }.check().unwrap_err();
     assert_eq!(fault.reason, Reason::TwoClusters);
     assert!(fault.message.contains("serves one that was founded at 1970-01-02"), "{fault}");
-    assert_eq!(OwnServers { shared_cluster: None, ..well(&[]) }.check(), Ok(()));
+    assert_eq!(OwnServers { shared_clusters: Vec::new(), ..well(&[]) }.check(), Ok(()));
 }
 
 #[test]
 fn two_clusters_stand_while_the_load_balancer_picks_the_right_one() {
     let start = Instant::now();
     let mut watch = ServerWatch::default();
-    watch.record(Ok(Some(OwnServers { shared_cluster: cluster("b", 2), ..well(&[]) })), start);
+    watch.record(Ok(Some(OwnServers { shared_clusters: both_clusters(), ..well(&[]) })), start);
     watch.record(Ok(Some(well(&[]))), start + 9 * MINUTE);
     assert_eq!(watch.fault().unwrap().reason, Reason::TwoClusters);
     watch.record(Ok(Some(well(&[]))), start + 10 * MINUTE);

@@ -9,7 +9,7 @@ use std::path::Path;
 use nodekeeper_core::fleet::joins::Join;
 use nodekeeper_core::fleet::member::{Member, sort_by_expiry};
 use nodekeeper_core::fleet::rotation::{NextStage, Stage, next_stage};
-use nodekeeper_core::{Problem, Result, Time};
+use nodekeeper_core::{Problem, Reason, Result, Time};
 use nodekeeper_net::kube::{Client, Fleet};
 
 use super::{Globals, Outcome, print, print_json};
@@ -43,7 +43,7 @@ pub fn nodes(globals: &Globals, as_json: bool, kubeconfig: Option<&Path>) -> Res
 }
 
 async fn read(client: &Client) -> Result<Overview> {
-    let Fleet { mut members, time } = client.fleet().await?;
+    let Fleet { mut members, time } = client.fleet().await.map_err(point_to_doctor)?;
     sort_by_expiry(&mut members);
     let joins = client.held_or_denied_joins().await;
     let mut rotation = next_stage(&members);
@@ -54,4 +54,18 @@ async fn read(client: &Client) -> Result<Overview> {
         bundles_error = bundles.err();
     }
     Ok(Overview { rotation, bundles_error, members, joins, now: time })
+}
+
+/// With the API server down, only its own node can say why.
+fn point_to_doctor(mut problem: Problem) -> Problem {
+    if matches!(
+        problem.reason,
+        Reason::ConnectFailed | Reason::RequestTimedOut | Reason::ServiceUnavailable
+    ) {
+        problem.remedy =
+            "if this machine has a way to that address, run `sudo nodekeeper doctor` on a \
+                          control-plane node"
+                .to_owned();
+    }
+    problem
 }

@@ -89,6 +89,20 @@ fn write_nodes(page: &mut Page, overview: &Overview) {
         if let Some(reason) = member.current_report().and_then(|report| report.reason.as_ref()) {
             page.line(&row("", &fit(reason, WIDTH - width - 4), ""));
         }
+        if let Some((reason, said)) = member.reason_since_lapse() {
+            page.line(&row(
+                "",
+                "",
+                &format!("{reason}, its agent said {}", text::relative(said, overview.now)),
+            ));
+        }
+    }
+    let is_stale = |member: &Member| {
+        matches!(member.standing(), Standing::LeaseLapsed(_) | Standing::AgentSilent(_))
+    };
+    if overview.members.iter().any(is_stale) {
+        page.line("");
+        page.line("If a stale node is running, `sudo nodekeeper doctor` there names the cause.");
     }
 }
 

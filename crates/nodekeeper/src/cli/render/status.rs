@@ -28,7 +28,9 @@ pub fn status(status: &Status, now: Time, palette: Palette) -> String {
 }
 
 fn headline(status: &Status, worst: State, palette: Palette) -> String {
-    let health = if status.healthy {
+    let health = if status.healthy && worst == State::Waiting {
+        palette.paint(State::Waiting, "healthy so far, but a step is waiting")
+    } else if status.healthy {
         palette.paint(State::Ok, "healthy")
     } else if status.ready {
         palette.paint(worst.max(State::Degraded), "ready, but not healthy")

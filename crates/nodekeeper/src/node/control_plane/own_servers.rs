@@ -1,5 +1,7 @@
 //! Asks this node's own etcd member and API server how they are. The daemon and `doctor` both do.
 
+use std::collections::BTreeSet;
+
 use futures_util::future::join_all;
 use nodekeeper_core::config::Config;
 use nodekeeper_core::control_plane::component::Component;
@@ -7,7 +9,7 @@ use nodekeeper_core::control_plane::manifest::{ContainerId, StaticPod};
 use nodekeeper_core::control_plane::turns::Health;
 use nodekeeper_core::member_replacement::{Member, Probed, Response, peer_urls_in};
 use nodekeeper_core::node::own_servers::{
-    MemberList, OwnEtcd, OwnServers, SeenWell, no_api_server,
+    ClusterIdentity, MemberList, OwnEtcd, OwnServers, SeenWell, check_none_missing,
 };
 use nodekeeper_core::{Problem, Reason, Result};
 use nodekeeper_net::Counters;
@@ -19,6 +21,9 @@ use super::clients::{Administrator, LocalEtcd, api_server_at, own_api_server};
 use super::{ControlPlaneFiles, etcd_members};
 use crate::host::{Host, Record};
 use crate::node::trust::Cluster;
+
+/// Enough for a load balancer that takes its targets in turn to pass those of one cluster.
+const SAMPLES: usize = 4;
 
 impl Record for SeenWell {
     const FILE: &'static str = "own-servers.json";
@@ -42,36 +47,38 @@ impl ServerProbe<'_> {
     /// `None` on a node that runs no API server, and is not meant to.
     pub async fn look(&self) -> Result<Option<OwnServers>> {
         let files = ControlPlaneFiles::read(self.host, self.config)?;
-        let Some(address) = own_api_server(self.host, &files) else {
-            if self.has_lost_api_server(&files.inventory.pods) {
-                return Err(no_api_server());
-            }
-            return Ok(None);
-        };
+        let components = files.inventory.pods.iter().flat_map(StaticPod::components);
+        let components: BTreeSet<_> =
+            components.filter(|one| one.makes_a_control_plane()).collect();
+        check_none_missing(&components, self.seen_well, self.config.kubeadm.joins_control_plane())?;
+        let Some(address) = own_api_server(self.host, &files) else { return Ok(None) };
         let own = api_server_at(address, &self.cluster.server, self.auth, self.counters)?;
-        let shared = self.cluster.client(self.auth.clone(), self.counters)?;
-        let (api_server, etcd, own_cluster, shared_cluster) = tokio::join!(
+        let (api_server, etcd, own_cluster, shared_clusters) = tokio::join!(
             self.health(own.readiness()),
             self.etcd(&files),
             self.in_time(own.cluster_identity()),
-            self.in_time(shared.cluster_identity()),
+            self.shared_clusters(),
         );
         Ok(Some(OwnServers {
+            components,
             api_server,
             etcd,
             own_cluster: own_cluster.ok(),
-            shared_cluster: shared_cluster.ok(),
+            shared_clusters,
         }))
     }
 
-    /// A node that has been reset and joined as a worker has none of the control plane's pods.
-    fn has_lost_api_server(&self, pods: &[StaticPod]) -> bool {
-        if ContainerId::of(Component::ApiServer, pods).is_some() {
-            return false;
+    /// Each is asked on a connection of its own. Without `[cluster] server` the agent calls
+    /// kubelet's server, which is usually this node's.
+    async fn shared_clusters(&self) -> Vec<ClusterIdentity> {
+        if self.config.cluster.server.is_none() {
+            return Vec::new();
         }
-        let has_others =
-            pods.iter().flat_map(StaticPod::components).any(Component::makes_a_control_plane);
-        self.config.kubeadm.joins_control_plane() || (has_others && self.seen_well.is_some())
+        let ask = async || {
+            self.cluster.client(self.auth.clone(), self.counters)?.cluster_identity().await
+        };
+        let answers = join_all((0..SAMPLES).map(|_| self.in_time(ask()))).await;
+        answers.into_iter().flatten().collect()
     }
 
     async fn etcd(&self, files: &ControlPlaneFiles) -> Option<OwnEtcd> {

@@ -111,7 +111,12 @@ impl Kubelet {
         let path = Path::new(ENV_FILE);
         let is_right = files.holds(path, text.as_bytes(), &FileSpec::PUBLIC)?;
         self.env_file.ensure(cx, ENV_FILE, is_right, || {
-            files.write_own(path, text.as_bytes(), &FileSpec::PUBLIC)
+            let write = || files.write_own(path, text.as_bytes(), &FileSpec::PUBLIC);
+            match write() {
+                // At boot `prestart` writes the file too, once.
+                Err(problem) if problem.reason == Reason::FileBeingWritten => write(),
+                outcome => outcome,
+            }
         })
     }
 

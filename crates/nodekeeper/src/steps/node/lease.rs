@@ -6,7 +6,7 @@ use nodekeeper_core::name::NodeName;
 use nodekeeper_core::node::lease::{LeaseSchedule, check_lease};
 use nodekeeper_core::node::liveness::Observation;
 use nodekeeper_core::node::trust::CaSet;
-use nodekeeper_core::{Reason, Result, Time};
+use nodekeeper_core::{Problem, Reason, Result, Time};
 use nodekeeper_net::kube::OwnLease;
 
 use super::login::Login;
@@ -35,7 +35,8 @@ impl LeaseReader {
     /// What the last reading showed, after making a new one if that is due.
     pub fn observe(&mut self, cx: &Context, name: &NodeName, login: &Login) -> Observation {
         let now = Instant::now();
-        if self.schedule.is_due(now) {
+        let has_failed = matches!(self.last_reading, Some(Observation::Failed { .. }));
+        if self.schedule.is_due(now) || (cx.reloaded && has_failed) {
             self.last_reading = Some(match self.check(cx, name, login, now) {
                 Ok(()) => Observation::RenewsLease,
                 Err(problem)
@@ -87,7 +88,7 @@ impl LeaseReader {
         let lease = fetch(cx, name, login);
         self.schedule.was_read(lease.as_ref().err(), now, jitter());
 
-        let own = lease?;
+        let own = lease.map_err(|why| explain(cx, login, why))?;
         if let Some(own) = &own {
             self.schedule.lease_was_found();
             self.is_of_new_node |= self.uid.is_some() && self.uid != own.uid;
@@ -121,6 +122,19 @@ impl LeaseReader {
         self.trust_check = Some(TrustCheck { kubelet_cas, cluster_cas, outcome: outcome.clone() });
         outcome
     }
+}
+
+/// One cause of a failed handshake is a `[cluster] ca` that is not this cluster's.
+fn explain(cx: &Context, login: &Login, failure: Problem) -> Problem {
+    if failure.reason == Reason::TlsFailed
+        && let (Ok(cluster), Some(files), Some(bundle)) =
+            (&login.cluster, &login.kubelet_trust, &cx.config.cluster.ca)
+        && let Err(cause) =
+            cx.block_on(files.check_bundle_verifies_server(cluster, bundle, cx.counters))
+    {
+        return cause;
+    }
+    failure
 }
 
 /// Asks for the Lease. If the server refuses kubelet's certificate, the certificate step is told.

@@ -49,6 +49,16 @@ impl Login {
     pub fn client(&self, cx: &Context) -> Result<Client> {
         self.cluster.clone()?.client(self.auth.clone(), cx.counters)
     }
+
+    /// It also trusts what kubelet does, so that a wrong `[cluster] ca` can be reported.
+    pub fn client_for_reports(&self, cx: &Context) -> Result<Client> {
+        let cluster = self.cluster.as_ref().map_err(Clone::clone)?;
+        let mut roots = cluster.roots.clone();
+        if let Some(files) = &self.kubelet_trust {
+            roots.extend(files.roots.iter().cloned());
+        }
+        cluster.trusting(roots).client(self.auth.clone(), cx.counters)
+    }
 }
 
 /// Whether kubelet logs in by certificate, and has none that works.

@@ -67,14 +67,14 @@ fn send_condition(
     let is_healthy = condition.is_healthy.to_string();
     let was_healthy = files.read_line(LAST_WRITTEN.as_ref()).unwrap_or_default();
     let is_transition = was_healthy.as_ref() != Some(&is_healthy);
-    let client = login.client(cx)?;
+    let client = login.client_for_reports(cx)?;
     cx.block_on(client.set_condition(name.as_str(), condition, report, is_transition))?;
     let _ = files.write_own(LAST_WRITTEN.as_ref(), is_healthy.as_bytes(), &FileSpec::PUBLIC);
     Ok(())
 }
 
 fn send_event(cx: &Context, name: &NodeName, login: &Login, event: &NodeEvent) -> Result<()> {
-    cx.block_on(login.client(cx)?.create_event(name.as_str(), event))
+    cx.block_on(login.client_for_reports(cx)?.create_event(name.as_str(), event))
 }
 
 fn log_failure(outcome: &Result<()>) {
