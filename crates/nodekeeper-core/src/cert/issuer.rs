@@ -48,7 +48,7 @@ pub const RECOVERY_REMEDY: &str = "give [certificate] a credential: instance_ide
 /// The remedy when a CSR that carries a proof of identity is not approved.
 pub const APPROVER_REMEDY: &str = "run `nodekeeper-approver doctor` on a control-plane node";
 /// The remedy when the API server does not accept the ticket.
-pub const TICKET_REMEDY: &str = "if this node's ticket is the right one, give it to the cluster with \
+pub const TICKET_REMEDY: &str = "unless this node's ticket is mistyped or was revoked, give it to the cluster with \
      `nodekeeper-approver manifests --ticket-file FILE | kubectl apply -f -`";
 /// The remedy when a CSR that was sent with kubelet's certificate is not approved.
 pub const BINDING_REMEDY: &str = "bind the ClusterRole \

@@ -176,6 +176,8 @@ fn a_node_whose_own_api_server_is_down_is_not_well_though_its_kubelet_is_heard()
         assert_first_cause(run(&node, "doctor --json"), "own-servers api-server-down", "etcd");
         own.heal();
         own.inject(Fault::reply(200, "ok").on("/readyz"));
+        let service = r#"{"kind": "Service", "metadata": {"uid": "1", "creationTimestamp": "2026-01-01T00:00:00Z"}}"#;
+        own.inject(Fault::reply(200, service).on("/services/kubernetes"));
         agent.wait_for("node", "ok", "kubelet-heard");
 
         // What is left of its control plane shows that it has not become a worker.

@@ -1,6 +1,6 @@
 //! Why a control-plane node's own etcd member does not serve.
 
-use super::{GIVE_ONE_UP, read_log};
+use super::{ClusterIdentity, GIVE_ONE_UP, SeenWell, read_log};
 use crate::control_plane::turns::Health;
 use crate::member_replacement::{Member, Probed, Response, member_of_quorum};
 use crate::{Problem, Reason, Result};
@@ -11,16 +11,35 @@ pub struct OwnEtcd {
     /// The member's name and peer URLs, from its manifest.
     pub name: Option<String>,
     pub peer_urls: Vec<String>,
-    /// That of its cluster, when it was last seen well.
-    pub known_cluster_id: Option<String>,
     /// The member's own list or, if it gives none, that of the cluster at the load balancer.
     pub list: Result<MemberList>,
 }
 
 #[derive(Clone, Debug)]
 pub struct MemberList {
-    pub cluster_id: String,
+    pub cluster: ListedCluster,
     pub members: Vec<Probed>,
+}
+
+/// Whose members a list has.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum ListedCluster {
+    Own,
+    Other,
+    /// This node has never been seen well, so nothing says which cluster is its own.
+    Unknown,
+}
+
+impl ListedCluster {
+    /// For a list that was found through an API server of the cluster `answered`. etcd's own ID
+    /// would not do: a cluster that is founded again at the same address has the same one.
+    pub fn of(answered: &ClusterIdentity, seen_well: Option<&SeenWell>) -> Self {
+        match seen_well {
+            Some(seen) if seen.cluster_uid == answered.uid => Self::Own,
+            Some(_) => Self::Other,
+            None => Self::Unknown,
+        }
+    }
 }
 
 impl OwnEtcd {
@@ -33,14 +52,13 @@ impl OwnEtcd {
                 return Err(member_down(&format!("{why}. {note} ({})", failure.reason)));
             }
         };
-        let is_own_cluster = self.known_cluster_id.as_ref().map(|id| *id == list.cluster_id);
-        if is_own_cluster == Some(false) && !self.is_in(list) {
+        if list.cluster == ListedCluster::Other {
             let message = "two clusters have this CA: this node's etcd member is down, and belongs to \
                            another than the one that answers at the cluster's address";
             return Err(Problem::new(Reason::TwoClusters, message, GIVE_ONE_UP));
         }
         // Only a list that a quorum of its own cluster stands behind can show this.
-        if is_own_cluster == Some(true)
+        if list.cluster == ListedCluster::Own
             && member_of_quorum(&list.members).is_some()
             && !self.is_in(list)
         {
@@ -56,7 +74,7 @@ impl OwnEtcd {
             Some(Response::Leaderless) => Err(Problem::new(
                 Reason::EtcdNoQuorum,
                 "this node's etcd member has no leader, though most members answer their clients",
-                "open port 2380 between the control-plane nodes",
+                "open port 2380 between the control-plane nodes; if it is open, etcd's log says why",
             )),
             Some(Response::Unwell(status)) => Err(member_down(status)),
             _ => Err(member_down(why)),

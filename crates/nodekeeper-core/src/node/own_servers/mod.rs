@@ -10,7 +10,7 @@ use std::collections::BTreeSet;
 
 use serde::{Deserialize, Serialize};
 
-pub use self::etcd::{MemberList, OwnEtcd};
+pub use self::etcd::{ListedCluster, MemberList, OwnEtcd};
 pub use self::schedule::ServerWatch;
 use crate::control_plane::component::Component;
 use crate::control_plane::turns::Health;
@@ -22,14 +22,16 @@ const GIVE_ONE_UP: &str = "stop the control-plane instances of the cluster that 
 /// One look at the servers.
 #[derive(Clone, Debug)]
 pub struct OwnServers {
-    /// Those of the control plane that kubelet has a manifest of.
+    /// The control-plane components that kubelet has a manifest of.
     pub components: BTreeSet<Component>,
+    /// A component that this node should run, and has no manifest of.
+    pub missing: Option<Component>,
     pub api_server: Health,
     /// `None` if etcd is external, or the configuration does not let it be asked.
     pub etcd: Option<OwnEtcd>,
     /// The cluster that this node's API server serves, if it has said.
     pub own_cluster: Option<ClusterIdentity>,
-    /// Those that have answered at `[cluster] server`, usually a load balancer.
+    /// The clusters that have answered at `[cluster] server`, usually a load balancer.
     pub shared_clusters: Vec<ClusterIdentity>,
 }
 
@@ -38,7 +40,8 @@ pub struct OwnServers {
 pub struct SeenWell {
     /// The names of the components that it ran then.
     pub components: BTreeSet<String>,
-    pub etcd_cluster_id: Option<String>,
+    /// The UID in its cluster's [`ClusterIdentity`].
+    pub cluster_uid: String,
 }
 
 /// The Service `kubernetes`, which a cluster's first API server makes. Two clusters may have the
@@ -59,9 +62,13 @@ impl OwnServers {
             let message = format!("this node's API server is down: {why}");
             return Err(Problem::new(Reason::ApiServerDown, message, read_log("kube-apiserver")));
         }
-        let Some(own) = &self.own_cluster else { return Ok(()) };
-        match self.shared_clusters.iter().find(|shared| shared.uid != own.uid) {
-            Some(other) => Err(two_clusters(own, other)),
+        if let Some(own) = &self.own_cluster
+            && let Some(other) = self.shared_clusters.iter().find(|shared| shared.uid != own.uid)
+        {
+            return Err(two_clusters(own, other));
+        }
+        match self.missing {
+            Some(component) => Err(static_pod_missing(component)),
             None => Ok(()),
         }
     }
@@ -84,41 +91,41 @@ impl OwnServers {
 
     /// What to save, if all that was asked is well.
     pub fn seen_well(&self) -> Option<SeenWell> {
-        if self.api_server != Health::Well {
+        let is_etcd_well = self.etcd.as_ref().is_none_or(|etcd| etcd.health == Health::Well);
+        if self.api_server != Health::Well || !is_etcd_well || self.missing.is_some() {
             return None;
         }
-        let mut etcd_cluster_id = None;
-        if let Some(etcd) = &self.etcd {
-            let (Health::Well, Ok(list)) = (&etcd.health, &etcd.list) else { return None };
-            etcd_cluster_id = Some(list.cluster_id.clone());
-        }
-        let components = self.components.iter().map(Component::to_string).collect();
-        Some(SeenWell { components, etcd_cluster_id })
+        Some(SeenWell {
+            components: self.components.iter().map(Component::to_string).collect(),
+            cluster_uid: self.own_cluster.as_ref()?.uid.clone(),
+        })
     }
 }
 
-/// Fails if a component that this node has run is not among those `present`. `is_meant_to_serve`
-/// is whether it was told to join the control plane.
-pub fn check_none_missing(
+/// The first component that this node has run and that is not among those `present`. A node that
+/// was told to join the control plane must have an API server in any case.
+pub fn missing_component(
     present: &BTreeSet<Component>,
     seen_well: Option<&SeenWell>,
-    is_meant_to_serve: bool,
-) -> Result<()> {
-    // A node that has none of them may have been reset, and joined as a worker.
-    if present.is_empty() && !is_meant_to_serve {
-        return Ok(());
-    }
+    joins_control_plane: bool,
+) -> Option<Component> {
     let names = seen_well.iter().flat_map(|seen| &seen.components);
     let mut expected: BTreeSet<_> = names.filter_map(|name| Component::named(name)).collect();
-    if is_meant_to_serve {
+    if joins_control_plane {
         expected.insert(Component::ApiServer);
     }
-    let Some(missing) = expected.difference(present).next() else { return Ok(()) };
-    Err(Problem::new(
+    expected.difference(present).next().copied()
+}
+
+pub fn static_pod_missing(component: Component) -> Problem {
+    Problem::new(
         Reason::StaticPodMissing,
-        format!("this node is to run {missing}, and kubelet has no valid manifest of it"),
-        format!("restore {missing}.yaml among kubelet's manifests"),
-    ))
+        format!("this node is to run {component}, and kubelet has no valid manifest of it"),
+        format!(
+            "restore {component}.yaml among kubelet's manifests; only if it is meant to be gone, \
+             delete /var/lib/nodekeeper/own-servers.json"
+        ),
+    )
 }
 
 fn read_log(container: &str) -> String {

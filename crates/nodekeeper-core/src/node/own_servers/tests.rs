@@ -38,11 +38,11 @@ fn well(members: &[Probed]) -> OwnServers {
         health: Health::Well,
         name: own.name,
         peer_urls: own.peer_urls,
-        known_cluster_id: Some("7".into()),
-        list: Ok(MemberList { cluster_id: "7".into(), members: members.into() }),
+        list: Ok(MemberList { cluster: ListedCluster::Own, members: members.into() }),
     };
     OwnServers {
         components: [Component::Etcd, Component::ApiServer].into(),
+        missing: None,
         api_server: Health::Well,
         etcd: Some(etcd),
         own_cluster: cluster("a", 1),
@@ -93,8 +93,10 @@ fn no_member_is_called_removed_by_a_cluster_that_may_not_be_its_own() {
         change(servers.etcd.as_mut().unwrap());
         reason(&servers)
     };
-    assert_eq!(unlisted(|etcd| etcd.known_cluster_id = Some("8".into())), Reason::TwoClusters);
-    assert_eq!(unlisted(|etcd| etcd.known_cluster_id = None), Reason::EtcdMemberDown);
+    let other = |etcd: &mut OwnEtcd| etcd.list.as_mut().unwrap().cluster = ListedCluster::Other;
+    let unknown = |etcd: &mut OwnEtcd| etcd.list.as_mut().unwrap().cluster = ListedCluster::Unknown;
+    assert_eq!(unlisted(other), Reason::TwoClusters);
+    assert_eq!(unlisted(unknown), Reason::EtcdMemberDown);
     let refused =
         |etcd: &mut OwnEtcd| etcd.list = Err(Problem::new(Reason::ApiUnauthorized, "", ""));
     assert_eq!(unlisted(refused), Reason::EtcdMemberDown);
@@ -102,7 +104,11 @@ fn no_member_is_called_removed_by_a_cluster_that_may_not_be_its_own() {
 
 #[test]
 fn only_the_cluster_of_a_member_that_is_well_is_saved_as_its_own() {
-    assert_eq!(well(&[]).seen_well().unwrap().etcd_cluster_id.as_deref(), Some("7"));
+    let seen = well(&[]).seen_well();
+    let listed = |uid, seen: Option<&SeenWell>| ListedCluster::of(&cluster(uid, 1).unwrap(), seen);
+    assert_eq!(listed("a", seen.as_ref()), ListedCluster::Own);
+    assert_eq!(listed("b", seen.as_ref()), ListedCluster::Other);
+    assert_eq!(listed("a", None), ListedCluster::Unknown);
     assert_eq!(OwnServers { api_server: Health::Well, ..down(&[]) }.seen_well(), None);
     assert_eq!(OwnServers { etcd: None, ..down(&[]) }.seen_well(), None);
 }
@@ -129,16 +135,21 @@ fn a_members_alarm_is_quoted() {
 }
 
 #[test]
-fn a_component_is_missing_only_from_a_node_that_has_run_it_and_is_no_worker() {
+fn a_component_is_missing_only_from_a_node_that_has_run_it_or_joins_the_control_plane() {
     let seen = well(&[]).seen_well();
-    let check = |present: &[Component], seen: &Option<SeenWell>, is_meant_to_serve| {
-        let present = present.iter().copied().collect();
-        check_none_missing(&present, seen.as_ref(), is_meant_to_serve).map_err(|why| why.remedy)
-    };
-    assert!(check(&[Component::ApiServer], &seen, false).unwrap_err().contains("etcd.yaml"));
-    assert_eq!(check(&[Component::ApiServer], &None, true), Ok(()));
-    assert_eq!(check(&[], &seen, false), Ok(()));
-    assert!(check(&[], &None, true).unwrap_err().contains("kube-apiserver.yaml"));
+    let api_server = &[Component::ApiServer].into();
+    assert_eq!(missing_component(api_server, seen.as_ref(), false), Some(Component::Etcd));
+    assert_eq!(missing_component(api_server, None, true), None);
+    assert_eq!(missing_component(&[].into(), None, false), None);
+    assert_eq!(missing_component(&[].into(), None, true), Some(Component::ApiServer));
+}
+
+#[test]
+fn a_missing_scheduler_hides_no_worse_fault_and_is_not_forgotten() {
+    let missing = Some(Component::Scheduler);
+    assert_eq!(reason(&OwnServers { missing, ..down(&[]) }), Reason::EtcdMemberDown);
+    let servers = OwnServers { missing, ..well(&[]) };
+    assert_eq!((reason(&servers), servers.seen_well()), (Reason::StaticPodMissing, None));
 }
 
 #[test]

@@ -9,11 +9,11 @@ use nodekeeper_core::control_plane::manifest::{ContainerId, StaticPod};
 use nodekeeper_core::control_plane::turns::Health;
 use nodekeeper_core::member_replacement::{Member, Probed, Response, peer_urls_in};
 use nodekeeper_core::node::own_servers::{
-    ClusterIdentity, MemberList, OwnEtcd, OwnServers, SeenWell, check_none_missing,
+    ClusterIdentity, ListedCluster, MemberList, OwnEtcd, OwnServers, SeenWell, missing_component,
+    static_pod_missing,
 };
 use nodekeeper_core::{Problem, Reason, Result};
 use nodekeeper_net::Counters;
-use nodekeeper_net::etcd::Membership;
 use nodekeeper_net::kube::Auth;
 use tokio::time::{Instant, timeout_at};
 
@@ -50,7 +50,14 @@ impl ServerProbe<'_> {
         let components = files.inventory.pods.iter().flat_map(StaticPod::components);
         let components: BTreeSet<_> =
             components.filter(|one| one.makes_a_control_plane()).collect();
-        check_none_missing(&components, self.seen_well, self.config.kubeadm.joins_control_plane())?;
+        // `kubeadm reset` removes the certificates too, and the node may be a worker since.
+        let seen_well =
+            if files.leaves.is_empty() && components.is_empty() { None } else { self.seen_well };
+        let missing =
+            missing_component(&components, seen_well, self.config.kubeadm.joins_control_plane());
+        if let Some(server @ (Component::Etcd | Component::ApiServer)) = missing {
+            return Err(static_pod_missing(server));
+        }
         let Some(address) = own_api_server(self.host, &files) else { return Ok(None) };
         let own = api_server_at(address, &self.cluster.server, self.auth, self.counters)?;
         let (api_server, etcd, own_cluster, shared_clusters) = tokio::join!(
@@ -61,6 +68,7 @@ impl ServerProbe<'_> {
         );
         Ok(Some(OwnServers {
             components,
+            missing,
             api_server,
             etcd,
             own_cluster: own_cluster.ok(),
@@ -97,27 +105,32 @@ impl ServerProbe<'_> {
             health,
             name: files.usages.settings(container).value("name").map(str::to_owned),
             peer_urls: peer_urls_in(&files.inventory.pods[container.pod]),
-            known_cluster_id: self.seen_well.and_then(|seen| seen.etcd_cluster_id.clone()),
             list,
         })
     }
 
     async fn members(&self, local: &LocalEtcd, files: &ControlPlaneFiles) -> Result<MemberList> {
-        let Membership { cluster_id, members, .. } = self.in_time(self.list(local, files)).await?;
+        let (cluster, members) = self.in_time(self.list(local, files)).await?;
         let probe = async |member: Member| {
             let response = timeout_at(self.deadline, local.client.probe(&member)).await;
             Probed { response: response.unwrap_or(Response::Silent), member }
         };
-        Ok(MemberList { cluster_id, members: join_all(members.into_iter().map(probe)).await })
+        Ok(MemberList { cluster, members: join_all(members.into_iter().map(probe)).await })
     }
 
     /// If this node's member cannot list them, the others are found as a joining node finds them.
-    async fn list(&self, local: &LocalEtcd, files: &ControlPlaneFiles) -> Result<Membership> {
+    async fn list(
+        &self,
+        local: &LocalEtcd,
+        files: &ControlPlaneFiles,
+    ) -> Result<(ListedCluster, Vec<Member>)> {
         if let Ok(membership) = local.client.membership(&local.url).await {
-            return Ok(membership);
+            return Ok((ListedCluster::Own, membership.members));
         }
-        let administrator = Administrator::read(self.host, files, self.counters)?;
-        etcd_members::list(&local.client, &administrator.at_endpoint()?).await
+        // One client keeps one connection, so a load balancer gives both calls to one server.
+        let admin = Administrator::read(self.host, files, self.counters)?.at_endpoint()?;
+        let cluster = ListedCluster::of(&admin.cluster_identity().await?, self.seen_well);
+        Ok((cluster, etcd_members::list(&local.client, &admin).await?.members))
     }
 
     async fn health(&self, request: impl Future<Output = Health>) -> Health {

@@ -50,7 +50,8 @@ impl Login {
         self.cluster.clone()?.client(self.auth.clone(), cx.counters)
     }
 
-    /// It also trusts what kubelet does, so that a wrong `[cluster] ca` can be reported.
+    /// It shows kubelet's credential also to a server that only kubelet's own CAs verify, as kubelet
+    /// does, so that a wrong `[cluster] ca` can be reported.
     pub fn client_for_reports(&self, cx: &Context) -> Result<Client> {
         let cluster = self.cluster.as_ref().map_err(Clone::clone)?;
         let mut roots = cluster.roots.clone();

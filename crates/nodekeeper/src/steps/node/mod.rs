@@ -88,6 +88,7 @@ impl Node {
             if let Some(verdict) =
                 membership::not_joined(cx.host, &cx.config, instance, credentials, cx.now)
             {
+                own_servers::forget(cx);
                 let withholds_health = verdict.withholds_health(&cx.config);
                 return Report { watch, withholds_health, ..self.await_join(verdict) };
             }

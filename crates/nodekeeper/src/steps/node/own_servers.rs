@@ -5,11 +5,17 @@ use std::time::{Duration, Instant};
 use nodekeeper_core::node::own_servers::{OwnServers, SeenWell, ServerWatch};
 
 use super::login::Login;
+use crate::host::Record;
 use crate::node::control_plane::own_servers::ServerProbe;
 use crate::runtime::Context;
 
 /// As long as `doctor` gives them.
 const TIMEOUT: Duration = Duration::from_secs(8);
+
+/// For a node that is not in the cluster. It may run other components when it has joined again.
+pub fn forget(cx: &Context) {
+    let _ = cx.host.files.remove(&SeenWell::path());
+}
 
 pub fn look_if_due(watch: &mut ServerWatch, cx: &Context, login: &Login) {
     // The reading of the Lease says why there is no cluster to ask.
