@@ -52,7 +52,8 @@ impl Servers {
 
     fn set_etcd_health(&self, is_well: bool) {
         let peer = json!({"ID": "2", "name": "peer", "clientURLs": ["https://127.0.0.2:2379"]});
-        let members = json!({"header": {"member_id": "1"}, "members": [{"ID": "1"}, peer]});
+        let header = json!({"cluster_id": "7", "member_id": "1"});
+        let members = json!({"header": header, "members": [{"ID": "1"}, peer]});
         self.etcd.heal();
         self.etcd.inject(reply("/member/list", &members));
         self.etcd.inject(reply("/health", &json!({"health": is_well.to_string()})));
