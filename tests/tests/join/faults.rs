@@ -46,14 +46,17 @@ fn a_denied_or_failed_request_is_not_the_end() {
 }
 
 #[test]
-fn a_node_that_boots_while_the_api_server_is_down_joins_when_it_returns() {
+fn a_node_that_boots_while_the_api_server_is_down_waits_and_joins_when_it_returns() {
     let node = worker(&[WORKS]);
     node.api.inject(Fault::Reply { status: 503, body: Vec::new() });
-    let (_agent, join) = boot(&node);
+    let (agent, join) = boot(&node);
     join.wait_for_log("service-unavailable");
+    agent.wait_for("certificate", "waiting", "service-unavailable");
     assert_eq!(runs(&node).len(), 0);
+    assert!(!join.log().contains("Remedy"), "{}", join.log());
     node.api.heal();
     assert_joins(&node, join);
+    agent.stop().never_says("certificate failed");
 }
 
 #[test]

@@ -1,5 +1,6 @@
 //! Joining by kubeadm with nobody watching: where a join stands, and what to do next.
 
+pub mod cluster_start;
 pub mod control_plane;
 pub mod kubeadm_config;
 pub mod kubeadm_output;

@@ -1,7 +1,11 @@
 //! Follows `nodekeeper enroll`, and clears up once kubeadm has given kubelet its kubeconfig.
 
+use std::time::Instant;
+
 use nodekeeper_core::config::Config;
+use nodekeeper_core::join::cluster_start::ClusterStart;
 use nodekeeper_core::join::{JoinRecord, Stage};
+use nodekeeper_core::status::condition::StepName;
 use nodekeeper_core::{Problem, Reason};
 
 use crate::host::{Host, Record};
@@ -46,6 +50,13 @@ pub fn defer_to_join(cx: &Context, report: &mut Report) {
     {
         let message = "a certificate is asked for when the instance goes into service";
         *detail = Problem::new(Reason::WaitingForService, message, "");
+    }
+}
+
+/// Only the daemon waits, and only for `[kubeadm] join`. Whoever runs a command wants its answer.
+pub fn wait_for_cluster(cx: &Context, cluster_start: &mut ClusterStart, report: &mut Report) {
+    if cx.config.kubeadm.join.is_some() && cx.has_step(StepName::Node) {
+        report.condition = cluster_start.judge(report.condition.clone(), Instant::now());
     }
 }
 

@@ -19,6 +19,7 @@ use nodekeeper_core::cert::renewal::{Event, Phase, Renewal};
 use nodekeeper_core::cert::state::RenewalState;
 use nodekeeper_core::config::Config;
 use nodekeeper_core::identity::Identity;
+use nodekeeper_core::join::cluster_start::ClusterStart;
 use nodekeeper_core::name::NodeName;
 use nodekeeper_core::node::naming;
 use nodekeeper_core::status::condition::StepName;
@@ -52,6 +53,7 @@ pub struct Certificate {
     session: Session,
     renewal_check: RenewalCheck,
     removal_grace: RemovalGrace,
+    cluster_start: ClusterStart,
     kubelet_cas: KubeletCaTracker,
     trust_sync: TrustSync,
     issue_watch: IssueWatch,
@@ -91,7 +93,7 @@ impl Step for Certificate {
     fn reconcile(&mut self, cx: &Context) -> Report {
         self.inbox.receive(cx);
         let outcome = match enrollment::follow(cx) {
-            Some(config) => self.keep_valid(&cx.with_config(config)),
+            Some(config) => self.enroll(&cx.with_config(config)),
             None => self.keep_valid(cx),
         };
         let mut report = outcome.unwrap_or_else(|problem| super::kubelet_files_hang(cx, problem));
@@ -105,6 +107,12 @@ impl Step for Certificate {
 }
 
 impl Certificate {
+    fn enroll(&mut self, cx: &Context) -> Result<Report> {
+        let mut report = self.keep_valid(cx)?;
+        enrollment::wait_for_cluster(cx, &mut self.cluster_start, &mut report);
+        Ok(report)
+    }
+
     /// It fails only if kubelet's files are on a mount that hangs.
     fn keep_valid(&mut self, cx: &Context) -> Result<Report> {
         let (Some(identity), Some(pin)) = (&cx.facts.identity, &cx.facts.name) else {
