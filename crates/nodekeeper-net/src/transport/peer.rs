@@ -128,9 +128,17 @@ impl Peer {
         if self.is_proxied() {
             return self.proxy_failed(&format!("the tunnel gave {cause}"), CHECK_PROXY);
         }
+        // The kernel takes connections for a server that hangs, and so does a load balancer.
+        let remedy = match self.service {
+            Service::Kubernetes => {
+                "run `nodekeeper doctor` on a control-plane node: its server may hang"
+            }
+            Service::Etcd => "see etcd's log on that node: it may hang",
+            _ => "check for a firewall that filters by host name, and the path's MTU",
+        };
         self.tls_failed(
             &format!("TCP connects, but the handshake got {cause}"),
-            self.local_or("check for a firewall that filters by host name, and the path's MTU"),
+            self.local_or(remedy),
         )
     }
 
@@ -279,9 +287,15 @@ mod tests {
             let peer = Peer::new(Service::Kubernetes, &url.parse().unwrap(), None);
             peer.handshake_timed_out(Duration::ZERO).remedy
         };
-        assert!(remedy("https://10.0.0.1:6443").contains("MTU"));
+        assert!(remedy("https://10.0.0.1:6443").contains("on a control-plane node"));
         for local in ["https://127.0.0.1:6443", "https://[::1]", "https://localhost"] {
             assert_eq!(remedy(local), CHECK_LOCAL);
         }
+    }
+
+    #[test]
+    fn the_network_is_blamed_when_aws_leaves_a_handshake_unanswered() {
+        let peer = Peer::new(Service::S3, &"https://s3.amazonaws.com".parse().unwrap(), None);
+        assert!(peer.handshake_timed_out(Duration::ZERO).remedy.contains("MTU"));
     }
 }
