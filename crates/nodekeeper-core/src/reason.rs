@@ -219,6 +219,7 @@ reasons! {
     ControlPlaneRestartNeeded = "control-plane-restart-needed", Operator;
     ControlPlaneRestarting = "control-plane-restarting", Retry;
     ControlPlaneRestartFailed = "control-plane-restart-failed", Operator;
+    ControlPlanePodDown = "control-plane-pod-down", Operator;
     ControlPlaneWaitingForTurn = "control-plane-waiting-for-turn", Retry;
     ClusterInfoNotUpdated = "cluster-info-not-updated", Retry;
     SharedPkiRefused = "shared-pki-refused", Operator;

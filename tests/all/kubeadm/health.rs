@@ -107,7 +107,7 @@ fn a_start_is_quiet_and_each_broken_link_is_named_after_two_minutes_and_clears_b
 }
 
 #[test]
-fn an_upgrade_is_quiet_and_a_retired_ca_and_a_crash_loop_are_named() {
+fn an_upgrade_is_quiet_and_a_retired_ca_and_crash_loops_are_named() {
     with_vpc(|vpc| {
         let control_plane = vpc.init(Launch::control_plane());
         let follow = "cluster.ca = '/etc/kubernetes/pki/ca.crt'";
@@ -137,5 +137,11 @@ fn an_upgrade_is_quiet_and_a_retired_ca_and_a_crash_loop_are_named() {
             node.await_heartbeat();
             eventually("doctor finds no fault", || node.try_sh("nodekeeper doctor"));
         }
+
+        let names_scheduler = "nodekeeper doctor --json | grep 'kube-scheduler has a manifest'";
+        eventually("the scheduler runs", || control_plane.try_sh(&format!("! {names_scheduler}")));
+        control_plane
+            .sh("sed -i 's/--leader-elect=/--no-such-flag=/' /etc/kubernetes/manifests/kube-scheduler.yaml");
+        eventually("doctor names the scheduler", || control_plane.try_sh(names_scheduler));
     });
 }

@@ -6,13 +6,15 @@ mod schedule;
 #[cfg(test)]
 mod tests;
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeMap, BTreeSet};
 
 use serde::{Deserialize, Serialize};
 
 pub use self::etcd::{ListedCluster, MemberList, OwnEtcd};
 pub use self::schedule::ServerWatch;
 use crate::control_plane::component::Component;
+use crate::control_plane::manifest::{ContainerId, StaticPod};
+use crate::control_plane::processes::ProcessMatch;
 use crate::control_plane::turns::Health;
 use crate::{Problem, Reason, Result, Time, text};
 
@@ -26,6 +28,8 @@ pub struct OwnServers {
     pub components: BTreeSet<Component>,
     /// A component that this node should run, and has no manifest of.
     pub missing: Option<Component>,
+    /// See [`without_process`].
+    pub not_running: Vec<Component>,
     pub api_server: Health,
     /// `None` if etcd is external, or the configuration does not let it be asked.
     pub etcd: Option<OwnEtcd>,
@@ -73,12 +77,16 @@ impl OwnServers {
         }
     }
 
-    /// What does not keep this node from working: another member that is down, and whatever could
-    /// not be asked.
+    /// What does not keep this node from working: a controller manager, a scheduler or another
+    /// node's member that is down, and whatever could not be asked.
     pub fn warnings(&self) -> Vec<Problem> {
         let mut warnings = Vec::new();
         if let Health::Unchecked(why) = &self.api_server {
             warnings.push(unchecked("API server", why));
+        }
+        // Without an API server they exit, through no fault of their own.
+        if self.api_server == Health::Well {
+            warnings.extend(self.not_running.iter().copied().map(pod_down));
         }
         let Some(etcd) = &self.etcd else { return warnings };
         match &etcd.health {
@@ -115,6 +123,27 @@ pub fn missing_component(
         expected.insert(Component::ApiServer);
     }
     expected.difference(present).next().copied()
+}
+
+/// The controller manager and the scheduler, where one has a manifest and no process.
+pub fn without_process(
+    pods: &[StaticPod],
+    processes: &BTreeMap<ContainerId, ProcessMatch>,
+) -> Vec<Component> {
+    let mut components = Vec::new();
+    for component in [Component::ControllerManager, Component::Scheduler] {
+        if let Some(container) = ContainerId::of(component, pods)
+            && processes.get(&container) == Some(&ProcessMatch::Missing)
+        {
+            components.push(component);
+        }
+    }
+    components
+}
+
+fn pod_down(component: Component) -> Problem {
+    let message = format!("this node's {component} has a manifest, but no process");
+    Problem::new(Reason::ControlPlanePodDown, message, read_log(component.name()))
 }
 
 pub fn static_pod_missing(component: Component) -> Problem {

@@ -43,6 +43,7 @@ fn well(members: &[Probed]) -> OwnServers {
     OwnServers {
         components: [Component::Etcd, Component::ApiServer].into(),
         missing: None,
+        not_running: Vec::new(),
         api_server: Health::Well,
         etcd: Some(etcd),
         own_cluster: cluster("a", 1),
@@ -150,6 +151,15 @@ fn a_missing_scheduler_hides_no_worse_fault_and_is_not_forgotten() {
     assert_eq!(reason(&OwnServers { missing, ..down(&[]) }), Reason::EtcdMemberDown);
     let servers = OwnServers { missing, ..well(&[]) };
     assert_eq!((reason(&servers), servers.seen_well()), (Reason::StaticPodMissing, None));
+}
+
+#[test]
+fn a_scheduler_with_no_process_is_a_warning_unless_its_api_server_is_down() {
+    let servers = OwnServers { not_running: vec![Component::Scheduler], ..well(&[]) };
+    assert_eq!(servers.check(), Ok(()));
+    assert_eq!(servers.warnings()[0].reason, Reason::ControlPlanePodDown);
+    let servers = OwnServers { not_running: vec![Component::Scheduler], ..down(&[]) };
+    assert_eq!(servers.warnings(), []);
 }
 
 #[test]

@@ -10,7 +10,7 @@ use nodekeeper_core::control_plane::turns::Health;
 use nodekeeper_core::member_replacement::{Member, Probed, Response, peer_urls_in};
 use nodekeeper_core::node::own_servers::{
     ClusterIdentity, ListedCluster, MemberList, OwnEtcd, OwnServers, SeenWell, missing_component,
-    static_pod_missing,
+    static_pod_missing, without_process,
 };
 use nodekeeper_core::{Problem, Reason, Result};
 use nodekeeper_net::Counters;
@@ -18,7 +18,7 @@ use nodekeeper_net::kube::Auth;
 use tokio::time::{Instant, timeout_at};
 
 use super::clients::{Administrator, LocalEtcd, api_server_at, own_api_server};
-use super::{ControlPlaneFiles, etcd_members};
+use super::{ControlPlaneFiles, etcd_members, running};
 use crate::host::{Host, Record};
 use crate::node::trust::Cluster;
 
@@ -66,9 +66,11 @@ impl ServerProbe<'_> {
             self.in_time(own.cluster_identity()),
             self.shared_clusters(),
         );
+        let running = running::find(self.host, &files.inventory);
         Ok(Some(OwnServers {
             components,
             missing,
+            not_running: without_process(&files.inventory.pods, &running.processes),
             api_server,
             etcd,
             own_cluster: own_cluster.ok(),
