@@ -5,6 +5,7 @@ use std::time::Duration;
 use base64::prelude::{BASE64_STANDARD, Engine};
 use nix::sys::signal::Signal;
 use nodekeeper_sim::{Fault, Login, Signer};
+use nodekeeper_tests::Reporter;
 use nodekeeper_tests::quick::{
     BOOTSTRAP_KUBECONFIG, CURRENT_PAIR, Daemon, KUBECONFIG, NAME, Node, Process, eventually,
     holds_for,
