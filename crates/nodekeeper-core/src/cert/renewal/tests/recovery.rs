@@ -52,7 +52,7 @@ fn the_remedy_for_a_refused_ticket_names_the_ticket() {
     rig.submit(IssuerKind::InstanceIdentity);
     rig.fail(Reason::ApiUnauthorized);
     let remedy = rig.machine.status(rig.now).unwrap().condition.detail.remedy;
-    assert!(remedy.starts_with("set [certificate.instance_identity] ticket"), "{remedy}");
+    assert!(remedy.contains("manifests --ticket-file"), "{remedy}");
 }
 
 #[test]
