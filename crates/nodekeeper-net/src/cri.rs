@@ -1,4 +1,4 @@
-//! Asks the container runtime for its status, only to see that it answers.
+//! Asks the container runtime for its status, only to see that the call succeeds.
 //!
 //! CRI is gRPC. One fixed request, whose reply is not decoded, needs no HTTP/2 library.
 
@@ -7,7 +7,7 @@ use std::io;
 use tokio::io::{AsyncRead, AsyncReadExt, AsyncWrite, AsyncWriteExt};
 
 const PREFACE: &[u8] = b"PRI * HTTP/2.0\r\n\r\nSM\r\n\r\n";
-/// Kubelet makes the same call every five seconds, and calls the runtime down without an answer.
+/// Kubelet makes the same call every five seconds, and calls the runtime down if it fails.
 const STATUS_CALL: [(&str, &str); 6] = [
     (":method", "POST"),
     (":scheme", "http"),
@@ -28,9 +28,15 @@ const END_HEADERS: u8 = 4;
 const CONNECTION_STREAM: u8 = 0;
 const CALL_STREAM: u8 = 1;
 
-/// Returns once the runtime has answered the call in any way, even with an error. The caller sets
-/// the time limit.
-pub async fn call_status(mut socket: impl AsyncRead + AsyncWrite + Unpin) -> io::Result<()> {
+#[derive(Debug, PartialEq, Eq)]
+pub enum Answer {
+    Status,
+    /// The call ended with no message, which is how gRPC sends an error.
+    Error,
+}
+
+/// Returns once the runtime has answered the call. The caller sets the time limit.
+pub async fn call_status(mut socket: impl AsyncRead + AsyncWrite + Unpin) -> io::Result<Answer> {
     socket.write_all(&request()).await?;
     loop {
         let mut head = [0; 9];
@@ -42,8 +48,14 @@ pub async fn call_status(mut socket: impl AsyncRead + AsyncWrite + Unpin) -> io:
             socket.write_all(&frame(SETTINGS, ACK, CONNECTION_STREAM, &[])).await?;
         }
         // The gRPC library sends its other frames even while the runtime's own code is stuck.
-        if kind == HEADERS && stream == CALL_STREAM {
-            return Ok(());
+        if stream != CALL_STREAM {
+            continue;
+        }
+        if kind == DATA {
+            return Ok(Answer::Status);
+        }
+        if kind == HEADERS && flags & END_STREAM != 0 {
+            return Ok(Answer::Error);
         }
     }
 }

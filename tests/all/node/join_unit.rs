@@ -68,7 +68,7 @@ fn the_unit_outlasts_a_failing_kubeadm_holds_up_nothing_and_leaves_a_reset_alone
 }
 
 #[test]
-fn a_healthy_join_and_the_next_boot_read_as_healthy_and_a_frozen_runtime_does_not() {
+fn a_healthy_join_and_the_next_boot_read_as_healthy_and_a_frozen_or_disabled_runtime_does_not() {
     with_rig(&[], |rig| {
         rig.node.install_agent();
         rig.node.write("/etc/token", BOOTSTRAP_TOKEN);
@@ -89,6 +89,12 @@ fn a_healthy_join_and_the_next_boot_read_as_healthy_and_a_frozen_runtime_does_no
         rig.node.sh("systemctl kill --signal STOP containerd");
         let report = rig.node.sh("nodekeeper doctor || systemctl kill --signal CONT containerd");
         assert!(report.contains("the container runtime hangs"), "{report}");
+
+        let without_cri = "version = 2\ndisabled_plugins = ['io.containerd.grpc.v1.cri']\n";
+        rig.node.write("/etc/containerd/config.toml", without_cri);
+        let report = rig.node.sh("systemctl restart containerd && ! nodekeeper doctor");
+        let first_line = report.lines().next().unwrap();
+        assert!(first_line.contains("does not serve kubelet's CRI calls"), "{report}");
     });
 }
 

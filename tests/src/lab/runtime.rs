@@ -6,9 +6,10 @@ use std::sync::{Arc, Mutex};
 use std::thread::{self, JoinHandle};
 
 const SOCKET: &str = "/run/containerd/containerd.sock";
-/// Frames of HTTP/2: empty settings, and the headers of a reply with the status 200.
+/// Frames of HTTP/2: empty settings, the headers of a reply with the status 200, and an empty message.
 const SETTINGS: &[u8] = &[0, 0, 0, 4, 0, 0, 0, 0, 0];
-const REPLY: &[u8] = &[0, 0, 1, 1, 5, 0, 0, 0, 1, 0x88];
+const HEADERS: &[u8] = &[0, 0, 1, 1, 4, 0, 0, 0, 1, 0x88];
+const MESSAGE: &[u8] = &[0, 0, 5, 0, 0, 0, 0, 0, 1, 0, 0, 0, 0, 0];
 
 #[derive(Clone, Copy, PartialEq)]
 pub enum Behaviour {
@@ -44,7 +45,7 @@ fn serve(listener: &UnixListener, behaviour: &Mutex<Behaviour>) {
     let mut held = Vec::new();
     for mut client in listener.incoming().flatten() {
         let said = match *behaviour.lock().unwrap() {
-            Behaviour::Answers => [SETTINGS, REPLY].concat(),
+            Behaviour::Answers => [SETTINGS, HEADERS, MESSAGE].concat(),
             Behaviour::Deadlocked => SETTINGS.to_vec(),
             Behaviour::Frozen => Vec::new(),
             Behaviour::Stopped => return,

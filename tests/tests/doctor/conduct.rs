@@ -38,11 +38,12 @@ fn a_node_that_has_yet_to_join_is_no_fault() {
 }
 
 #[test]
-fn the_first_cause_and_its_remedy_come_last_and_its_echoes_share_a_line() {
+fn the_first_cause_leads_and_its_remedy_comes_last_and_its_echoes_share_a_line() {
     let node = Patient::new();
     node.kms.stop();
     let text = node.run("doctor").exits(1).stdout;
     let (list, cause) = text.split_once("FIRST CAUSE: connect-failed (kms)\n").expect(&text);
+    assert!(list.starts_with("FAILED   kms              TCP connection to KMS"), "{text}");
     assert!(list.contains("skipped  assets, recovery (until kms is right)\n"), "{text}");
     assert!(cause.contains("WHAT TO DO") && cause.lines().count() == 4, "{text}");
 }

@@ -9,7 +9,7 @@ use nodekeeper_core::node::kubelet::Settings;
 use nodekeeper_core::node::serving::dialable;
 use nodekeeper_core::{Problem, Reason, Result, text};
 use nodekeeper_net::kube::{Auth, Client, Server};
-use nodekeeper_net::{Counters, Url};
+use nodekeeper_net::{Counters, Url, cri};
 use tokio::net::UnixStream;
 use tokio::time::timeout;
 
@@ -50,24 +50,32 @@ pub fn lost_kubeconfig(host: &Host, credentials: &KubeletCredentials) -> Option<
     ))
 }
 
-/// Fails if the container runtime takes no connection, or leaves a call unanswered. If kubelet's
+/// Fails if the container runtime takes no connection, or a call hangs or fails. If kubelet's
 /// settings could not be read, the socket's path is only a guess, and the check passes.
 pub async fn check_runtime(settings: &Settings) -> Result<()> {
     if settings.unreadable.is_some() {
         return Ok(());
     }
     let Some(path) = socket_path(&settings.container_runtime_endpoint) else { return Ok(()) };
-    let call = nodekeeper_net::cri::call_status(connect_to_runtime(path).await?);
-    // Only silence counts. A runtime that hangs up may just dislike the request.
-    if timeout(ANSWER_TIMEOUT, call).await.is_ok() {
-        return Ok(());
-    }
-    let message = format!(
-        "the container runtime hangs: {} takes connections, but gave no answer in {}",
-        text::one_line(path, 200),
-        text::span(ANSWER_TIMEOUT)
-    );
-    let remedy = format!("run `systemctl restart {}`", runtime_unit(path));
+    let call = cri::call_status(connect_to_runtime(path).await?);
+    let (socket, unit) = (text::one_line(path, 200), runtime_unit(path));
+    let (message, remedy) = match timeout(ANSWER_TIMEOUT, call).await {
+        // A runtime that hangs up may just dislike the request.
+        Ok(Ok(cri::Answer::Status) | Err(_)) => return Ok(()),
+        Ok(Ok(cri::Answer::Error)) => (
+            format!(
+                "the container runtime at {socket} runs, but does not serve kubelet's CRI calls"
+            ),
+            format!("see `journalctl -u {unit}`: its CRI plugin is disabled, or failed to load"),
+        ),
+        Err(_) => (
+            format!(
+                "the container runtime hangs: {socket} takes connections, but gave no answer in {}",
+                text::span(ANSWER_TIMEOUT)
+            ),
+            format!("run `systemctl restart {unit}`"),
+        ),
+    };
     Err(Problem::new(Reason::RuntimeUnreachable, message, remedy))
 }
 

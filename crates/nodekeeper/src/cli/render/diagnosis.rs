@@ -10,13 +10,21 @@ use crate::doctor::{CheckState, Diagnosis, Finding};
 /// The width of a line's label, by which a remedy is indented.
 const REMEDY_INDENT: usize = 9;
 
-/// A line for each check, and then the first cause. That comes last, next to the shell's prompt.
+/// A line for each check, led by that of the first cause. Its remedy comes last, next to the shell's
+/// prompt.
 pub fn diagnosis(diagnosis: &Diagnosis, palette: Palette) -> String {
     let first_cause = diagnosis.first_cause.as_ref();
     let mut out = String::new();
+    let mut others = String::new();
     for group in group_alike(&diagnosis.checks) {
-        out += &group_lines(&group, first_cause, palette);
+        match first_cause {
+            Some(cause) if is_alike(cause, group.first) => {
+                out += &group_line(&Group { first: cause, ..group }, palette);
+            }
+            _ => others += &(group_line(&group, palette) + &remedy_line(group.first)),
+        }
     }
+    out += &others;
     out += &skipped_lines(&diagnosis.checks, palette);
     match first_cause {
         Some(cause) => out += &first_cause_lines(cause, palette),
@@ -50,24 +58,24 @@ fn is_alike(left: &Finding, right: &Finding) -> bool {
     left.check == right.check && left.state == right.state && left.reason == right.reason
 }
 
-fn group_lines(group: &Group, first_cause: Option<&Finding>, palette: Palette) -> String {
+fn group_line(group: &Group, palette: Palette) -> String {
     let finding = group.first;
     let start = format!("{} {:16}", label(finding.state, palette), finding.check.as_str());
     let more = match group.others {
         0 => String::new(),
         count => format!(" (and {count} more alike)"),
     };
-    let Some(reason) = finding.reason else {
-        return format!("{start} {}{more}\n", finding.message);
-    };
-    if first_cause.is_some_and(|cause| is_alike(cause, finding)) {
-        return format!("{start} {reason}{more}: see below\n");
+    match finding.reason {
+        Some(reason) => format!("{start} {} [{reason}]{more}\n", finding.message),
+        None => format!("{start} {}{more}\n", finding.message),
     }
-    let mut lines = format!("{start} {} [{reason}]{more}\n", finding.message);
-    if !finding.remedy.is_empty() {
-        lines += &format!("{:REMEDY_INDENT$}remedy: {}\n", "", finding.remedy);
+}
+
+fn remedy_line(finding: &Finding) -> String {
+    if finding.reason.is_none() || finding.remedy.is_empty() {
+        return String::new();
     }
-    lines
+    format!("{:REMEDY_INDENT$}remedy: {}\n", "", finding.remedy)
 }
 
 /// One line for each check that kept others from running.
