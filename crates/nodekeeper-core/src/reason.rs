@@ -176,6 +176,7 @@ reasons! {
     RuntimeUnreachable = "runtime-unreachable", Operator;
     KubeletUnhealthy = "kubelet-unhealthy", Operator;
     StaticPodMissing = "static-pod-missing", Operator;
+    StaticPodDown = "static-pod-down", Operator;
     EtcdMemberDown = "etcd-member-down", Operator;
     EtcdMemberRemoved = "etcd-member-removed", Operator;
     ApiServerDown = "api-server-down", Operator;
@@ -219,7 +220,6 @@ reasons! {
     ControlPlaneRestartNeeded = "control-plane-restart-needed", Operator;
     ControlPlaneRestarting = "control-plane-restarting", Retry;
     ControlPlaneRestartFailed = "control-plane-restart-failed", Operator;
-    ControlPlanePodDown = "control-plane-pod-down", Operator;
     ControlPlaneWaitingForTurn = "control-plane-waiting-for-turn", Retry;
     ClusterInfoNotUpdated = "cluster-info-not-updated", Retry;
     SharedPkiRefused = "shared-pki-refused", Operator;

@@ -138,10 +138,8 @@ fn an_upgrade_is_quiet_and_a_retired_ca_and_crash_loops_are_named() {
             eventually("doctor finds no fault", || node.try_sh("nodekeeper doctor"));
         }
 
-        let names_scheduler = "nodekeeper doctor --json | grep 'kube-scheduler has a manifest'";
-        eventually("the scheduler runs", || control_plane.try_sh(&format!("! {names_scheduler}")));
         control_plane
             .sh("sed -i 's/--leader-elect=/--no-such-flag=/' /etc/kubernetes/manifests/kube-scheduler.yaml");
-        eventually("doctor names the scheduler", || control_plane.try_sh(names_scheduler));
+        control_plane.await_first_cause("static-pod-down");
     });
 }

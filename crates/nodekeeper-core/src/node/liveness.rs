@@ -150,7 +150,8 @@ impl Liveness {
     fn failed(&mut self, problem: Problem, seen: Instant) -> Condition {
         // No boot or upgrade looks like these, and they do not pass.
         let is_final = matches!(problem.reason, Reason::EtcdMemberRemoved | Reason::TwoClusters);
-        let condition = if self.grace_period.is_over(seen) || is_final {
+        let has_had_grace = problem.reason == Reason::StaticPodDown;
+        let condition = if self.grace_period.is_over(seen) || is_final || has_had_grace {
             Condition::degraded(problem)
         } else {
             Condition::waiting(problem)
@@ -218,8 +219,8 @@ mod tests {
     }
 
     #[test]
-    fn a_fault_that_cannot_pass_is_an_alarm_at_once() {
-        for reason in [Reason::EtcdMemberRemoved, Reason::TwoClusters] {
+    fn a_fault_that_cannot_pass_or_has_lasted_is_an_alarm_at_once() {
+        for reason in [Reason::EtcdMemberRemoved, Reason::TwoClusters, Reason::StaticPodDown] {
             let condition = Liveness::default().judge(failed(reason, Instant::now()));
             assert_eq!(condition.state, State::Degraded);
         }

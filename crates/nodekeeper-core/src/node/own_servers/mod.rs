@@ -29,7 +29,7 @@ pub struct OwnServers {
     /// A component that this node should run, and has no manifest of.
     pub missing: Option<Component>,
     /// See [`without_process`].
-    pub not_running: Vec<Component>,
+    pub without_process: Option<Component>,
     pub api_server: Health,
     /// `None` if etcd is external, or the configuration does not let it be asked.
     pub etcd: Option<OwnEtcd>,
@@ -71,22 +71,21 @@ impl OwnServers {
         {
             return Err(two_clusters(own, other));
         }
-        match self.missing {
-            Some(component) => Err(static_pod_missing(component)),
+        if let Some(component) = self.missing {
+            return Err(static_pod_missing(component));
+        }
+        match self.without_process {
+            Some(component) => Err(static_pod_down(component)),
             None => Ok(()),
         }
     }
 
-    /// What does not keep this node from working: a controller manager, a scheduler or another
-    /// node's member that is down, and whatever could not be asked.
+    /// What does not keep this node from working: another member that is down, and whatever could
+    /// not be asked.
     pub fn warnings(&self) -> Vec<Problem> {
         let mut warnings = Vec::new();
         if let Health::Unchecked(why) = &self.api_server {
             warnings.push(unchecked("API server", why));
-        }
-        // Without an API server they exit, through no fault of their own.
-        if self.api_server == Health::Well {
-            warnings.extend(self.not_running.iter().copied().map(pod_down));
         }
         let Some(etcd) = &self.etcd else { return warnings };
         match &etcd.health {
@@ -125,25 +124,24 @@ pub fn missing_component(
     expected.difference(present).next().copied()
 }
 
-/// The controller manager and the scheduler, where one has a manifest and no process.
+/// The controller manager or the scheduler, if one has a manifest and no process.
 pub fn without_process(
     pods: &[StaticPod],
     processes: &BTreeMap<ContainerId, ProcessMatch>,
-) -> Vec<Component> {
-    let mut components = Vec::new();
+) -> Option<Component> {
     for component in [Component::ControllerManager, Component::Scheduler] {
         if let Some(container) = ContainerId::of(component, pods)
             && processes.get(&container) == Some(&ProcessMatch::Missing)
         {
-            components.push(component);
+            return Some(component);
         }
     }
-    components
+    None
 }
 
-fn pod_down(component: Component) -> Problem {
-    let message = format!("this node's {component} has a manifest, but no process");
-    Problem::new(Reason::ControlPlanePodDown, message, read_log(component.name()))
+fn static_pod_down(component: Component) -> Problem {
+    let message = format!("this node's {component} has a manifest, but exits or does not start");
+    Problem::new(Reason::StaticPodDown, message, read_log(component.name()))
 }
 
 pub fn static_pod_missing(component: Component) -> Problem {

@@ -4,6 +4,7 @@ use std::collections::BTreeMap;
 use std::time::{Duration, Instant};
 
 use super::OwnServers;
+use crate::node::liveness::GracePeriod;
 use crate::{Problem, Reason, Result};
 
 const WHILE_WELL: Duration = Duration::from_secs(30);
@@ -19,6 +20,7 @@ const TWO_CLUSTERS_STAND_FOR: Duration = Duration::from_secs(10 * 60);
 pub struct ServerWatch {
     next: Option<Instant>,
     fault: Option<Problem>,
+    pod_down: GracePeriod,
     /// When another cluster last answered.
     two_clusters_seen: Option<Instant>,
     /// Those of the last look, each with the time since which its reason has been given.
@@ -46,9 +48,20 @@ impl ServerWatch {
             Ok(Some(servers)) => (servers.check(), servers.warnings()),
             Err(problem) => (Err(problem), Vec::new()),
         };
+        let outcome = self.excuse_restart(outcome, now);
         self.record_outcome(outcome, now);
         self.record_warnings(warnings, now);
         self.next = Some(now + if self.fault.is_some() { WHILE_FAILING } else { WHILE_WELL });
+    }
+
+    /// The controller manager and the scheduler exit whenever they lose their Lease, and are
+    /// restarted for each new certificate. That is not even worth a wait.
+    fn excuse_restart(&mut self, outcome: Result<()>, now: Instant) -> Result<()> {
+        if !outcome.as_ref().is_err_and(|fault| fault.reason == Reason::StaticPodDown) {
+            self.pod_down = GracePeriod::default();
+            return outcome;
+        }
+        if self.pod_down.is_over(now) { outcome } else { Ok(()) }
     }
 
     fn record_outcome(&mut self, outcome: Result<()>, now: Instant) {

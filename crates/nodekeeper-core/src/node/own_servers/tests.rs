@@ -43,7 +43,7 @@ fn well(members: &[Probed]) -> OwnServers {
     OwnServers {
         components: [Component::Etcd, Component::ApiServer].into(),
         missing: None,
-        not_running: Vec::new(),
+        without_process: None,
         api_server: Health::Well,
         etcd: Some(etcd),
         own_cluster: cluster("a", 1),
@@ -154,12 +154,22 @@ fn a_missing_scheduler_hides_no_worse_fault_and_is_not_forgotten() {
 }
 
 #[test]
-fn a_scheduler_with_no_process_is_a_warning_unless_its_api_server_is_down() {
-    let servers = OwnServers { not_running: vec![Component::Scheduler], ..well(&[]) };
-    assert_eq!(servers.check(), Ok(()));
-    assert_eq!(servers.warnings()[0].reason, Reason::ControlPlanePodDown);
-    let servers = OwnServers { not_running: vec![Component::Scheduler], ..down(&[]) };
-    assert_eq!(servers.warnings(), []);
+fn a_scheduler_with_no_process_is_a_fault_after_two_minutes_in_a_row_with_an_api_server() {
+    let without_process = Some(Component::Scheduler);
+    let crashed = || OwnServers { without_process, ..well(&[]) };
+    let (mut watch, start) = (ServerWatch::default(), Instant::now());
+    for (minute, servers, expected) in [
+        (0, crashed(), None),
+        (1, OwnServers { without_process, etcd: None, ..down(&[]) }, Some(Reason::ApiServerDown)),
+        (2, crashed(), None),
+        (3, crashed(), None),
+        (4, crashed(), Some(Reason::StaticPodDown)),
+        (5, well(&[]), None),
+        (6, crashed(), None),
+    ] {
+        watch.record(Ok(Some(servers)), start + minute * MINUTE);
+        assert_eq!(watch.fault().map(|fault| fault.reason), expected, "{minute}");
+    }
 }
 
 #[test]

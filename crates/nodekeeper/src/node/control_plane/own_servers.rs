@@ -70,7 +70,7 @@ impl ServerProbe<'_> {
         Ok(Some(OwnServers {
             components,
             missing,
-            not_running: without_process(&files.inventory.pods, &running.processes),
+            without_process: without_process(&files.inventory.pods, &running.processes),
             api_server,
             etcd,
             own_cluster: own_cluster.ok(),
