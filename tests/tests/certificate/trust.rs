@@ -91,7 +91,9 @@ fn a_bundle_that_does_not_verify_the_live_server_is_never_synced() {
     node.run_to_timeout("apply", "kubelet-trust-differs");
     node.api.restart();
     node.write(BUNDLE, Ca::new("another cluster").cert_pem());
-    node.run_to_timeout("apply", "not signed by a trusted CA").says("kubelet-trust-differs");
+    node.run_to_timeout("apply", "not signed by a trusted CA")
+        .says("kubelet-trust-differs")
+        .says("put this cluster's CA in that file");
     assert_eq!([KUBECONFIG, CLIENT_CA].map(|file| node.read(file)), before);
 }
 

@@ -113,6 +113,13 @@ impl LogDeduplicator {
             let episode = self.episode.get_or_insert_with(|| Episode::new(now));
             return episode.see(condition, now);
         }
+        // One trouble that follows another would read as the last word in `journalctl -p warning`.
+        // It ends well or in an alarm within minutes.
+        let may_be_trouble =
+            condition.state == State::Waiting && NORMAL_AT_START.contains(&condition.detail.reason);
+        if self.episode.is_some() && may_be_trouble {
+            return None;
+        }
         if let Some(episode) = self.episode.take() {
             return Some(Line::Recovered { lasted: now - episode.began });
         }
@@ -265,6 +272,16 @@ mod tests {
         assert_eq!(seen, [Line::Changed, Line::Starting, Line::Changed, Line::Changed]);
         assert_eq!(Line::Starting.priority(&Condition::waiting(absent())), Priority::Debug);
         assert_eq!(lines(0, |_| Condition::degraded(absent())), [Line::Changed]);
+    }
+
+    #[test]
+    fn an_alarm_ends_when_the_step_is_well_and_not_when_kubelet_is_only_starting() {
+        let seen = lines(20, |second| match second {
+            0 => Condition::degraded(Problem::new(Reason::KubeadmFailed, "", "")),
+            10 => Condition::waiting(Problem::new(Reason::KubeletUnhealthy, "", "")),
+            _ => Condition::ok(Reason::KubeletHeard, ""),
+        });
+        assert_eq!(seen, [Line::Changed, Line::Recovered { lasted: Duration::from_secs(20) }]);
     }
 
     #[test]

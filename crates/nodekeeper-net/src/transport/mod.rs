@@ -319,7 +319,8 @@ fn with_addresses(
         if problem.reason == Reason::ConnectFailed {
             let service = peer.service;
             problem.remedy = format!(
-                "check that {service} is up at {list}, and correct /etc/hosts if it has moved"
+                "check that {service} is up at {list} and that no firewall blocks it; correct \
+                 /etc/hosts if it has moved"
             );
         }
     } else if peer.service == Service::Kubernetes && !peer.is_proxied() {

@@ -228,6 +228,10 @@ impl Peer {
                     "check that the server is up, and for a firewall that filters by host name",
                 ),
             ),
+            // A load balancer with no target does this.
+            None if causes(error).any(is_hang_up) => {
+                self.unreachable("it was accepted, and closed with no answer")
+            }
             None => self.unreachable(&innermost.to_string()),
         }
     }
@@ -291,6 +295,15 @@ mod tests {
         for local in ["https://127.0.0.1:6443", "https://[::1]", "https://localhost"] {
             assert_eq!(remedy(local), CHECK_LOCAL);
         }
+    }
+
+    #[test]
+    fn a_connection_that_is_closed_with_no_answer_is_said_to_have_been_accepted() {
+        let peer = Peer::new(Service::Kubernetes, &"https://10.0.0.1".parse().unwrap(), None);
+        let error = std::io::Error::new(std::io::ErrorKind::UnexpectedEof, "tls handshake eof");
+        let problem = peer.broken(&error, Stage::Connecting);
+        assert_eq!(problem.reason, Reason::ConnectFailed);
+        assert!(problem.message.ends_with("accepted, and closed with no answer"), "{problem}");
     }
 
     #[test]

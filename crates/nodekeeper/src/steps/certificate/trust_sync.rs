@@ -182,7 +182,7 @@ impl TrustSync {
             Change::Write(updates) => {
                 for update in &updates {
                     if update.kind == UpdateKind::Bundle {
-                        cx.block_on(files.probe(cluster, &update.cas, cx.counters))?;
+                        probe_with_bundle(cx, cluster, files, update)?;
                         files.check_has_moved(cluster)?;
                         self.admit_bundle(cx, cluster, files, update)?;
                     } else if update.file == TrustFile::Kubeconfig && !is_control_plane {
@@ -269,6 +269,26 @@ impl TrustSync {
         }
         Ok(())
     }
+}
+
+/// Fails unless the new CAs verify the API server. If kubelet's own do, the bundle is to be mended.
+fn probe_with_bundle(
+    cx: &Context,
+    cluster: &Cluster,
+    files: &TrustFiles,
+    update: &Update,
+) -> Result<()> {
+    let Err(mut failure) = cx.block_on(files.probe(cluster, &update.cas, cx.counters)) else {
+        return Ok(());
+    };
+    if failure.reason == Reason::TlsFailed
+        && let Some(bundle) = &cx.config.cluster.ca
+        && let Err(cause) =
+            cx.block_on(files.check_bundle_verifies_server(cluster, bundle, cx.counters))
+    {
+        failure.remedy = cause.remedy;
+    }
+    Err(failure)
 }
 
 /// The updates to write in this run. Each that is not ours to write becomes a warning.
