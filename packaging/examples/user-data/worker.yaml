@@ -1,6 +1,6 @@
 #cloud-config
 # A kubeadm worker that joins, and recovers, by being this instance. Nothing here can make a machine a
-# node by itself. `nodekeeper-approver manifests` gives the ticket.
+# node by itself. The ticket is the one that the control plane has applied with the approver's manifests.
 write_files:
   - path: /etc/nodekeeper/config.d/50-cluster.toml
     content: |
@@ -10,8 +10,8 @@ write_files:
       join = "worker"
       wait_for_service = true
 
-      # The cluster's CA: copy /etc/kubernetes/pki/ca.crt of a control-plane node to this object, and let
-      # the workers' role read it. Kubelet then follows a renewal or a rotation of the CA.
+      # The cluster's ca.crt, the one shared file that the workers' role may read. Kubelet then follows a
+      # renewal or a rotation of the CA.
       [assets.cluster-ca]
       source = "s3://prod-assets/pki/ca.crt"
       path = "/etc/kubernetes/cluster-ca.crt"
