@@ -21,7 +21,7 @@ pub mod readers;
 pub mod restart;
 pub mod rotation;
 #[cfg(test)]
-mod samples;
+pub(crate) mod samples;
 mod settings;
 pub mod shared_pki;
 pub mod state;

@@ -24,6 +24,11 @@ pub struct GracePeriod {
 }
 
 impl GracePeriod {
+    /// For trouble that had lasted before `now`.
+    pub fn over_at(now: Instant) -> Self {
+        Self { first_seen: now.checked_sub(GRACE) }
+    }
+
     /// Notes that the trouble was there at `seen`, and says whether it had lasted by then.
     pub fn is_over(&mut self, seen: Instant) -> bool {
         let first_seen = *self.first_seen.get_or_insert(seen);
@@ -73,7 +78,7 @@ impl Liveness {
     /// Carries on an alarm from before a restart of the agent, so that the restart does not clear it.
     pub fn resuming(alarm: Problem, now: Instant) -> Self {
         Self {
-            grace_period: GracePeriod { first_seen: now.checked_sub(GRACE) },
+            grace_period: GracePeriod::over_at(now),
             last_failure: Some(Condition::degraded(alarm)),
             last_run: None,
         }

@@ -63,10 +63,8 @@ pub async fn check_runtime(settings: &Settings) -> Result<()> {
         // A runtime that hangs up may just dislike the request.
         Ok(Ok(cri::Answer::Status) | Err(_)) => return Ok(()),
         Ok(Ok(cri::Answer::Error)) => (
-            format!(
-                "the container runtime at {socket} runs, but does not serve kubelet's CRI calls"
-            ),
-            format!("see `journalctl -u {unit}`: its CRI plugin is disabled, or failed to load"),
+            format!("the container runtime at {socket} runs, but answers CRI calls with an error"),
+            format!("see `journalctl -u {unit}`, and whether its configuration disables the CRI"),
         ),
         Err(_) => (
             format!(

@@ -2,19 +2,19 @@
 //! the load balancer. Its kubelet may be heard through another node's while they do not.
 
 mod etcd;
+mod pods;
 mod schedule;
 #[cfg(test)]
 mod tests;
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::BTreeSet;
 
 use serde::{Deserialize, Serialize};
 
 pub use self::etcd::{ListedCluster, MemberList, OwnEtcd};
+pub use self::pods::Pods;
 pub use self::schedule::ServerWatch;
 use crate::control_plane::component::Component;
-use crate::control_plane::manifest::{ContainerId, StaticPod};
-use crate::control_plane::processes::ProcessMatch;
 use crate::control_plane::turns::Health;
 use crate::{Problem, Reason, Result, Time, text};
 
@@ -28,8 +28,8 @@ pub struct OwnServers {
     pub components: BTreeSet<Component>,
     /// A component that this node should run, and has no manifest of.
     pub missing: Option<Component>,
-    /// See [`without_process`].
-    pub without_process: Option<Component>,
+    /// The controller manager and the scheduler.
+    pub pods: Pods,
     pub api_server: Health,
     /// `None` if etcd is external, or the configuration does not let it be asked.
     pub etcd: Option<OwnEtcd>,
@@ -59,6 +59,11 @@ pub struct ClusterIdentity {
 impl OwnServers {
     /// The first fault, from etcd outwards.
     pub fn check(&self) -> Result<()> {
+        self.check_servers()?;
+        self.pods.check()
+    }
+
+    fn check_servers(&self) -> Result<()> {
         if let Some(etcd) = &self.etcd {
             etcd.check()?;
         }
@@ -71,11 +76,8 @@ impl OwnServers {
         {
             return Err(two_clusters(own, other));
         }
-        if let Some(component) = self.missing {
-            return Err(static_pod_missing(component));
-        }
-        match self.without_process {
-            Some(component) => Err(static_pod_down(component)),
+        match self.missing {
+            Some(component) => Err(static_pod_missing(component)),
             None => Ok(()),
         }
     }
@@ -122,26 +124,6 @@ pub fn missing_component(
         expected.insert(Component::ApiServer);
     }
     expected.difference(present).next().copied()
-}
-
-/// The controller manager or the scheduler, if one has a manifest and no process.
-pub fn without_process(
-    pods: &[StaticPod],
-    processes: &BTreeMap<ContainerId, ProcessMatch>,
-) -> Option<Component> {
-    for component in [Component::ControllerManager, Component::Scheduler] {
-        if let Some(container) = ContainerId::of(component, pods)
-            && processes.get(&container) == Some(&ProcessMatch::Missing)
-        {
-            return Some(component);
-        }
-    }
-    None
-}
-
-fn static_pod_down(component: Component) -> Problem {
-    let message = format!("this node's {component} has a manifest, but exits or does not start");
-    Problem::new(Reason::StaticPodDown, message, read_log(component.name()))
 }
 
 pub fn static_pod_missing(component: Component) -> Problem {

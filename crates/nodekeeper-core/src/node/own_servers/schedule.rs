@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 use std::time::{Duration, Instant};
 
 use super::OwnServers;
-use crate::node::liveness::GracePeriod;
+use super::pods::PodWatch;
 use crate::{Problem, Reason, Result};
 
 const WHILE_WELL: Duration = Duration::from_secs(30);
@@ -20,7 +20,7 @@ const TWO_CLUSTERS_STAND_FOR: Duration = Duration::from_secs(10 * 60);
 pub struct ServerWatch {
     next: Option<Instant>,
     fault: Option<Problem>,
-    pod_down: GracePeriod,
+    pods: PodWatch,
     /// When another cluster last answered.
     two_clusters_seen: Option<Instant>,
     /// Those of the last look, each with the time since which its reason has been given.
@@ -28,6 +28,14 @@ pub struct ServerWatch {
 }
 
 impl ServerWatch {
+    /// `alarm` is from before a restart of the agent, which must not excuse a pod all over again.
+    pub fn resuming(alarm: &Problem, now: Instant) -> Self {
+        if alarm.reason != Reason::StaticPodDown {
+            return Self::default();
+        }
+        Self { pods: PodWatch::resuming(alarm.clone(), now), ..Self::default() }
+    }
+
     pub fn is_due(&self, now: Instant) -> bool {
         self.next.is_none_or(|next| next <= now)
     }
@@ -45,23 +53,20 @@ impl ServerWatch {
                 *self = Self { next: Some(now + ON_A_WORKER), ..Self::default() };
                 return;
             }
-            Ok(Some(servers)) => (servers.check(), servers.warnings()),
+            Ok(Some(servers)) => (self.check(&servers, now), servers.warnings()),
             Err(problem) => (Err(problem), Vec::new()),
         };
-        let outcome = self.excuse_restart(outcome, now);
         self.record_outcome(outcome, now);
         self.record_warnings(warnings, now);
         self.next = Some(now + if self.fault.is_some() { WHILE_FAILING } else { WHILE_WELL });
     }
 
-    /// The controller manager and the scheduler exit whenever they lose their Lease, and are
-    /// restarted for each new certificate. That is not even worth a wait.
-    fn excuse_restart(&mut self, outcome: Result<()>, now: Instant) -> Result<()> {
-        if !outcome.as_ref().is_err_and(|fault| fault.reason == Reason::StaticPodDown) {
-            self.pod_down = GracePeriod::default();
-            return outcome;
+    fn check(&mut self, servers: &OwnServers, now: Instant) -> Result<()> {
+        if let Err(fault) = servers.check_servers() {
+            self.pods = PodWatch::default();
+            return Err(fault);
         }
-        if self.pod_down.is_over(now) { outcome } else { Ok(()) }
+        self.pods.see(servers.pods, now)
     }
 
     fn record_outcome(&mut self, outcome: Result<()>, now: Instant) {

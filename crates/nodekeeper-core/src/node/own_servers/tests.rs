@@ -43,7 +43,7 @@ fn well(members: &[Probed]) -> OwnServers {
     OwnServers {
         components: [Component::Etcd, Component::ApiServer].into(),
         missing: None,
-        without_process: None,
+        pods: Pods::Running,
         api_server: Health::Well,
         etcd: Some(etcd),
         own_cluster: cluster("a", 1),
@@ -155,12 +155,12 @@ fn a_missing_scheduler_hides_no_worse_fault_and_is_not_forgotten() {
 
 #[test]
 fn a_scheduler_with_no_process_is_a_fault_after_two_minutes_in_a_row_with_an_api_server() {
-    let without_process = Some(Component::Scheduler);
-    let crashed = || OwnServers { without_process, ..well(&[]) };
+    let pods = Pods::Down(Component::Scheduler);
+    let crashed = || OwnServers { pods, ..well(&[]) };
     let (mut watch, start) = (ServerWatch::default(), Instant::now());
     for (minute, servers, expected) in [
         (0, crashed(), None),
-        (1, OwnServers { without_process, etcd: None, ..down(&[]) }, Some(Reason::ApiServerDown)),
+        (1, OwnServers { pods, etcd: None, ..down(&[]) }, Some(Reason::ApiServerDown)),
         (2, crashed(), None),
         (3, crashed(), None),
         (4, crashed(), Some(Reason::StaticPodDown)),
@@ -170,6 +170,10 @@ fn a_scheduler_with_no_process_is_a_fault_after_two_minutes_in_a_row_with_an_api
         watch.record(Ok(Some(servers)), start + minute * MINUTE);
         assert_eq!(watch.fault().map(|fault| fault.reason), expected, "{minute}");
     }
+
+    let mut restarted = ServerWatch::resuming(&pods.check().unwrap_err(), start);
+    restarted.record(Ok(Some(crashed())), start);
+    assert_eq!(restarted.fault().unwrap().reason, Reason::StaticPodDown);
 }
 
 #[test]

@@ -9,8 +9,8 @@ use nodekeeper_core::control_plane::manifest::{ContainerId, StaticPod};
 use nodekeeper_core::control_plane::turns::Health;
 use nodekeeper_core::member_replacement::{Member, Probed, Response, peer_urls_in};
 use nodekeeper_core::node::own_servers::{
-    ClusterIdentity, ListedCluster, MemberList, OwnEtcd, OwnServers, SeenWell, missing_component,
-    static_pod_missing, without_process,
+    ClusterIdentity, ListedCluster, MemberList, OwnEtcd, OwnServers, Pods, SeenWell,
+    missing_component, static_pod_missing,
 };
 use nodekeeper_core::{Problem, Reason, Result};
 use nodekeeper_net::Counters;
@@ -18,7 +18,7 @@ use nodekeeper_net::kube::Auth;
 use tokio::time::{Instant, timeout_at};
 
 use super::clients::{Administrator, LocalEtcd, api_server_at, own_api_server};
-use super::{ControlPlaneFiles, etcd_members, running};
+use super::{ControlPlaneFiles, etcd_members};
 use crate::host::{Host, Record};
 use crate::node::trust::Cluster;
 
@@ -66,16 +66,25 @@ impl ServerProbe<'_> {
             self.in_time(own.cluster_identity()),
             self.shared_clusters(),
         );
-        let running = running::find(self.host, &files.inventory);
         Ok(Some(OwnServers {
             components,
             missing,
-            without_process: without_process(&files.inventory.pods, &running.processes),
+            pods: self.pods(&files.inventory.pods),
             api_server,
             etcd,
             own_cluster: own_cluster.ok(),
             shared_clusters,
         }))
+    }
+
+    fn pods(&self, pods: &[StaticPod]) -> Pods {
+        if !self.host.is_live() {
+            return Pods::Running;
+        }
+        Pods::of(pods, |component| {
+            let processes = self.host.processes.of_static_pods(&[component.name()]);
+            processes.iter().map(|(_, process)| process.age().unwrap_or_default()).max()
+        })
     }
 
     /// Each is asked on a connection of its own. Without `[cluster] server` the agent calls

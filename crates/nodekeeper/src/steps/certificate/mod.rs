@@ -94,7 +94,10 @@ impl Step for Certificate {
         self.inbox.receive(cx);
         let outcome = match enrollment::follow(cx) {
             Some(config) => self.enroll(&cx.with_config(config)),
-            None => self.keep_valid(cx),
+            None => {
+                self.cluster_start = ClusterStart::default();
+                self.keep_valid(cx)
+            }
         };
         let mut report = outcome.unwrap_or_else(|problem| super::kubelet_files_hang(cx, problem));
         enrollment::defer_to_join(cx, &mut report);

@@ -55,6 +55,7 @@ impl Step for Node {
         if !self.has_run
             && let Some(alarm) = saved_alarm::load(cx.host)
         {
+            self.own_servers = ServerWatch::resuming(&alarm, Instant::now());
             self.liveness = Liveness::resuming(alarm, Instant::now());
         }
         self.has_run = true;
