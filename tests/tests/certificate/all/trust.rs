@@ -26,9 +26,7 @@ fn kubelet_is_restarted_once_also_when_the_agent_was_stopped_in_between() {
         node.set_systemctl_broken(false);
         for _ in 0..2 {
             let agent = node.live_daemon();
-            let record =
-                || std::fs::read_to_string("/var/lib/nodekeeper/trust.json").unwrap_or_default();
-            agent.wait_until("a restart", |_| record().contains(r#""restarted": true"#));
+            agent.wait_until("a restart", |_| has_recorded_restart("trust.json"));
             agent.wait_healthy();
             agent.stop();
         }
@@ -46,13 +44,19 @@ fn a_newer_issue_costs_one_restart() {
             node.idle_kubelet(&format!("--kubeconfig={KUBECONFIG} --hostname-override={NAME}"));
         for _ in 0..2 {
             let agent = node.live_daemon();
-            agent.wait_until("a restart", |_| !node.restarts().is_empty());
+            agent.wait_until("a restart", |_| has_recorded_restart("trust.json"));
             agent.wait_healthy();
             agent.stop();
         }
         assert!(embeds(&node, new.cert_pem()));
         assert_eq!(node.restarts().len(), 1);
     });
+}
+
+/// The stand-in for kubelet keeps its process, so only the record tells the next agent of a restart.
+fn has_recorded_restart(record: &str) -> bool {
+    let json = std::fs::read_to_string(format!("/var/lib/nodekeeper/{record}"));
+    json.is_ok_and(|json| json.contains(r#""restarted": true"#))
 }
 
 #[test]
@@ -76,9 +80,7 @@ fn a_serving_certificate_from_the_new_ca_costs_one_restart_also_after_a_crash() 
         node.set_systemctl_broken(false);
         for _ in 0..2 {
             let agent = node.live_daemon();
-            let record =
-                || std::fs::read_to_string("/var/lib/nodekeeper/serving.json").unwrap_or_default();
-            agent.wait_until("a restart", |_| record().contains(r#""restarted": true"#));
+            agent.wait_until("a restart", |_| has_recorded_restart("serving.json"));
             agent.wait_healthy();
             agent.stop();
         }
