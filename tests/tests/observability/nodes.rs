@@ -142,6 +142,16 @@ fn stage_2_is_for_the_ca_that_came_last_and_waits_until_both_config_maps_hold_it
 }
 
 #[test]
+fn a_readiness_that_cannot_be_read_is_said_to_be_unknown() {
+    let node = workstation();
+    add_node(&node, "a", Some(report(9, "1")), LIVE);
+    node.run("nodes").exits(0).never_says("not known");
+    node.api.inject(Fault::reply(406, "").with_query("includeObject"));
+    node.run("nodes").exits(0).says("healthy").says("Which Nodes are Ready is not known");
+    assert!(node.run("nodes --json").exits(0).json()["nodes"][0]["not_ready"].is_null());
+}
+
+#[test]
 fn staleness_is_judged_by_the_api_servers_clock() {
     let node = workstation();
     add_node(&node, "a", Some(report(9, "1")), LIVE);
@@ -198,7 +208,7 @@ fn every_page_is_read_and_a_list_that_breaks_off_gives_no_verdict() {
     let output = node.run("nodes").exits(0).says("waits for 1001 nodes").says("991 more");
     assert_eq!(output.stdout.lines().filter(|line| line.ends_with("no agent")).count(), 1001);
     let mut of_nodes = node.api.requests();
-    of_nodes.retain(|request| request.path == "/api/v1/nodes");
+    of_nodes.retain(|one| one.path == "/api/v1/nodes" && one.query("includeObject").is_none());
     assert_eq!(of_nodes.len(), 4);
     assert!(of_nodes[0].header("accept").unwrap().contains("PartialObjectMetadataList"));
 

@@ -1,6 +1,6 @@
 //! Lists the cluster's Nodes, their Leases and the requests to join, page by page.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::time::{Duration, Instant};
 
 use base64::prelude::{BASE64_STANDARD, Engine};
@@ -32,6 +32,8 @@ const MAX_NAME_CHARS: usize = 253;
 const METADATA_ONLY: HeaderValue = HeaderValue::from_static(
     "application/json;as=PartialObjectMetadataList;g=meta.k8s.io;v=v1,application/json",
 );
+/// The columns of `kubectl get`.
+const TABLE: HeaderValue = HeaderValue::from_static("application/json;as=Table;g=meta.k8s.io;v=v1");
 const CONTROL_PLANE_LABEL: &str = "node-role.kubernetes.io/control-plane";
 const NODE_USER_PREFIX: &str = "system:node:";
 
@@ -56,6 +58,7 @@ struct Page<T> {
     metadata: PageMetadata,
     /// Null in an empty list of metadata. It must be there all the same, or this is no list.
     #[serde(deserialize_with = "Option::deserialize", bound = "T: Deserialize<'de>")]
+    #[serde(alias = "rows")]
     items: Option<Vec<T>>,
 }
 
@@ -107,6 +110,12 @@ struct NodeCondition {
     last_heartbeat_time: Option<String>,
 }
 
+/// A Node's name, its status such as `NotReady,SchedulingDisabled`, and further columns.
+#[derive(Deserialize)]
+struct NodeRow {
+    cells: Vec<serde_json::Value>,
+}
+
 #[derive(Deserialize)]
 struct LeaseItem {
     metadata: Metadata,
@@ -145,6 +154,14 @@ impl Client {
         let leases = Listing { what: "the Nodes' Leases", url: self.url(LEASES), accept: JSON };
         let leases = self.list(&leases, LeaseItem::into_lease).await?;
         Ok(Fleet { members: Member::all(nodes, &leases.into_iter().collect(), time), time })
+    }
+
+    /// The names of the Nodes that `kubectl get nodes` calls `NotReady`.
+    pub async fn nodes_not_ready(&self) -> Result<BTreeSet<String>> {
+        let mut url = self.url("api/v1/nodes");
+        url.query_pairs_mut().append_pair("includeObject", "None");
+        let listing = Listing { what: "Nodes", url, accept: TABLE };
+        Ok(self.list(&listing, NodeRow::into_name_if_not_ready).await?.into_iter().collect())
     }
 
     /// The newest request of each node that is held or was denied.
@@ -279,6 +296,16 @@ impl NodeItem {
     fn has_heartbeat_only_in_status(&self) -> bool {
         self.metadata.managed_fields.is_empty()
             && self.metadata.annotations.contains_key(ANNOTATION)
+    }
+}
+
+impl NodeRow {
+    fn into_name_if_not_ready(self) -> Option<String> {
+        let [name, status, ..] = &self.cells[..] else { return None };
+        if !status.as_str()?.starts_with("NotReady") {
+            return None;
+        }
+        Some(text::one_line(name.as_str()?, MAX_NAME_CHARS))
     }
 }
 

@@ -167,6 +167,13 @@ fn a_real_api_server_takes_the_report_from_kubelets_credential_and_nodes_reads_i
         cluster.kubectl(&format!("patch node {NAME} --type merge --patch {cleared}"));
         assert_eq!(own()["healthy"], true);
 
+        for (ready, word) in [("False", "not ready"), ("True", "healthy")] {
+            let status = json!({"status": {"conditions": [{"type": "Ready", "status": ready}]}});
+            cluster.kubectl(&format!("patch node {NAME} --subresource status --patch {status}"));
+            run("nodes").exits(0).says(&format!("{NAME}  {word}")).never_says("not known");
+            assert_eq!(own()["not_ready"], ready == "False");
+        }
+
         register(&cluster, "no-agent", Duration::ZERO);
         run("nodes").exits(0).says("no agent").says("waits for 1 node");
         register(&cluster, NAME, Duration::HOUR);

@@ -30,6 +30,7 @@ struct Node<'a> {
     #[serde(with = "rfc3339::option")]
     next_expiry: Option<Time>,
     live: bool,
+    not_ready: Option<bool>,
     #[serde(with = "rfc3339::option")]
     lease_renewed: Option<Time>,
     #[serde(with = "rfc3339::option")]
@@ -53,7 +54,7 @@ struct Rotation<'a> {
 pub fn document(overview: &Overview) -> Document<'_> {
     let rotation = &overview.rotation;
     Document {
-        nodes: overview.members.iter().map(node).collect(),
+        nodes: overview.members.iter().map(|member| node(member, overview)).collect(),
         joins: overview.joins.as_deref().ok(),
         joins_error: overview.joins.as_ref().err(),
         rotation: Rotation {
@@ -68,7 +69,7 @@ pub fn document(overview: &Overview) -> Document<'_> {
     }
 }
 
-fn node(member: &Member) -> Node<'_> {
+fn node<'a>(member: &'a Member, overview: &Overview) -> Node<'a> {
     let (state, stale_report) = match member.standing() {
         Standing::Current(_) => ("current", None),
         Standing::LeaseLapsed(report) | Standing::AgentSilent(report) => ("stale", Some(report)),
@@ -83,6 +84,7 @@ fn node(member: &Member) -> Node<'_> {
         reason: report.and_then(|report| report.reason.as_deref()),
         next_expiry: member.next_expiry(),
         live: member.presence == Presence::Live,
+        not_ready: overview.is_not_ready(member),
         lease_renewed: member.lease_renewed,
         reported: member.node.heartbeat,
         report,

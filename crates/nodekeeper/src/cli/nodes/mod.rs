@@ -4,6 +4,7 @@ mod json;
 mod login;
 mod table;
 
+use std::collections::BTreeSet;
 use std::path::Path;
 
 use nodekeeper_core::fleet::joins::Join;
@@ -19,6 +20,9 @@ use crate::runtime::runtime;
 struct Overview {
     /// Soonest expiry first.
     members: Vec<Member>,
+    /// The Nodes that the cluster calls NotReady. An agent gives a fault two minutes, and does not
+    /// watch all that kubelet does.
+    not_ready: Result<BTreeSet<String>>,
     /// The rest is worth showing to someone who may not list CSRs.
     joins: Result<Vec<Join>>,
     rotation: NextStage,
@@ -26,6 +30,13 @@ struct Overview {
     bundles_error: Option<Problem>,
     /// By the API server's clock.
     now: Time,
+}
+
+impl Overview {
+    /// `None` if that could not be read.
+    fn is_not_ready(&self, member: &Member) -> Option<bool> {
+        Some(self.not_ready.as_ref().ok()?.contains(&member.node.name))
+    }
 }
 
 pub fn nodes(globals: &Globals, as_json: bool, kubeconfig: Option<&Path>) -> Result<Outcome> {
@@ -53,7 +64,8 @@ async fn read(client: &Client) -> Result<Overview> {
         rotation.wait_for_bundles(bundles.as_ref().ok());
         bundles_error = bundles.err();
     }
-    Ok(Overview { rotation, bundles_error, members, joins, now: time })
+    let not_ready = client.nodes_not_ready().await;
+    Ok(Overview { rotation, bundles_error, members, not_ready, joins, now: time })
 }
 
 /// With the API server down, only its own node can say why.

@@ -13,6 +13,7 @@ use super::Overview;
 const WIDTH: usize = 100;
 /// A longer name gets a line of its own, so that it stays whole.
 const MAX_NAME_WIDTH: usize = 43;
+const NOT_READY: &str = "not ready";
 const CERTIFICATE_WIDTH: usize = 15;
 /// How many joins, and how many nodes for one reason, are named. `--json` has them all.
 const MAX_NAMED: usize = 10;
@@ -97,6 +98,19 @@ fn write_nodes(page: &mut Page, overview: &Overview) {
             ));
         }
     }
+    write_hints(page, overview);
+}
+
+/// Where to go on, for the rows that give no cause.
+fn write_hints(page: &mut Page, overview: &Overview) {
+    if let Err(problem) = &overview.not_ready {
+        page.line("");
+        page.wrap("", &format!("Which Nodes are Ready is not known: {problem}"));
+    }
+    if overview.members.iter().any(|member| describe(member, overview).0 == NOT_READY) {
+        page.line("");
+        page.line("For a node that is not ready, `kubectl describe node` gives kubelet's reason.");
+    }
     let is_stale = |member: &Member| {
         matches!(member.standing(), Standing::LeaseLapsed(_) | Standing::AgentSilent(_))
     };
@@ -121,7 +135,8 @@ fn describe(member: &Member, overview: &Overview) -> (&'static str, String) {
     };
     match member.standing() {
         Standing::Current(report) if report.healthy => {
-            ("healthy", report_columns(report, overview))
+            let is_not_ready = overview.is_not_ready(member) == Some(true);
+            (if is_not_ready { NOT_READY } else { "healthy" }, report_columns(report, overview))
         }
         Standing::Current(report) => ("unhealthy", report_columns(report, overview)),
         Standing::LeaseLapsed(_) => ("stale", lease),
