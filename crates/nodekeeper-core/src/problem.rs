@@ -62,6 +62,11 @@ fn without_errno(message: &str) -> String {
     clean
 }
 
+/// Splits what a [`Problem`] displays into the message with its reason, and the remedy.
+pub(crate) fn split_remedy(written: &str) -> (&str, &str) {
+    written.split_once(". Remedy: ").unwrap_or((written, ""))
+}
+
 impl std::fmt::Display for Problem {
     fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
         write!(f, "{} [{}]", self.message, self.reason)?;

@@ -48,8 +48,8 @@ pub const RECOVERY_REMEDY: &str = "give [certificate] a credential: instance_ide
 /// The remedy when a CSR that carries a proof of identity is not approved.
 pub const APPROVER_REMEDY: &str = "run `nodekeeper-approver doctor` on a control-plane node";
 /// The remedy when the API server does not accept the ticket.
-pub const TICKET_REMEDY: &str = "unless this node's ticket is mistyped or was revoked, give it to the cluster with \
-     `nodekeeper-approver manifests --ticket-file FILE | kubectl apply -f -`";
+pub const TICKET_REMEDY: &str = "unless this node's ticket is mistyped or was revoked, save it to FILE on a control-plane node \
+     and run `nodekeeper-approver manifests --ticket-file FILE | kubectl apply -f -`";
 /// The remedy when a CSR that was sent with kubelet's certificate is not approved.
 pub const BINDING_REMEDY: &str = "bind the ClusterRole \
     system:certificates.k8s.io:certificatesigningrequests:selfnodeclient to the group system:nodes";

@@ -103,6 +103,6 @@ fn unchecked(causes: &[String]) -> Option<Problem> {
     Some(Problem::new(
         Reason::ControlPlaneUnchecked,
         format!("cannot check {}", text::one_line(&causes.join("; nor "), 900)),
-        "watch those certificates in another way until that is mended",
+        "mend what is named; where you cannot, watch those certificates in another way",
     ))
 }

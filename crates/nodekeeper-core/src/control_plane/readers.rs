@@ -281,7 +281,8 @@ pub fn unmatched(situation: &Situation) -> Vec<String> {
         let pod = &inventory.pods[container.pod].name;
         let why = match running.processes.get(&container) {
             Some(ProcessMatch::Missing) => {
-                format!("no {} process has its arguments", container.among(&inventory.pods).program)
+                let program = &container.among(&inventory.pods).program;
+                format!("it may be down, since no {program} process has its arguments")
             }
             Some(ProcessMatch::Ambiguous) => {
                 "another pod or process has the same command".to_owned()

@@ -5,6 +5,7 @@ use std::time::Duration;
 use super::csr::Csr;
 use super::decision::CsrKind;
 use crate::config::approver::ApproverConfig;
+use crate::problem::split_remedy;
 use crate::reason::RetryClass;
 use crate::status::cluster::camel_case;
 use crate::{Problem, Reason, Time, text};
@@ -40,7 +41,7 @@ impl Hold {
     /// The problem that the approver wrote on `csr`, with the CSR's name and age.
     pub fn problem(&self, csr: &Csr, now: Time) -> Problem {
         let written = csr.hold_message.as_deref().unwrap_or("no reason is given");
-        let (message, remedy) = written.split_once(". Remedy: ").unwrap_or((written, ""));
+        let (message, remedy) = split_remedy(written);
         let message = message.trim_end_matches(&format!(" [{}]", self.reason));
         let age = text::relative(self.filed, now);
         let subject = format!("{} CSR {}, filed {age}, is held", self.kind.as_str(), csr.name);

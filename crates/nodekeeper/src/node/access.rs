@@ -1,7 +1,7 @@
 //! Asks the API server what a credential may do, and whose Node has this node's name. The daemon
 //! and `doctor` both ask through here. Access reviews stand in for CSRs, so nothing is created.
 
-use nodekeeper_core::cert::issuer::{BINDING_REMEDY, BOOTSTRAP_BINDING_REMEDY};
+use nodekeeper_core::cert::issuer::{BINDING_REMEDY, BOOTSTRAP_BINDING_REMEDY, TICKET_REMEDY};
 use nodekeeper_core::cert::state::RenewalState;
 use nodekeeper_core::config::Config;
 use nodekeeper_core::identity::{Identity, InstanceId};
@@ -115,7 +115,6 @@ pub async fn check_bootstrap_rights(client: &Client) -> Result<()> {
 /// Fails unless the ticket that `client` presents may send and read a CSR, and would get no
 /// certificate without the approver.
 pub async fn check_ticket_rights(client: &Client) -> Result<()> {
-    let remedy = "apply what `nodekeeper-approver manifests` prints, and use its ticket";
     let answers = tokio::try_join!(
         client.may(Right::SEND_CSR),
         client.may(Right::READ_CSR),
@@ -124,7 +123,10 @@ pub async fn check_ticket_rights(client: &Client) -> Result<()> {
     let (may_send_csr, may_read_csr, would_be_approved) = match answers {
         Ok(answers) => answers,
         Err(problem) if problem.reason == Reason::ApiUnauthorized => {
-            return Err(invalid_credential("the API server does not know the ticket", remedy));
+            return Err(invalid_credential(
+                "the API server does not know the ticket",
+                TICKET_REMEDY,
+            ));
         }
         Err(problem) => return Err(problem),
     };
@@ -132,7 +134,10 @@ pub async fn check_ticket_rights(client: &Client) -> Result<()> {
         return Err(ticket::too_powerful());
     }
     if !may_send_csr || !may_read_csr {
-        return Err(invalid_credential("the ticket may not both create and get CSRs", remedy));
+        return Err(invalid_credential(
+            "the ticket may not both create and get CSRs",
+            TICKET_REMEDY,
+        ));
     }
     Ok(())
 }

@@ -100,9 +100,7 @@ async fn connect_to_runtime(path: &str) -> Result<UnixStream> {
     Err(Problem::new(
         Reason::RuntimeUnreachable,
         format!("the container runtime's socket {} {why}", text::one_line(path, 200)),
-        format!(
-            "see `systemctl status {unit}`: it must listen at kubelet's containerRuntimeEndpoint"
-        ),
+        format!("see `journalctl -u {unit}`: it must listen at kubelet's containerRuntimeEndpoint"),
     ))
 }
 

@@ -89,6 +89,7 @@ fn an_expired_node_is_told_why_it_is_held_and_heals_and_a_routine_renewal_needs_
         let (node, _) = joined(rig, &instance, Validity::expired());
         let agent = node.daemon();
         agent.wait_for("certificate", "failed", "csr-held").says("is Ready");
+        assert_eq!(agent.get("/healthz").body.matches("Remedy").count(), 1);
         node.run("status").exits(1).says("is Ready");
         agent.stop();
         node.run("doctor").exits(1).says("csr-held").says("is Ready");

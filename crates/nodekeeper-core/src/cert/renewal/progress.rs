@@ -7,6 +7,7 @@ use crate::cert::assess::Assessment;
 use crate::cert::issuer::{APPROVER_REMEDY, BINDING_REMEDY, BOOTSTRAP_BINDING_REMEDY, IssuerKind};
 use crate::cert::policy::Cooldown;
 use crate::cert::state::Pending;
+use crate::problem::split_remedy;
 use crate::status::condition::Condition;
 use crate::{Problem, Reason, Time};
 
@@ -28,9 +29,7 @@ impl Progress {
                 unapproved(csr, Reason::CsrPending, "is waiting to be approved")
             }
             Answer::Pending => unapproved(csr, Reason::CsrNotApproved, "has not been approved"),
-            Answer::Held(why) => {
-                unapproved(csr, Reason::CsrHeld, &format!("is held by the approver: {why}"))
-            }
+            Answer::Held(why) => held(csr, why),
             Answer::Approved => unsigned(csr),
             Answer::Denied(why) => return Self::Stuck(csr_denied(&csr.name, csr.requester, why)),
             Answer::Failed(why) => return Self::Stuck(csr_failed(&csr.name, why)),
@@ -83,6 +82,13 @@ impl Progress {
 
 fn unapproved(csr: &Pending, reason: Reason, how: &str) -> Problem {
     Problem::new(reason, format!("CSR {} {how}", csr.name), approval_remedy(csr))
+}
+
+/// The approver's own remedy, if it gives one, takes the place of ours.
+fn held(csr: &Pending, written: &str) -> Problem {
+    let (why, remedy) = split_remedy(written);
+    let problem = unapproved(csr, Reason::CsrHeld, &format!("is held by the approver: {why}"));
+    if remedy.is_empty() { problem } else { Problem::new(problem.reason, problem.message, remedy) }
 }
 
 fn unsigned(csr: &Pending) -> Problem {

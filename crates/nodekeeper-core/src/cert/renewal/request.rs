@@ -9,6 +9,7 @@ use crate::cert::issuer::{APPROVER_REMEDY, IssuerKind, RECOVERY_REMEDY, TICKET_R
 use crate::cert::policy::Cooldown;
 use crate::cert::state::Pending;
 use crate::instance_identity::proof;
+use crate::problem::split_remedy;
 use crate::reason::RetryClass;
 use crate::{Problem, Reason, Result};
 
@@ -374,8 +375,11 @@ fn followed_by(denial: &Problem, last: &Problem) -> Problem {
     Problem::new(denial.reason, message, &denial.remedy)
 }
 
-pub(super) fn csr_denied(name: &str, issuer: IssuerKind, why: &str) -> Problem {
-    let remedy = if issuer == IssuerKind::InstanceIdentity {
+pub(super) fn csr_denied(name: &str, issuer: IssuerKind, written: &str) -> Problem {
+    let (why, approvers_remedy) = split_remedy(written);
+    let remedy = if !approvers_remedy.is_empty() {
+        approvers_remedy
+    } else if issuer == IssuerKind::InstanceIdentity {
         "fix what the denial names; it is tried again by itself"
     } else {
         "find out who denied it, then run `nodekeeper renew`"
