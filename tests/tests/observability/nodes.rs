@@ -146,7 +146,7 @@ fn a_readiness_that_cannot_be_read_is_said_to_be_unknown() {
     let node = workstation();
     add_node(&node, "a", Some(report(9, "1")), LIVE);
     node.run("nodes").exits(0).never_says("not known");
-    node.api.inject(Fault::reply(406, "").with_query("includeObject"));
+    node.api.inject(Fault::reply(406, "").on("/nodes").with_query("includeObject"));
     node.run("nodes").exits(0).says("healthy").says("Which Nodes are Ready is not known");
     assert!(node.run("nodes --json").exits(0).json()["nodes"][0]["not_ready"].is_null());
 }
