@@ -13,7 +13,6 @@ use super::Overview;
 const WIDTH: usize = 100;
 /// A longer name gets a line of its own, so that it stays whole.
 const MAX_NAME_WIDTH: usize = 43;
-const NOT_READY: &str = "not ready";
 const CERTIFICATE_WIDTH: usize = 15;
 /// How many joins, and how many nodes for one reason, are named. `--json` has them all.
 const MAX_NAMED: usize = 10;
@@ -107,7 +106,7 @@ fn write_hints(page: &mut Page, overview: &Overview) {
         page.line("");
         page.wrap("", &format!("Which Nodes are Ready is not known: {problem}"));
     }
-    if overview.members.iter().any(|member| describe(member, overview).0 == NOT_READY) {
+    if overview.members.iter().any(|member| is_only_not_ready(member, overview)) {
         page.line("");
         page.line("For a node that is not ready, `kubectl describe node` gives kubelet's reason.");
     }
@@ -118,6 +117,12 @@ fn write_hints(page: &mut Page, overview: &Overview) {
         page.line("");
         page.line("If a stale node is running, `sudo nodekeeper doctor` there names the cause.");
     }
+}
+
+/// The Node is NotReady, and its agent reports no fault.
+fn is_only_not_ready(member: &Member, overview: &Overview) -> bool {
+    member.current_report().is_some_and(|report| report.healthy)
+        && overview.is_not_ready(member) == Some(true)
 }
 
 fn columns(expires: &str, what: &str, issuers: &str, trusted: &str) -> String {
@@ -134,9 +139,11 @@ fn describe(member: &Member, overview: &Overview) -> (&'static str, String) {
         None => "it has no Lease".to_owned(),
     };
     match member.standing() {
+        Standing::Current(report) if is_only_not_ready(member, overview) => {
+            ("not ready", report_columns(report, overview))
+        }
         Standing::Current(report) if report.healthy => {
-            let is_not_ready = overview.is_not_ready(member) == Some(true);
-            (if is_not_ready { NOT_READY } else { "healthy" }, report_columns(report, overview))
+            ("healthy", report_columns(report, overview))
         }
         Standing::Current(report) => ("unhealthy", report_columns(report, overview)),
         Standing::LeaseLapsed(_) => ("stale", lease),
