@@ -117,16 +117,31 @@ mod tests {
     use crate::Secret;
     use crate::status::condition::State::{Degraded, Waiting};
 
-    #[test]
-    fn an_open_csr_is_a_wait_for_thirty_seconds_and_a_refused_one_is_a_fault_at_once() {
-        let csr = Pending {
+    fn csr() -> Pending {
+        Pending {
             name: "csr".into(),
             holder: "node".into(),
             key: Secret::new(Vec::new()),
             requester: IssuerKind::Certificate,
             replaces: None,
             created: Time::UNIX_EPOCH,
-        };
+        }
+    }
+
+    #[test]
+    fn the_approvers_remedy_is_the_only_one_for_a_held_or_denied_request() {
+        let written = Problem::new(Reason::InstanceNotAllowed, "why", "add a rule").to_string();
+        for answer in [Answer::Held(written.clone()), Answer::Denied(written)] {
+            let progress = Progress::of_csr(&csr(), &answer, Time::UNIX_EPOCH);
+            let problem = progress.condition_when_usable().unwrap().detail;
+            assert_eq!(problem.remedy, "add a rule");
+            assert!(problem.message.ends_with("why [instance-not-allowed]"), "{problem}");
+        }
+    }
+
+    #[test]
+    fn an_open_csr_is_a_wait_for_thirty_seconds_and_a_refused_one_is_a_fault_at_once() {
+        let csr = csr();
         for (answer, age, expected) in [
             (Answer::Pending, 29, Some((Waiting, Reason::CsrPending))),
             (Answer::Pending, 30, Some((Degraded, Reason::CsrNotApproved))),
