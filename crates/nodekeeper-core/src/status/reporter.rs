@@ -4,7 +4,7 @@
 use std::time::{Duration, Instant};
 
 use super::Status;
-use super::cluster::{NodeCondition, NodeEvent};
+use super::cluster::{NodeCondition, NodeEvent, first_cause};
 use super::condition::{Condition, State, StepName};
 use super::flapping::RecentChanges;
 use crate::fleet::report::NodeReport;
@@ -17,6 +17,21 @@ const HEARTBEAT: Duration = Duration::from_secs(15 * 60);
 const PAUSE_AFTER_WRITE: Duration = Duration::from_millis(7500);
 /// The base of the backoff after failed writes, which grows to [`HEARTBEAT`].
 const PAUSE_AFTER_FAILURE: Duration = Duration::from_secs(60);
+/// The least time between two writes of one fault in different words.
+const PAUSE_BEFORE_NEW_WORDS: Duration = Duration::from_secs(120);
+/// Trouble with the API server gives these faults to every node at once.
+const CLUSTER_WIDE: [Reason; 10] = [
+    Reason::LeaseStale,
+    Reason::DnsFailed,
+    Reason::ConnectFailed,
+    Reason::ProxyFailed,
+    Reason::TlsFailed,
+    Reason::RequestTimedOut,
+    Reason::BadReply,
+    Reason::ServiceUnavailable,
+    Reason::Throttled,
+    Reason::ApiUnauthorized,
+];
 
 /// What the caller of [`Reporter::next_action`] is to do.
 #[derive(Debug, PartialEq)]
@@ -41,6 +56,8 @@ pub struct Reporter {
     /// An event whose write failed for a reason that may pass.
     unsent_event: Option<NodeEvent>,
     paused_until: Option<Instant>,
+    /// When a fault is tried again, ahead of `paused_until`, after a write failed in an outage.
+    fault_paused_until: Option<Instant>,
     /// How many writes in a row have failed.
     failures: u32,
     was_kubelet_well: bool,
@@ -49,6 +66,8 @@ pub struct Reporter {
 /// What the Node has. The report holds the condition's reason.
 struct WrittenCondition {
     report: NodeReport,
+    message: String,
+    sent: Instant,
     next_heartbeat: Instant,
 }
 
@@ -67,6 +86,7 @@ impl Reporter {
         if is_kubelet_well && !self.was_kubelet_well && self.failures > 0 {
             // What made the writes fail has probably ended too.
             self.paused_until = None;
+            self.fault_paused_until = None;
         }
         self.was_kubelet_well = is_kubelet_well;
 
@@ -74,7 +94,7 @@ impl Reporter {
             self.forget_condition();
             return Action::ForgetCondition;
         }
-        if self.paused_until.is_some_and(|end| now < end) {
+        if self.is_paused(kubelet, report, now) {
             return Action::Nothing;
         }
         if status.steps.get(&StepName::Node).is_some_and(|step| step.condition != *kubelet) {
@@ -83,13 +103,26 @@ impl Reporter {
         if is_starting(status) {
             return Action::AskSoon;
         }
-        if let Some(condition) = self.condition_to_send(status, report, is_kubelet_well, now) {
+        if let Some(condition) = self.condition_to_send(kubelet, status, report, now) {
             return Action::SendCondition(condition);
         }
         match self.unsent_event.take().or_else(take_event) {
             Some(event) => Action::SendEvent(event),
             None => Action::Nothing,
         }
+    }
+
+    /// A node with a fault of its own cannot tell when an outage ends, and its Node may still say
+    /// that it is healthy. It does not back off until the Node has that fault.
+    fn is_paused(&self, kubelet: &Condition, report: &NodeReport, now: Instant) -> bool {
+        let is_news = !report.healthy
+            && !CLUSTER_WIDE.contains(&kubelet.detail.reason)
+            && self.written.as_ref().is_none_or(|old| old.report != *report);
+        let end = match self.fault_paused_until {
+            Some(end) if is_news => Some(end),
+            _ => self.paused_until,
+        };
+        end.is_some_and(|end| now < end)
     }
 
     /// For when the Node is gone, or has been made anew.
@@ -99,29 +132,35 @@ impl Reporter {
 
     fn condition_to_send(
         &self,
+        kubelet: &Condition,
         status: &Status,
         report: &NodeReport,
-        is_kubelet_well: bool,
         now: Instant,
     ) -> Option<NodeCondition> {
         let condition = NodeCondition::of(status)?;
         // The agent is still healthy while a failed check of kubelet is in its grace period, or the
         // Lease has yet to be read. Neither is a reason to tell the cluster that all is well.
-        if condition.is_healthy && !is_kubelet_well {
+        if condition.is_healthy && kubelet.state != State::Ok {
             return None;
         }
-        if let Some(old) = &self.written
-            && now < old.next_heartbeat
-            && (old.report == *report || self.changes.must_wait(report, now))
-        {
-            return None;
+        let Some(old) = &self.written else { return Some(condition) };
+        let has_new_report = old.report != *report && !self.changes.must_wait(report, now);
+        // Once one cause is mended, kubelet may fail for the next.
+        let has_new_cause = first_cause(status) == Some(&kubelet.detail)
+            && !CLUSTER_WIDE.contains(&kubelet.detail.reason)
+            && old.report == *report
+            && old.message != condition.message
+            && now >= old.sent + PAUSE_BEFORE_NEW_WORDS;
+        if has_new_report || has_new_cause || now >= old.next_heartbeat {
+            return Some(condition);
         }
-        Some(condition)
+        None
     }
 
     /// Takes the outcome of [`Action::SendCondition`]. `jitter` is in `0..1`.
     pub fn condition_sent(
         &mut self,
+        message: String,
         report: NodeReport,
         outcome: &Result<()>,
         now: Instant,
@@ -130,7 +169,7 @@ impl Reporter {
         if outcome.is_ok() {
             let next_heartbeat = now + HEARTBEAT.mul_f64(1.0 + jitter / 10.0);
             self.changes.record(&report, now);
-            self.written = Some(WrittenCondition { report, next_heartbeat });
+            self.written = Some(WrittenCondition { report, message, sent: now, next_heartbeat });
         }
         self.pause(outcome, now, jitter);
     }
@@ -163,6 +202,12 @@ impl Reporter {
             }
         };
         self.paused_until = Some(now + pause);
+        self.fault_paused_until = match outcome {
+            Err(problem) if may_pass(problem) && problem.retry_after.is_none() => {
+                Some(now + pause.min(PAUSE_AFTER_FAILURE.mul_f64(0.5 + jitter / 2.0)))
+            }
+            _ => None,
+        };
     }
 }
 
@@ -231,7 +276,7 @@ mod tests {
         let report = NodeReport { healthy: !kubelet.state.is_alarm(), reason, ..blank() };
         let action = reporter.next_action(kubelet, &status_with(kubelet), &report, || None, now);
         let Action::SendCondition(condition) = action else { return None };
-        reporter.condition_sent(report, &outcome, now, jitter);
+        reporter.condition_sent(condition.message, report, &outcome, now, jitter);
         Some(condition.reason)
     }
 
@@ -292,6 +337,37 @@ mod tests {
     }
 
     #[test]
+    fn a_nodes_own_fault_is_tried_every_minute_in_an_outage_but_not_after_a_refusal() {
+        let tries = |failure: Problem| {
+            let (mut reporter, start) = (Reporter::default(), Instant::now());
+            let down = Condition::degraded(problem(Reason::KubeletNotRunning));
+            let mut is_tried = |second: &u64| {
+                run(&mut reporter, &down, Err(failure.clone()), start + secs(*second), 1.0)
+                    .is_some()
+            };
+            Vec::from_iter((0..200).filter(&mut is_tried))
+        };
+        assert_eq!(tries(problem(Reason::ConnectFailed)), [0, 60, 120, 180]);
+        assert_eq!(tries(problem(Reason::ApiForbidden)), [0, 120]);
+        let throttled = Problem { retry_after: Some(secs(150)), ..problem(Reason::Throttled) };
+        assert_eq!(tries(throttled), [0, 150]);
+    }
+
+    #[test]
+    fn a_new_cause_of_the_same_fault_is_sent_after_two_minutes_unless_every_node_may_have_it() {
+        for (reason, expected) in
+            [(Reason::KubeletNotRunning, vec![0, 120, 240]), (Reason::LeaseStale, vec![0])]
+        {
+            let (mut reporter, start) = (Reporter::default(), Instant::now());
+            let is_sent = |second: &u64| {
+                let down = Condition::degraded(Problem::new(reason, second.to_string(), ""));
+                run(&mut reporter, &down, Ok(()), start + secs(*second), 0.0).is_some()
+            };
+            assert_eq!(Vec::from_iter((0..300).filter(is_sent)), expected);
+        }
+    }
+
+    #[test]
     fn a_node_that_registers_again_gets_the_condition_again() {
         let start = Instant::now();
         let mut reporter = Reporter::default();
@@ -308,7 +384,7 @@ mod tests {
         let start = Instant::now();
         let mut reporter = Reporter::default();
         let mut status = status_with(&well());
-        reporter.condition_sent(blank(), &Ok(()), start, 0.0);
+        reporter.condition_sent(String::new(), blank(), &Ok(()), start, 0.0);
         let mut action = |status: &Status, report| {
             reporter.next_action(&well(), status, &report, || None, start + secs(15))
         };

@@ -40,7 +40,7 @@ pub fn run(
         Action::SendCondition(condition) => {
             let outcome = send_condition(cx, name, login, &condition, &node_report);
             log_failure(&outcome);
-            reporter.condition_sent(node_report, &outcome, now, jitter());
+            reporter.condition_sent(condition.message, node_report, &outcome, now, jitter());
         }
         Action::SendEvent(event) => {
             let outcome = send_event(cx, name, login, &event);
