@@ -1,6 +1,7 @@
 //! How the control plane stands. The daemon, `doctor`, `certs` and the metrics all ask here.
 
 use super::plan::{Kubeadm, Situation};
+use super::readers::Unmatched;
 use super::verdict::{self, ControlPlaneHealth, Entry, Outdated, Renewer};
 use crate::cert::renewal::SET_CLOCK;
 use crate::status::condition::{Condition, State};
@@ -53,7 +54,7 @@ pub fn health(
     situation: &Situation,
     entries: &[Entry],
     outdated: &[Outdated],
-    unmatched: &[String],
+    unmatched: &[Unmatched],
 ) -> ControlPlaneHealth {
     let wrong_clock = wrong_clock(situation, entries);
     let now = if wrong_clock.is_some() { situation.true_time() } else { situation.clocks.own };
@@ -68,7 +69,9 @@ pub fn health(
             health.add(condition.clone());
         }
     }
-    health.warnings.extend(unchecked(&[&situation.inventory.unchecked, unmatched].concat()));
+    let mut unknown = situation.inventory.unchecked.clone();
+    unknown.extend(unmatched.iter().map(|one| one.description.clone()));
+    health.warnings.extend(unchecked(&unknown));
     // A CA has a reason why it is not renewed only if that is asked for.
     let mut asked_for = entries.to_vec();
     asked_for.retain(|entry| entry.is_ca || situation.wanted.renew);

@@ -21,6 +21,19 @@ const LAST_RESORT: Duration = Duration::from_secs(15 * 86400);
 const LONGEST_CRASH_PAUSE: Duration = Duration::from_secs(300);
 /// A kubelet that is younger than this has made no pod wait for long.
 const SHORT_PAUSES_UNTIL: Duration = Duration::from_secs(60);
+/// A pod is without a process for about this long whenever kubelet replaces it.
+const REPLACED_WITHIN: Duration = Duration::from_secs(10);
+/// By then the node step has named a component that is down, with the cause.
+const NAMED_AS_DOWN_WITHIN: Duration = Duration::from_secs(4 * 60);
+
+/// A container of which it is unknown what certificate it has loaded.
+#[derive(Debug, PartialEq)]
+pub struct Unmatched {
+    /// Completes "cannot check ...".
+    pub description: String,
+    /// How long it must stay so before the daemon warns of it.
+    pub warn_after: Duration,
+}
 
 #[derive(Clone, Debug, PartialEq)]
 pub struct PodRestart {
@@ -269,7 +282,7 @@ pub fn outdated(situation: &Situation) -> Vec<Outdated> {
 
 /// Names each container that may keep an old certificate and has no process that is surely its
 /// own. A pod that is expected to be down is left out.
-pub fn unmatched(situation: &Situation) -> Vec<String> {
+pub fn unmatched(situation: &Situation) -> Vec<Unmatched> {
     let Situation { inventory, running, state, clocks, .. } = situation;
     let mut unmatched = Vec::new();
     if running.kubelet_started.is_some_and(|at| clocks.own < at + SHORT_PAUSES_UNTIL) {
@@ -279,8 +292,12 @@ pub fn unmatched(situation: &Situation) -> Vec<String> {
     all.retain(|on_disk| on_disk.leaf.is_some() || situation.updates_cas());
     for Reader { container, .. } in all.iter().flat_map(Loadable::readers_that_keep_it) {
         let pod = &inventory.pods[container.pod].name;
+        let mut warn_after = REPLACED_WITHIN;
         let why = match running.processes.get(&container) {
             Some(ProcessMatch::Missing) => {
+                if is_watched_by_node_step(container, inventory) {
+                    warn_after = NAMED_AS_DOWN_WITHIN;
+                }
                 let program = &container.among(&inventory.pods).program;
                 format!("it may be down, since no {program} process has its arguments")
             }
@@ -289,10 +306,20 @@ pub fn unmatched(situation: &Situation) -> Vec<String> {
             }
             Some(ProcessMatch::Found(_)) | None => continue,
         };
-        let line = format!("which certificate {pod} has loaded: {why}");
-        if state.restart_of(pod).is_none() && !unmatched.contains(&line) {
-            unmatched.push(line);
+        let description = format!("which certificate {pod} has loaded: {why}");
+        let one = Unmatched { description, warn_after };
+        if state.restart_of(pod).is_none() && !unmatched.contains(&one) {
+            unmatched.push(one);
         }
     }
     unmatched
+}
+
+fn is_watched_by_node_step(id: ContainerId, inventory: &Inventory) -> bool {
+    let container = id.among(&inventory.pods);
+    container.component.is_some_and(|component| {
+        component.makes_a_control_plane()
+            && container.program == component.name()
+            && ContainerId::of(component, &inventory.pods) == Some(id)
+    })
 }

@@ -178,9 +178,11 @@ fn a_pod_without_a_process_is_named_unless_kubelet_has_just_started() {
     let mut node = Node::new(200);
     node.running.processes.insert(container(SCHEDULER), ProcessMatch::Missing);
     let unmatched = readers::unmatched(&node.situation());
-    assert!(matches!(&unmatched[..], [one] if one.contains("kube-scheduler")), "{unmatched:?}");
+    let [one] = &unmatched[..] else { panic!("{unmatched:?}") };
+    assert!(one.description.contains("kube-scheduler"), "{one:?}");
+    assert!(one.warn_after > crate::node::liveness::GRACE, "the node step says why it is down");
     node.running.kubelet_started = Some(node.clocks.own);
-    assert_eq!(readers::unmatched(&node.situation()), NOTHING);
+    assert_eq!(readers::unmatched(&node.situation()), []);
 }
 
 #[test]

@@ -21,11 +21,12 @@ use std::time::{Duration, Instant};
 
 use nodekeeper_core::cert::clocks::Clocks;
 use nodekeeper_core::config::Config;
+use nodekeeper_core::control_plane::health;
 use nodekeeper_core::control_plane::plan::plan;
+use nodekeeper_core::control_plane::readers::{self, Unmatched};
 use nodekeeper_core::control_plane::state::ControlPlaneState;
 use nodekeeper_core::control_plane::turns::Need;
 use nodekeeper_core::control_plane::verdict::{Entry, LOOPBACK, Outdated, Renewer, Uptake};
-use nodekeeper_core::control_plane::{health, readers};
 use nodekeeper_core::status::condition::{Condition, State};
 use nodekeeper_core::{Result, Time};
 
@@ -44,8 +45,6 @@ use crate::runtime::{Context, Gauges, Report, Step};
 
 /// How soon the step runs again while it waits for a pod or for kubeadm.
 const POLL_WHILE_WAITING: Duration = Duration::from_secs(1);
-/// A pod is without a process for about this long whenever kubelet replaces it.
-const UNMATCHED_FOR: Duration = Duration::from_secs(10);
 const MOST_ROUNDS: usize = 10;
 
 #[derive(Default)]
@@ -203,10 +202,13 @@ impl ControlPlane {
 }
 
 /// Those of the `unmatched` that have been so for a while. `since` is brought up to date.
-fn lasting(mut unmatched: Vec<String>, since: &mut BTreeMap<String, Instant>) -> Vec<String> {
+fn lasting(mut unmatched: Vec<Unmatched>, since: &mut BTreeMap<String, Instant>) -> Vec<Unmatched> {
     let now = Instant::now();
-    since.retain(|pod, _| unmatched.contains(pod));
-    unmatched.retain(|pod| now >= *since.entry(pod.clone()).or_insert(now) + UNMATCHED_FOR);
+    since.retain(|known, _| unmatched.iter().any(|one| one.description == *known));
+    unmatched.retain(|one| {
+        let first_seen = *since.entry(one.description.clone()).or_insert(now);
+        now >= first_seen + one.warn_after
+    });
     unmatched
 }
 
