@@ -86,6 +86,30 @@ fn assert_fits_a_terminal(output: &Output) {
 }
 
 #[test]
+fn a_fault_is_shown_with_its_message_unless_the_condition_is_about_another() {
+    let node = workstation();
+    for (name, message) in [
+        ("told", format!("it \x1b[2Jexits: {} [lease-stale]. Remedy: mend it", "x".repeat(150))),
+        ("changed", "another fault [csr-denied]".to_owned()),
+    ] {
+        let mut sick = report(3, "1");
+        sick["healthy"] = false.into();
+        sick["reason"] = "lease-stale".into();
+        let created = from_now(Duration::ZERO);
+        let mut metadata = json!({"name": name, "creationTimestamp": created});
+        let spec = json!({"renewTime": created, "leaseDurationSeconds": 240});
+        node.api.add_to_list(Collection::Leases, json!({"metadata": metadata, "spec": spec}));
+        metadata["annotations"] = json!({"nodekeeper/report": sick.to_string()});
+        let own =
+            json!({"type": "NodekeeperHealthy", "message": message, "lastHeartbeatTime": created});
+        let status = json!({"conditions": [own]});
+        node.api.add_to_list(Collection::Nodes, json!({"metadata": metadata, "status": status}));
+    }
+    let output = node.run("nodes").exits(0).says("Remedy: mend it").says("\n  lease-stale\n");
+    assert_fits_a_terminal(&output.never_says("another fault"));
+}
+
+#[test]
 fn nodes_come_soonest_expiry_first_and_no_stale_report_is_shown_as_current() {
     let node = workstation();
     let mut sick = report(3, "1");

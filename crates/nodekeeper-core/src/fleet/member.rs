@@ -136,6 +136,14 @@ impl Member {
         }
     }
 
+    /// The reason of the fault that the agent is known to have now.
+    pub fn fault(&self) -> Option<&str> {
+        match self.current_report() {
+            Some(report) => report.reason.as_deref(),
+            None => self.reason_since_lapse().map(|(reason, _said)| reason),
+        }
+    }
+
     pub fn next_expiry(&self) -> Option<Time> {
         Some(self.current_report()?.next_expiry.as_ref()?.not_after)
     }

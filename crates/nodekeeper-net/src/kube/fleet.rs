@@ -28,6 +28,7 @@ const PAGE_SIZE: &str = "500";
 const MAX_PAGES: usize = 200;
 const MAX_PAGE_BYTES: usize = 64 << 20;
 const MAX_NAME_CHARS: usize = 253;
+const MAX_MESSAGE_CHARS: usize = 700;
 /// A Node's status, with its list of images, is most of its size.
 const METADATA_ONLY: HeaderValue = HeaderValue::from_static(
     "application/json;as=PartialObjectMetadataList;g=meta.k8s.io;v=v1,application/json",
@@ -108,6 +109,7 @@ struct NodeStatus {
 struct NodeCondition {
     r#type: String,
     last_heartbeat_time: Option<String>,
+    message: String,
 }
 
 /// A Node's name, its status such as `NotReady,SchedulingDisabled`, and further columns.
@@ -162,6 +164,20 @@ impl Client {
         url.query_pairs_mut().append_pair("includeObject", "None");
         let listing = Listing { what: "Nodes", url, accept: TABLE };
         Ok(self.list(&listing, NodeRow::into_name_if_not_ready).await?.into_iter().collect())
+    }
+
+    /// The message of the agent's condition on one Node. It takes only the right to list Nodes.
+    pub async fn condition_message(&self, node: &str) -> Result<Option<String>> {
+        let mut url = self.url("api/v1/nodes");
+        url.query_pairs_mut().append_pair("fieldSelector", &format!("metadata.name={node}"));
+        let listing = Listing { what: "Nodes", url, accept: JSON };
+        let message_of = |item: NodeItem| {
+            if item.metadata.name != node {
+                return None;
+            }
+            Some(text::one_line(&item.status.own_condition()?.message, MAX_MESSAGE_CHARS))
+        };
+        Ok(self.list(&listing, message_of).await?.pop())
     }
 
     /// The newest request of each node that is held or was denied.
@@ -273,12 +289,17 @@ impl Metadata {
     }
 }
 
+impl NodeStatus {
+    fn own_condition(&self) -> Option<&NodeCondition> {
+        self.conditions.iter().find(|condition| condition.r#type == CONDITION_TYPE)
+    }
+}
+
 impl NodeItem {
     fn into_node(self) -> ListedNode {
         let Self { metadata, status } = self;
         let heartbeat = if metadata.managed_fields.is_empty() {
-            let own = status.conditions.iter().find(|condition| condition.r#type == CONDITION_TYPE);
-            own.and_then(|condition| parse_time(condition.last_heartbeat_time.as_deref()?))
+            status.own_condition().and_then(|own| parse_time(own.last_heartbeat_time.as_deref()?))
         } else {
             metadata.last_write_by(FIELD_MANAGER)
         };

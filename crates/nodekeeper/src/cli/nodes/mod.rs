@@ -4,7 +4,7 @@ mod json;
 mod login;
 mod table;
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeMap, BTreeSet};
 use std::path::Path;
 
 use nodekeeper_core::fleet::joins::Join;
@@ -16,10 +16,15 @@ use nodekeeper_net::kube::{Client, Fleet};
 use super::{Globals, Outcome, print, print_json};
 use crate::runtime::runtime;
 
+/// Each takes a request, and more would not fit a screen.
+const MAX_DESCRIBED: usize = 10;
+
 /// All that the command shows.
 struct Overview {
     /// Soonest expiry first.
     members: Vec<Member>,
+    /// The message and remedy of the first few faults, by the Node's name.
+    faults: BTreeMap<String, String>,
     /// The Nodes that the cluster calls NotReady. An agent gives a fault two minutes, and does not
     /// watch all that kubelet does.
     not_ready: Result<BTreeSet<String>>,
@@ -65,7 +70,22 @@ async fn read(client: &Client) -> Result<Overview> {
         bundles_error = bundles.err();
     }
     let not_ready = client.nodes_not_ready().await;
-    Ok(Overview { rotation, bundles_error, members, not_ready, joins, now: time })
+    let faults = describe_faults(client, &members).await;
+    Ok(Overview { rotation, bundles_error, members, faults, not_ready, joins, now: time })
+}
+
+/// A fault that is left out is still shown by its reason.
+async fn describe_faults(client: &Client, members: &[Member]) -> BTreeMap<String, String> {
+    let faulty = members.iter().filter_map(|member| Some((&member.node.name, member.fault()?)));
+    let mut faults = BTreeMap::new();
+    for (name, reason) in faulty.take(MAX_DESCRIBED) {
+        let Ok(message) = client.condition_message(name).await else { break };
+        // The fault may have changed since the Nodes were listed.
+        if let Some(message) = message.filter(|message| message.contains(&format!("[{reason}]"))) {
+            faults.insert(name.clone(), message);
+        }
+    }
+    faults
 }
 
 /// With the API server down, only its own node can say why.

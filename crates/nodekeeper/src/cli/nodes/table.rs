@@ -86,18 +86,21 @@ fn write_nodes(page: &mut Page, overview: &Overview) {
         }
         let (health, rest) = describe(member, overview);
         page.line(&row(name, health, &rest));
-        if let Some(reason) = member.current_report().and_then(|report| report.reason.as_ref()) {
-            page.line(&row("", &fit(reason, WIDTH - width - 4), ""));
-        }
-        if let Some((reason, said)) = member.reason_since_lapse() {
-            page.line(&row(
-                "",
-                "",
-                &format!("{reason}, its agent said {}", text::relative(said, overview.now)),
-            ));
-        }
+        write_fault(page, member, overview);
     }
     write_hints(page, overview);
+}
+
+fn write_fault(page: &mut Page, member: &Member, overview: &Overview) {
+    let Some(reason) = member.fault() else { return };
+    let fault = overview.faults.get(&member.node.name).map_or(reason, String::as_str);
+    match member.reason_since_lapse() {
+        Some((_, said)) => {
+            let said = text::relative(said, overview.now);
+            page.wrap("  ", &format!("its agent said {said}: {fault}"));
+        }
+        None => page.wrap("  ", fault),
+    }
 }
 
 /// Where to go on, for the rows that give no cause.
@@ -112,6 +115,7 @@ fn write_hints(page: &mut Page, overview: &Overview) {
     }
     let is_stale = |member: &Member| {
         matches!(member.standing(), Standing::LeaseLapsed(_) | Standing::AgentSilent(_))
+            && member.fault().is_none()
     };
     if overview.members.iter().any(is_stale) {
         page.line("");
