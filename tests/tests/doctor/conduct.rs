@@ -35,6 +35,8 @@ fn a_node_that_has_yet_to_join_is_no_fault() {
     assert_eq!(checks(&report, &["waiting"]), ["kubeconfig"]);
     assert_eq!(checks(&report, &["warning"]), ["instance-profile", "cloud-config", "daemon"]);
     assert_eq!(node.s3.requests().len() + node.kms.requests().len(), 0);
+    let text = node.run("doctor").says("each warning above").stdout;
+    assert!(text.starts_with("warning  instance-profile"), "{text}");
 }
 
 #[test]

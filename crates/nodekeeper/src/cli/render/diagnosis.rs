@@ -1,5 +1,6 @@
 //! The text of `nodekeeper doctor`.
 
+use std::cmp::Reverse;
 use std::collections::{BTreeMap, BTreeSet};
 
 use nodekeeper_core::status::condition::State;
@@ -10,13 +11,16 @@ use crate::doctor::{CheckState, Diagnosis, Finding};
 /// The width of a line's label, by which a remedy is indented.
 const REMEDY_INDENT: usize = 9;
 
-/// A line for each check, led by that of the first cause. Its remedy comes last, next to the shell's
-/// prompt.
+/// A line for each check, the worst first, and led by that of the first cause. Its remedy comes last,
+/// next to the shell's prompt.
 pub fn diagnosis(diagnosis: &Diagnosis, palette: Palette) -> String {
     let first_cause = diagnosis.first_cause.as_ref();
     let mut out = String::new();
     let mut others = String::new();
-    for group in group_alike(&diagnosis.checks) {
+    let mut groups = group_alike(&diagnosis.checks);
+    groups.sort_by_key(|group| Reverse(group.first.state));
+    let has_warning = groups.iter().any(|group| group.first.state == CheckState::Warning);
+    for group in groups {
         match first_cause {
             Some(cause) if is_alike(cause, group.first) => {
                 out += &group_line(&Group { first: cause, ..group }, palette);
@@ -28,6 +32,10 @@ pub fn diagnosis(diagnosis: &Diagnosis, palette: Palette) -> String {
     out += &skipped_lines(&diagnosis.checks, palette);
     match first_cause {
         Some(cause) => out += &first_cause_lines(cause, palette),
+        None if has_warning => {
+            let verdict = "No fault found, but each warning above can become one.";
+            out += &format!("\n{}\n", palette.paint(State::Waiting, verdict));
+        }
         None => out += &format!("\n{}\n", palette.paint(State::Ok, "No fault found.")),
     }
     out
