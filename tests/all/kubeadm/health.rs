@@ -9,6 +9,8 @@ use nodekeeper_tests::lab::kubeadm::{Launch, Member, with_vpc};
 use nodekeeper_tests::quick::KUBECONFIG;
 use serde_json::Value;
 
+use crate::causes;
+
 fn await_condition(node: &Member, status: &str, reason: &str) -> Value {
     eventually(&format!("NodekeeperHealthy is {status} for {reason}"), || {
         let object = node.api.get(&format!("/api/v1/nodes/{}", node.name))?;
@@ -76,7 +78,9 @@ fn a_start_is_quiet_and_each_broken_link_is_named_after_two_minutes_and_clears_b
         stopped.wait_for_reason("node", "kubelet-not-running");
         assert_eq!(stopped.get("/healthz").code, 503);
         let condition = await_condition(&stopped, "False", "KubeletNotRunning");
-        assert!(condition["message"].as_str().unwrap().contains("journalctl -u kubelet"));
+        assert!(condition["message"].as_str().unwrap().contains("systemctl start kubelet"));
+        let listed = control_plane.sh("nodekeeper nodes");
+        assert!(listed.contains("kubelet.service is stopped"), "{listed}");
         let described = stopped.api.kubectl(&format!("describe node {}", stopped.name));
         assert!(described.contains("CertificateRenewed"), "{described}");
 
@@ -138,8 +142,8 @@ fn an_upgrade_is_quiet_and_a_retired_ca_and_crash_loops_are_named() {
             eventually("doctor finds no fault", || node.try_sh("nodekeeper doctor"));
         }
 
-        control_plane
-            .sh("sed -i 's/--leader-elect=/--no-such-flag=/' /etc/kubernetes/manifests/kube-scheduler.yaml");
-        control_plane.await_first_cause("static-pod-down");
+        causes::break_and_mend_kubelet(&worker);
+        causes::break_and_mend_the_runtime(&worker);
+        causes::break_static_pods(&control_plane);
     });
 }

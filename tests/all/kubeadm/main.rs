@@ -3,6 +3,7 @@
 
 mod authorities;
 mod boot;
+mod causes;
 mod control_plane;
 mod health;
 mod identity;

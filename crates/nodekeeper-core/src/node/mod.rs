@@ -1,6 +1,7 @@
 //! The node as kubelet sees it: its name, flags and kubeconfig, and whether it may start.
 
 pub mod bundle_pace;
+pub mod cause;
 pub mod cloud_config;
 pub mod cloud_provider;
 pub mod cluster_info;

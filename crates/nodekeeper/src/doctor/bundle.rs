@@ -1,5 +1,5 @@
-//! The support bundle. It is made of nodekeeper's own words only: no file of the node's is
-//! copied, and no other program's journal lines.
+//! The support bundle. It is made of what nodekeeper says: no file of the node's is copied, and no
+//! other program's journal.
 
 use std::io;
 

@@ -8,6 +8,7 @@ mod assets;
 mod attempt;
 mod aws;
 pub mod bundle;
+mod cause;
 mod certificate;
 mod clock;
 mod cloud_config;
@@ -153,6 +154,9 @@ async fn examine(host: &Host, config: &Config, files: &[String], deadline: Insta
     findings.extend(clock::check(&examination.probes));
     if let Some(instance) = &examination.instance_id {
         join::check(cx, instance, findings);
+    }
+    if let Some(node) = &examination.node_name {
+        cause::explain(cx, node, findings);
     }
     findings.push(cloud_config::check(cx));
     findings.extend(service::units(host, config));

@@ -147,6 +147,12 @@ impl Processes {
         found
     }
 
+    /// The age of the oldest of a static pod's processes that run `program`, if there is one.
+    pub fn uptime_of_static_pod(&self, program: &str) -> Option<Duration> {
+        let processes = self.of_static_pods(&[program]);
+        processes.iter().map(|(_, process)| process.age().unwrap_or_default()).max()
+    }
+
     fn find(&self, program: &'static str, fits: impl Fn(&Process) -> bool) -> Option<Process> {
         if !self.is_live {
             return None;

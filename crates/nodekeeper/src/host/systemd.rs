@@ -4,6 +4,8 @@ use std::path::{Path, PathBuf};
 use std::time::Duration;
 
 use nodekeeper_core::config::UnitName;
+use nodekeeper_core::node::cause::journal::{self, Journal};
+use nodekeeper_core::node::cause::unit::{self, UnitState};
 use nodekeeper_core::{Problem, Reason, Result};
 
 use super::{FileSystem, program};
@@ -86,6 +88,18 @@ impl Systemd {
     pub fn unit_property(&self, unit: &str, property: &str, timeout: Duration) -> Option<String> {
         let value = self.show(&["show", "--value", "--property", property, unit], timeout)?;
         Some(value.trim().to_owned())
+    }
+
+    /// `None` if systemd does not answer in time, or the state says nothing about a fault.
+    pub fn unit_state(&self, name: &str, timeout: Duration) -> Option<UnitState> {
+        UnitState::parse(&self.show(&["show", "--property", unit::PROPERTIES, name], timeout)?)
+    }
+
+    /// The unit's latest lines; none if journalctl does not answer in time.
+    pub fn unit_journal(&self, name: &str, timeout: Duration) -> Journal {
+        let fields = format!("--output-fields={}", journal::FIELDS);
+        let args = ["--unit", name, "--lines=1000", "--output=json", &fields];
+        Journal::parse(&program::run("journalctl", &args, timeout).unwrap_or_default())
     }
 
     /// `name` is a unit, or a drop-in with its directory.

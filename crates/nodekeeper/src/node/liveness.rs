@@ -105,7 +105,7 @@ async fn connect_to_runtime(path: &str) -> Result<UnixStream> {
 }
 
 /// The unit that usually listens on a socket with this path.
-fn runtime_unit(socket: &str) -> &'static str {
+pub fn runtime_unit(socket: &str) -> &'static str {
     if socket.contains("crio") {
         "crio"
     } else if socket.contains("docker") {

@@ -4,6 +4,7 @@
 
 pub mod access;
 pub mod ca_issues;
+pub mod cause;
 pub mod client_cert;
 pub mod cloud_config;
 pub mod control_plane;

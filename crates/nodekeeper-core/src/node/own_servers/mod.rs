@@ -12,7 +12,7 @@ use std::collections::BTreeSet;
 use serde::{Deserialize, Serialize};
 
 pub use self::etcd::{ListedCluster, MemberList, OwnEtcd};
-pub use self::pods::Pods;
+pub use self::pods::{MIN_UPTIME, Pods};
 pub use self::schedule::ServerWatch;
 use crate::control_plane::component::Component;
 use crate::control_plane::turns::Health;

@@ -10,7 +10,7 @@ use crate::node::liveness::GracePeriod;
 use crate::{Problem, Reason, Result};
 
 /// A younger process may be one attempt of a crash loop.
-const MIN_UPTIME: Duration = Duration::from_secs(45);
+pub const MIN_UPTIME: Duration = Duration::from_secs(45);
 
 /// How the worse of the two stands.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]

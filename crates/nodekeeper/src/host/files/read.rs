@@ -2,7 +2,7 @@
 
 use std::ffi::OsString;
 use std::fs::{self, File, Metadata};
-use std::io::{self, Read};
+use std::io::{self, Read, Seek, SeekFrom};
 use std::os::unix::fs::OpenOptionsExt;
 use std::path::{Path, PathBuf};
 use std::time::Duration;
@@ -46,6 +46,13 @@ impl FileSystem {
         let Ok(text) = text::decode(content.expose()) else { return Ok(None) };
         let mut lines = text.lines().map(str::trim);
         Ok(lines.find(|line| !line.is_empty() && !line.starts_with('#')).map(str::to_owned))
+    }
+
+    /// The last `bytes` of a log, as text.
+    pub fn read_tail(&self, path: &Path, bytes: u64) -> Result<String> {
+        let real = self.real_target(path)?;
+        self.with_deadline(real, read_timeout(bytes), move |real| read_end(real, bytes))
+            .map_err(|error| unreadable(path, &error))
     }
 
     /// The metadata of the entry at `path`, even if it is a link; `None` if there is none.
@@ -111,13 +118,26 @@ impl FileSystem {
     }
 }
 
-fn read_regular_file(real: &Path, limit: usize) -> io::Result<Secret> {
+fn open_regular_file(real: &Path) -> io::Result<(File, Metadata)> {
     // Non-blocking, so that opening a FIFO at this path does not wait for its writer.
     let file = File::options().read(true).custom_flags(OFlag::O_NONBLOCK.bits()).open(real)?;
     let metadata = file.metadata()?;
     if !metadata.is_file() {
         return Err(io::Error::other("it is not a regular file"));
     }
+    Ok((file, metadata))
+}
+
+fn read_end(real: &Path, bytes: u64) -> io::Result<String> {
+    let (mut file, metadata) = open_regular_file(real)?;
+    file.seek(SeekFrom::Start(metadata.len().saturating_sub(bytes)))?;
+    let mut end = Vec::new();
+    file.take(bytes).read_to_end(&mut end)?;
+    Ok(String::from_utf8_lossy(&end).into_owned())
+}
+
+fn read_regular_file(real: &Path, limit: usize) -> io::Result<Secret> {
+    let (file, metadata) = open_regular_file(real)?;
     let size = usize::try_from(metadata.len()).unwrap_or(usize::MAX);
     if size > limit {
         return Err(io::ErrorKind::FileTooLarge.into());

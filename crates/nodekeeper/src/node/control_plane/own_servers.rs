@@ -81,10 +81,7 @@ impl ServerProbe<'_> {
         if !self.host.is_live() {
             return Pods::Running;
         }
-        Pods::of(pods, |component| {
-            let processes = self.host.processes.of_static_pods(&[component.name()]);
-            processes.iter().map(|(_, process)| process.age().unwrap_or_default()).max()
-        })
+        Pods::of(pods, |component| self.host.processes.uptime_of_static_pod(component.name()))
     }
 
     /// Each is asked on a connection of its own. Without `[cluster] server` the agent calls

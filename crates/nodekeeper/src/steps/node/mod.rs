@@ -14,6 +14,7 @@ mod saved_alarm;
 use std::time::Instant;
 
 use nodekeeper_core::name::NodeName;
+use nodekeeper_core::node::cause::CauseCache;
 use nodekeeper_core::node::liveness::{Liveness, Observation};
 use nodekeeper_core::node::membership::NotJoined;
 use nodekeeper_core::node::own_servers::ServerWatch;
@@ -27,6 +28,7 @@ pub use self::init_lock::ensure_init_lock;
 use self::lease::LeaseReader;
 use self::login::{Login, lacks_certificate};
 use self::recovery::DailyTrial;
+use crate::node::cause::CauseFinder;
 use crate::node::credentials::KubeletCredentials;
 use crate::node::kubelet::EffectiveKubelet;
 use crate::node::liveness::{
@@ -40,7 +42,9 @@ use crate::runtime::{Context, Report, Step, jitter};
 pub struct Node {
     has_run: bool,
     is_join_recorded: bool,
+    has_been_well: bool,
     liveness: Liveness,
+    causes: CauseCache,
     own_servers: ServerWatch,
     lease: LeaseReader,
     init_lock: InitLockKeeper,
@@ -61,6 +65,7 @@ impl Step for Node {
         self.has_run = true;
         if cx.reloaded {
             self.own_servers.start_over();
+            self.causes = CauseCache::default();
             self.init_lock = InitLockKeeper::default();
         }
         let report = self.watch_if_joined(cx);
@@ -120,6 +125,7 @@ impl Node {
     }
 
     fn stop_watching(&mut self, condition: Condition) -> Report {
+        self.has_been_well = false;
         self.liveness = Liveness::default();
         self.own_servers = ServerWatch::default();
         self.lease.start_over();
@@ -142,7 +148,14 @@ impl Node {
         {
             observation = Observation::LacksCertificate;
         }
+        let has_failed = matches!(observation, Observation::Failed { .. });
         let mut report = self.judge(observation);
+        if has_failed {
+            self.add_cause(cx, name, &mut report.condition);
+        } else {
+            self.causes = CauseCache::default();
+            self.has_been_well |= report.condition.state == State::Ok;
+        }
         let Some(login) = login else { return report };
 
         if self.lease.take_is_of_new_node() {
@@ -156,6 +169,16 @@ impl Node {
         report.warnings.extend(self.init_lock.warning());
         report.warnings.extend(self.recovery_trial.warnings());
         report
+    }
+
+    /// While a node is starting, the errors that kubelet and its pods log are no cause of anything.
+    fn add_cause(&mut self, cx: &Context, name: &NodeName, failure: &mut Condition) {
+        if !self.has_been_well && !failure.state.is_alarm() {
+            return;
+        }
+        let finder = CauseFinder::new(cx.host, &cx.config.kubelet, name);
+        let search = |fault: &Problem| finder.explain(fault);
+        failure.detail = self.causes.explain(failure.detail.clone(), Instant::now(), search);
     }
 
     /// They start only while the cluster is seen to work. One that is starting refuses good

@@ -1,0 +1,255 @@
+//! Why kubelet or the container runtime does not work, from its unit's state and journal.
+
+use std::time::Duration;
+
+use super::error_line::{self, last_fatal};
+use super::journal::Journal;
+use super::quote::quote;
+use crate::{Problem, Reason, Time, text};
+
+/// What [`UnitState::parse`] reads.
+pub const PROPERTIES: &str = "LoadState,ActiveState,SubState,Result,Job,UnitFileState,InvocationID";
+
+/// A fault that lasts is logged again within this time.
+const RECENT: Duration = Duration::from_secs(90);
+/// How systemd says that it could not start the program. Its other lines may quote the unit's
+/// variables.
+const NOT_STARTED: [&str; 2] = ["Failed at step ", "Failed to load environment files"];
+const KUBEADMS_CONFIG: &str = "/var/lib/kubelet/config.yaml";
+
+#[derive(Debug, PartialEq)]
+pub enum UnitState {
+    Masked,
+    Stopped {
+        is_disabled: bool,
+    },
+    /// Its last `run` has failed with this `result`, in systemd's word.
+    Failed {
+        run: String,
+        result: String,
+    },
+    Running {
+        run: String,
+    },
+}
+
+impl UnitState {
+    /// Reads the output of `systemctl show`. `None` for a unit that is absent, stopping or about to
+    /// start.
+    pub fn parse(shown: &str) -> Option<Self> {
+        let value = |name: &str| {
+            let mut lines = shown.lines();
+            lines.find_map(|line| line.strip_prefix(name)?.strip_prefix('=')).unwrap_or_default()
+        };
+        let run = value("InvocationID").to_owned();
+        let waits_to_restart = value("SubState").starts_with("auto-restart");
+        match value("ActiveState") {
+            "failed" | "inactive" if value("LoadState") == "masked" => Some(Self::Masked),
+            _ if value("LoadState") == "not-found" => None,
+            "inactive" if value("Job").is_empty() => {
+                Some(Self::Stopped { is_disabled: value("UnitFileState") == "disabled" })
+            }
+            state if state == "failed" || waits_to_restart => {
+                Some(Self::Failed { run, result: text::one_line(value("Result"), 40) })
+            }
+            "active" | "activating" => Some(Self::Running { run }),
+            _ => None,
+        }
+    }
+}
+
+/// `fault` in the words of its cause, if the state or the `journal` of `unit` shows one.
+pub fn explain(
+    fault: &Problem,
+    unit: &str,
+    state: &UnitState,
+    journal: &Journal,
+    now: Time,
+) -> Option<Problem> {
+    let (message, remedy) = match state {
+        UnitState::Masked => {
+            is_off(fault, unit, "masked", &format!("unmask {unit} && systemctl start"))
+        }
+        UnitState::Stopped { is_disabled: true } => {
+            is_off(fault, unit, "stopped and disabled", "enable --now")
+        }
+        UnitState::Stopped { is_disabled: false } => is_off(fault, unit, "stopped", "start"),
+        UnitState::Failed { run, result } => match error_of(run, journal) {
+            Some(error) => (format!("{unit} exits: {}", quote(&error)), remedy_for(&error, unit)),
+            None => (
+                format!("{unit} has ended with systemd's result \"{result}\""),
+                format!("see `journalctl -u {unit}` for why"),
+            ),
+        },
+        UnitState::Running { run } => while_running(fault, unit, run, journal, now)?,
+    };
+    Some(Problem::new(fault.reason, message, remedy))
+}
+
+/// The runtime's unit is known only by its socket, so that is still named.
+fn is_off(fault: &Problem, unit: &str, state: &str, command: &str) -> (String, String) {
+    let mut message = format!("{unit} is {state}");
+    if fault.reason == Reason::RuntimeUnreachable {
+        message += &format!(", and {}", fault.message);
+    }
+    (message, format!("run `systemctl {command} {unit}`"))
+}
+
+fn error_of(run: &str, journal: &Journal) -> Option<String> {
+    for line in journal.by_systemd_about(run) {
+        if let Some(start) = NOT_STARTED.iter().find_map(|words| line.find(words)) {
+            return Some(line[start..].to_owned());
+        }
+    }
+    last_fatal(&journal.printed_by(run))
+}
+
+fn remedy_for(error: &str, unit: &str) -> String {
+    let is_lost = error.contains("was empty") || error.contains("no such file");
+    if is_lost && error.contains(KUBEADMS_CONFIG) {
+        return format!(
+            "have kubeadm write it again, adding your --patches if you use any: \
+             `touch {KUBEADMS_CONFIG} && kubeadm upgrade node phase kubelet-config`"
+        );
+    }
+    format!("correct that, and restart the unit; `journalctl -u {unit}` has the whole error")
+}
+
+/// A program that runs logs many errors that do no harm, so only one on the fault's subject counts.
+fn while_running(
+    fault: &Problem,
+    unit: &str,
+    run: &str,
+    journal: &Journal,
+    now: Time,
+) -> Option<(String, String)> {
+    let recent = journal.since(now - RECENT);
+    match fault.reason {
+        Reason::RuntimeUnreachable => {
+            let error = error_about(&["failed to load plugin", ".cri"], &journal.printed_by(run))?;
+            Some((
+                format!("{unit} runs without its CRI: {}", quote(&error)),
+                remedy_for(&error, unit),
+            ))
+        }
+        // The cause may be in the cluster, where a restart does not help.
+        Reason::LeaseStale => {
+            let error = error_about(&["Failed to", " lease"], &recent)?;
+            Some((
+                format!("kubelet cannot renew its Lease: {}", quote(&error)),
+                fault.remedy.clone(),
+            ))
+        }
+        Reason::NodeNotRegistered => {
+            let error = error_about(&["Unable to register node"], &recent)?;
+            let remedy = "correct that; kubelet keeps trying".to_owned();
+            Some((format!("kubelet cannot register its Node: {}", quote(&error)), remedy))
+        }
+        // This is a crash loop, or the first start after one was mended.
+        _ => {
+            let error = quote(&last_fatal(&recent)?);
+            let remedy = "if it keeps exiting, correct that".to_owned();
+            Some((format!("{unit} has just started again, after it exited: {error}"), remedy))
+        }
+    }
+}
+
+/// The latest error whose line has all of these `words`.
+fn error_about(words: &[&str], lines: &[&str]) -> Option<String> {
+    let mut errors = error_line::latest_first(lines);
+    errors.find(|error| words.iter().all(|word| error.line.contains(word))).map(|error| error.text)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::fleet::samples::NOW;
+
+    const FAILING: &str = "ActiveState=activating SubState=auto-restart Result=exit-code";
+    const RUNNING: &str = "ActiveState=active SubState=running Result=success";
+    const BAD_FLAG: &str = r#"E1231 08:34:33.9 830 run.go:72] "command failed" err="unknown flag""#;
+
+    fn explained(reason: Reason, shown: &str, journal: &Journal) -> Option<Problem> {
+        let state = UnitState::parse(&format!("{shown} InvocationID=new").replace(' ', "\n"))?;
+        explain(&Problem::new(reason, "", ""), "u.service", &state, journal, NOW)
+    }
+
+    fn message(reason: Reason, shown: &str, lines: &[(&str, &str)]) -> Option<String> {
+        explained(reason, shown, &Journal::sample(NOW, lines)).map(|problem| problem.message)
+    }
+
+    #[test]
+    fn a_unit_that_someone_has_stopped_is_not_blamed_on_an_old_error() {
+        for (shown, command) in [
+            ("ActiveState=inactive Job=", "systemctl start"),
+            ("ActiveState=inactive UnitFileState=disabled", "systemctl enable --now"),
+            ("ActiveState=inactive LoadState=masked", "systemctl unmask"),
+        ] {
+            let journal = Journal::sample(NOW, &[("new", BAD_FLAG)]);
+            let problem = explained(Reason::KubeletNotRunning, shown, &journal).unwrap();
+            assert!(problem.remedy.contains(command), "{problem}");
+            assert!(!problem.message.contains("flag"), "{problem}");
+        }
+    }
+
+    #[test]
+    fn nothing_is_said_of_a_unit_that_is_absent_or_between_states() {
+        for shown in [
+            "",
+            "ActiveState=inactive LoadState=not-found",
+            "ActiveState=inactive Job=12",
+            "ActiveState=deactivating",
+        ] {
+            assert_eq!(message(Reason::KubeletNotRunning, shown, &[]), None, "{shown}");
+        }
+    }
+
+    #[test]
+    fn a_failed_unit_is_explained_by_its_last_run_alone() {
+        let of = |lines: &[_]| message(Reason::KubeletNotRunning, FAILING, lines).unwrap();
+        assert_eq!(of(&[("new", BAD_FLAG)]), "u.service exits: unknown flag");
+        assert_eq!(
+            of(&[("old", BAD_FLAG)]),
+            "u.service has ended with systemd's result \"exit-code\""
+        );
+        let lines = [
+            ("new", "u.service: Invalid environment assignment: KEY=hunter"),
+            ("new", "u.service: Failed at step EXEC spawning /u: Permission denied"),
+        ];
+        assert_eq!(
+            of(&lines),
+            "u.service exits: Failed at step EXEC spawning /u: Permission denied"
+        );
+    }
+
+    #[test]
+    fn the_remedy_for_kubeadms_file_says_how_to_get_it_back() {
+        let line = BAD_FLAG.replace("unknown flag", "/var/lib/kubelet/config.yaml was empty");
+        let journal = Journal::sample(NOW, &[("new", &line)]);
+        let problem = explained(Reason::KubeletNotRunning, FAILING, &journal).unwrap();
+        assert!(problem.remedy.contains("kubeadm upgrade node phase kubelet-config"), "{problem}");
+    }
+
+    #[test]
+    fn a_crash_loop_is_explained_while_the_unit_runs_but_only_by_a_recent_exit() {
+        let lines = [("old", BAD_FLAG)];
+        let recent = message(Reason::KubeletUnhealthy, RUNNING, &lines);
+        assert!(recent.unwrap().ends_with("started again, after it exited: unknown flag"));
+        let long_ago = Journal::sample(NOW - RECENT * 2, &lines);
+        assert_eq!(explained(Reason::KubeletUnhealthy, RUNNING, &long_ago), None);
+    }
+
+    #[test]
+    fn of_a_running_program_only_an_error_on_the_faults_subject_is_quoted() {
+        let lines = [
+            ("new", r#"time="1" level=warning msg="failed to load plugin io.v1.cri" error="bad""#),
+            ("new", r#"time="1" level=warning msg="failed to load plugin io.v1.zfs" error="none""#),
+            ("new", r#"E1231 08:35:37.6 990 a.go:1] "Failed to update lease" err="forbidden""#),
+            ("new", r#"E1231 08:35:37.7 990 a.go:1] "Failed to get status for pod" err="other""#),
+        ];
+        let of = |reason| message(reason, RUNNING, &lines);
+        assert!(of(Reason::RuntimeUnreachable).unwrap().ends_with("io.v1.cri: bad"));
+        assert!(of(Reason::LeaseStale).unwrap().ends_with("Lease: forbidden"));
+        assert_eq!(of(Reason::NodeNotRegistered), None);
+    }
+}
