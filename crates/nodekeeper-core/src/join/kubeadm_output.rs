@@ -15,6 +15,9 @@ pub fn failure(command: Command, how: &str, lines: &[String]) -> Problem {
     // Of a kubelet that exits, kubeadm knows only that its health port does not answer.
     let remedy = if lines.iter().any(|line| line.starts_with("[kubelet-check]")) {
         "see `journalctl -u kubelet`, and mend what it names; the join is tried again"
+    } else if cause.contains("already exists in the cluster") {
+        "wait a minute if an earlier attempt made that Node; `journalctl -u nodekeeper-join` says \
+         why that attempt failed"
     } else {
         "mend what kubeadm names, and the join is tried again; `journalctl -u nodekeeper-join` \
          has all its output"
@@ -63,6 +66,13 @@ mod tests {
                     .contains(journal)
             );
         }
+    }
+
+    #[test]
+    fn a_ready_node_that_may_be_from_the_last_attempt_is_waited_for() {
+        let error =
+            r#"error: a Node with name "a" and status "Ready" already exists in the cluster."#;
+        assert!(failure(Command::Join, "failed", &[error.into()]).remedy.starts_with("wait"));
     }
 
     #[test]

@@ -145,7 +145,8 @@ fn complaints(status: &Status) -> Vec<Finding> {
     let mut findings = Vec::new();
     for (name, step) in &status.steps {
         if step.condition.state.is_alarm() {
-            let detail = step.condition.detail.clone().about(format_args!("its {name} step"));
+            let subject = format_args!("at its last check, its {name} step");
+            let detail = step.condition.detail.clone().about(subject);
             let condition = Condition { state: step.condition.state, detail };
             findings.push(Check::Daemon.reports(condition).of(name));
         }

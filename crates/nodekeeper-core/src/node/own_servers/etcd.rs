@@ -76,6 +76,12 @@ impl OwnEtcd {
                 "this node's etcd member has no leader, though most members answer their clients",
                 "open port 2380 between the control-plane nodes; if it is open, etcd's log says why",
             )),
+            Some(Response::Unwell(status)) if status.contains("NOSPACE") => Err(Problem::new(
+                Reason::EtcdMemberDown,
+                format!("etcd's database is full, so it takes no writes: {status}"),
+                "compact and defragment it, raising --quota-backend-bytes if need be, and then run \
+                 `etcdctl alarm disarm`",
+            )),
             Some(Response::Unwell(status)) => Err(member_down(status)),
             _ => Err(member_down(why)),
         }

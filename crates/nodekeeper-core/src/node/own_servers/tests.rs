@@ -132,7 +132,10 @@ fn the_quorum_is_blamed_only_without_a_leader_or_with_half_of_several_members_si
 
 #[test]
 fn a_members_alarm_is_quoted() {
-    assert!(down(&[member(1, unwell())]).check().unwrap_err().message.contains("NOSPACE"));
+    let full = down(&[member(1, unwell())]).check().unwrap_err();
+    assert!(full.message.contains("NOSPACE") && full.remedy.contains("alarm disarm"), "{full}");
+    let corrupt = down(&[member(1, Response::Unwell("alarm:CORRUPT".into()))]).check().unwrap_err();
+    assert!(corrupt.message.contains("CORRUPT") && corrupt.remedy.contains("log"), "{corrupt}");
 }
 
 #[test]
