@@ -182,6 +182,7 @@ reasons! {
     ApiServerDown = "api-server-down", Operator;
     TwoClusters = "two-clusters", Operator;
     LeaseStale = "lease-stale", Operator;
+    NodeNotReady = "node-not-ready", Operator;
     ServingCertificatePending = "serving-certificate-pending", Operator;
     ServingCertificateOldCa = "serving-certificate-old-ca", Operator;
     ServingCertificateExpired = "serving-certificate-expired", Operator;

@@ -1,13 +1,13 @@
-//! Asks the container runtime for its status, only to see that the call succeeds.
+//! Asks the container runtime for its status, to see that the call succeeds.
 //!
-//! CRI is gRPC. One fixed request, whose reply is not decoded, needs no HTTP/2 library.
+//! CRI is gRPC. One fixed request, whose reply is only searched for one word, needs no HTTP/2 library.
 
 use std::io;
 
+use nodekeeper_core::node::readiness::NO_POD_NETWORK;
 use tokio::io::{AsyncRead, AsyncReadExt, AsyncWrite, AsyncWriteExt};
 
 const PREFACE: &[u8] = b"PRI * HTTP/2.0\r\n\r\nSM\r\n\r\n";
-/// Kubelet makes the same call every five seconds, and calls the runtime down if it fails.
 const STATUS_CALL: [(&str, &str); 6] = [
     (":method", "POST"),
     (":scheme", "http"),
@@ -30,12 +30,15 @@ const CALL_STREAM: u8 = 1;
 
 #[derive(Debug, PartialEq, Eq)]
 pub enum Answer {
-    Status,
+    Status {
+        lacks_pod_network: bool,
+    },
     /// The call ended with no message, which is how gRPC sends an error.
     Error,
 }
 
-/// Returns once the runtime has answered the call. The caller sets the time limit.
+/// Returns once the runtime has answered the call. The caller sets the time limit. Kubelet makes the
+/// same call every five seconds, and calls the runtime down if it fails.
 pub async fn call_status(mut socket: impl AsyncRead + AsyncWrite + Unpin) -> io::Result<Answer> {
     socket.write_all(&request()).await?;
     loop {
@@ -43,7 +46,8 @@ pub async fn call_status(mut socket: impl AsyncRead + AsyncWrite + Unpin) -> io:
         socket.read_exact(&mut head).await?;
         let [high, middle, low, kind, flags, .., stream] = head;
         let length = u32::from_be_bytes([0, high, middle, low]);
-        tokio::io::copy(&mut (&mut socket).take(length.into()), &mut tokio::io::sink()).await?;
+        let mut payload = Vec::new();
+        (&mut socket).take(length.into()).read_to_end(&mut payload).await?;
         if kind == SETTINGS && flags & ACK == 0 {
             socket.write_all(&frame(SETTINGS, ACK, CONNECTION_STREAM, &[])).await?;
         }
@@ -52,7 +56,8 @@ pub async fn call_status(mut socket: impl AsyncRead + AsyncWrite + Unpin) -> io:
             continue;
         }
         if kind == DATA {
-            return Ok(Answer::Status);
+            let lacks_pod_network = String::from_utf8_lossy(&payload).contains(NO_POD_NETWORK);
+            return Ok(Answer::Status { lacks_pod_network });
         }
         if kind == HEADERS && flags & END_STREAM != 0 {
             return Ok(Answer::Error);

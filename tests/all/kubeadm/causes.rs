@@ -42,6 +42,17 @@ pub fn break_and_mend_kubelet(node: &Member) {
     eventually("doctor finds no fault", || node.try_sh("nodekeeper doctor"));
 }
 
+pub fn break_and_mend_the_pod_network(node: &Member) {
+    let config = "/etc/cni/net.d/10-stub.conflist";
+    node.sh(&format!("cp {config} /root/good.json; echo '{{' >{config}"));
+    await_cause(node, "node-not-ready", config);
+    // A restart spares the test the wait for the daemon's next reading.
+    node.sh("systemctl restart nodekeeper");
+    node.wait_for_reason("node", "node-not-ready");
+    node.sh(&format!("cp /root/good.json {config}"));
+    node.wait_for("node", "ok", "kubelet-heard");
+}
+
 pub fn break_and_mend_the_runtime(node: &Member) {
     let config = "/etc/containerd/config.toml";
     node.sh(&format!("cp {config} /root/good.toml; echo 'password = planted' >>{config}"));

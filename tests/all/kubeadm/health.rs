@@ -143,6 +143,7 @@ fn an_upgrade_is_quiet_and_a_retired_ca_and_crash_loops_are_named() {
         }
 
         causes::break_and_mend_kubelet(&worker);
+        causes::break_and_mend_the_pod_network(&worker);
         causes::break_and_mend_the_runtime(&worker);
         causes::break_static_pods(&control_plane);
     });

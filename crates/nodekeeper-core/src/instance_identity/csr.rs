@@ -4,6 +4,7 @@ use std::net::IpAddr;
 
 use crate::Time;
 use crate::cert::info::San;
+use crate::node::readiness::NotReady;
 
 pub const CLIENT_SIGNER: &str = "kubernetes.io/kube-apiserver-client-kubelet";
 pub const SERVING_SIGNER: &str = "kubernetes.io/kubelet-serving";
@@ -64,6 +65,8 @@ pub struct Node {
     pub addresses: Vec<IpAddr>,
     pub provider_id: Option<String>,
     pub is_ready: bool,
+    /// Set if kubelet itself says so, and not if it is only silent.
+    pub not_ready: Option<NotReady>,
     /// When it registered, if it still waits for the cloud controller manager.
     pub uninitialized_since: Option<Time>,
 }

@@ -16,6 +16,7 @@ pub mod machine;
 pub mod membership;
 pub mod naming;
 pub mod own_servers;
+pub mod readiness;
 pub mod renewal_check;
 pub mod serving;
 pub mod serving_ca;

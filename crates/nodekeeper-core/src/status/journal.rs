@@ -14,7 +14,7 @@ const CLEAR_AFTER: Duration = Duration::from_secs(60);
 
 /// The agent starts ahead of the runtime, kubelet, the join and the node's own API server. Until a
 /// step has first been well, a wait for one of these reasons is no news. If it lasts, it degrades.
-const NORMAL_AT_START: [Reason; 16] = [
+const NORMAL_AT_START: [Reason; 17] = [
     Reason::JoinNotRunning,
     Reason::RuntimeUnreachable,
     Reason::KubeletNotRunning,
@@ -24,6 +24,7 @@ const NORMAL_AT_START: [Reason; 16] = [
     Reason::ApiServerDown,
     Reason::NodeNotRegistered,
     Reason::LeaseStale,
+    Reason::NodeNotReady,
     Reason::ServingCertificatePending,
     Reason::ConnectFailed,
     Reason::TlsFailed,

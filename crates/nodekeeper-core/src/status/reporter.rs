@@ -19,8 +19,9 @@ const PAUSE_AFTER_WRITE: Duration = Duration::from_millis(7500);
 const PAUSE_AFTER_FAILURE: Duration = Duration::from_secs(60);
 /// The least time between two writes of one fault in different words.
 const PAUSE_BEFORE_NEW_WORDS: Duration = Duration::from_secs(120);
-/// Trouble with the API server gives these faults to every node at once.
-const CLUSTER_WIDE: [Reason; 10] = [
+/// Trouble with the API server or the pod network gives these faults to every node at once.
+const CLUSTER_WIDE: [Reason; 11] = [
+    Reason::NodeNotReady,
     Reason::LeaseStale,
     Reason::DnsFailed,
     Reason::ConnectFailed,

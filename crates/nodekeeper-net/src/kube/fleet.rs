@@ -166,8 +166,8 @@ impl Client {
         Ok(self.list(&listing, NodeRow::into_name_if_not_ready).await?.into_iter().collect())
     }
 
-    /// The message of the agent's condition on one Node. It takes only the right to list Nodes.
-    pub async fn condition_message(&self, node: &str) -> Result<Option<String>> {
+    /// The message of one Node's condition of this `kind`. It takes only the right to list Nodes.
+    pub async fn condition_message(&self, node: &str, kind: &str) -> Result<Option<String>> {
         let mut url = self.url("api/v1/nodes");
         url.query_pairs_mut().append_pair("fieldSelector", &format!("metadata.name={node}"));
         let listing = Listing { what: "Nodes", url, accept: JSON };
@@ -175,7 +175,7 @@ impl Client {
             if item.metadata.name != node {
                 return None;
             }
-            Some(text::one_line(&item.status.own_condition()?.message, MAX_MESSAGE_CHARS))
+            Some(text::one_line(&item.status.condition(kind)?.message, MAX_MESSAGE_CHARS))
         };
         Ok(self.list(&listing, message_of).await?.pop())
     }
@@ -276,7 +276,7 @@ fn read_page<I: DeserializeOwned>(reply: &Reply, what: &str) -> Result<Page<I>> 
     Err(problem)
 }
 
-fn parse_time(text: &str) -> Option<Time> {
+pub(super) fn parse_time(text: &str) -> Option<Time> {
     let time = Time::parse(text, &time::format_description::well_known::Rfc3339).ok()?;
     time.checked_to_offset(time::UtcOffset::UTC)
 }
@@ -290,8 +290,8 @@ impl Metadata {
 }
 
 impl NodeStatus {
-    fn own_condition(&self) -> Option<&NodeCondition> {
-        self.conditions.iter().find(|condition| condition.r#type == CONDITION_TYPE)
+    fn condition(&self, kind: &str) -> Option<&NodeCondition> {
+        self.conditions.iter().find(|condition| condition.r#type == kind)
     }
 }
 
@@ -299,7 +299,9 @@ impl NodeItem {
     fn into_node(self) -> ListedNode {
         let Self { metadata, status } = self;
         let heartbeat = if metadata.managed_fields.is_empty() {
-            status.own_condition().and_then(|own| parse_time(own.last_heartbeat_time.as_deref()?))
+            status
+                .condition(CONDITION_TYPE)
+                .and_then(|own| parse_time(own.last_heartbeat_time.as_deref()?))
         } else {
             metadata.last_write_by(FIELD_MANAGER)
         };

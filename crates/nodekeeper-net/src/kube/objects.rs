@@ -6,9 +6,11 @@ use base64::prelude::{BASE64_STANDARD, Engine};
 use nodekeeper_core::instance_identity::csr::{HOLD_CONDITION, Node};
 use nodekeeper_core::node::cloud_provider::UNINITIALIZED_TAINT;
 use nodekeeper_core::node::lease::Lease;
+use nodekeeper_core::node::readiness::NotReady;
 use nodekeeper_core::{Time, text};
 use serde::Deserialize;
 
+use super::fleet::parse_time;
 use crate::transport::Reply;
 
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -81,6 +83,9 @@ struct Condition {
     status: String,
     reason: String,
     message: String,
+    /// Text, since a node can set it, and one that is no date must not make the Node unreadable.
+    #[serde(rename = "lastTransitionTime")]
+    since: Option<String>,
 }
 
 /// Only the API server's reply has this field.
@@ -181,16 +186,19 @@ impl Object {
         let addresses = status.addresses.unwrap_or_default();
         let internal = addresses.iter().filter(|entry| entry.r#type == "InternalIP");
         let conditions = status.conditions.unwrap_or_default();
-        let is_ready = conditions
-            .iter()
-            .any(|condition| condition.r#type == "Ready" && condition.status == "True");
+        let ready = conditions.iter().find(|condition| condition.r#type == "Ready");
+        let not_ready = ready.filter(|ready| ready.status == "False").map(|ready| NotReady {
+            since: ready.since.as_deref().and_then(parse_time),
+            message: ready.message.clone(),
+        });
         Node {
             uid: self.metadata.uid,
             created: self.metadata.created,
             is_being_deleted: self.metadata.deleted.is_some(),
             addresses: internal.filter_map(|entry| entry.address.parse().ok()).collect(),
             uninitialized_since: if is_uninitialized { self.metadata.created } else { None },
-            is_ready,
+            is_ready: ready.is_some_and(|ready| ready.status == "True"),
+            not_ready,
             provider_id: spec.provider_id.filter(|id| !id.is_empty()),
         }
     }

@@ -6,6 +6,7 @@ use nodekeeper_core::cert::state::RenewalState;
 use nodekeeper_core::config::NamePolicy;
 use nodekeeper_core::node::cloud_provider;
 use nodekeeper_core::node::lease::{awaiting_first_lease, check_lease};
+use nodekeeper_core::node::readiness::Unreadiness;
 use nodekeeper_core::{Problem, Reason, Result, Time, text};
 use nodekeeper_net::Counters;
 use nodekeeper_net::kube::{Auth, Client, Node};
@@ -52,7 +53,7 @@ pub async fn check(
     let server = AsKubelet { cx, cluster, client, peer: cluster::peer(cluster), node };
     let (lease, node, right_to_renew) =
         tokio::join!(server.lease(), server.node(), server.right_to_renew(assessment));
-    let mut findings = vec![node];
+    let mut findings = node;
     if !has_token {
         findings.push(right_to_renew);
     }
@@ -106,12 +107,16 @@ impl AsKubelet<'_> {
         self.cx.ask("kubelet's own server", check).await
     }
 
-    async fn node(&self) -> Finding {
+    async fn node(&self) -> Vec<Finding> {
         let unit = &self.cx.config.kubelet.unit;
         let request =
             access::registration(&self.client, self.node.name(), self.node.identity, unit);
+        let mut findings = Vec::new();
         let finding = match self.cx.ask(&self.peer, request).await {
-            Ok(Registration::Own(node)) => self.provider_id(&node),
+            Ok(Registration::Own(node)) => {
+                findings.extend(self.readiness(&node));
+                self.provider_id(&node)
+            }
             Ok(Registration::Missing(problem)) => {
                 Check::Node.finds(CheckState::Degraded, problem).needs([Check::Kubelet])
             }
@@ -120,10 +125,24 @@ impl AsKubelet<'_> {
             }
             Err(problem) => {
                 let problem = problem.about("with kubelet's credential");
-                return Check::Node.finds(CheckState::Failed, problem).needs(PREREQUISITES);
+                return vec![Check::Node.finds(CheckState::Failed, problem).needs(PREREQUISITES)];
             }
         };
-        finding.needs(PREREQUISITES).needs([Check::Name])
+        findings.push(finding.needs(PREREQUISITES).needs([Check::Name]));
+        findings
+    }
+
+    /// `None` unless kubelet, where it is meant to run, calls `node` NotReady.
+    fn readiness(&self, node: &Node) -> Option<Finding> {
+        if !has_kubelet(self.cx.host, &self.cx.config.kubelet) {
+            return None;
+        }
+        let (state, problem) = match node.not_ready.as_ref()?.judge(node.created) {
+            Unreadiness::KubeletStarting(problem) => (CheckState::Waiting, problem),
+            Unreadiness::NeverReady(problem) => (CheckState::Warning, problem),
+            Unreadiness::NoLongerReady(problem) => (CheckState::Degraded, problem),
+        };
+        Some(Check::Node.finds(state, problem).needs([Check::Runtime, Check::Kubelet]))
     }
 
     /// Whether the cloud controller manager has found the instance behind `node`, or could.

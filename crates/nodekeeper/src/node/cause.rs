@@ -37,7 +37,7 @@ impl<'a> CauseFinder<'a> {
     /// `fault` in the words of its cause, if that is found.
     pub fn explain(&self, fault: &Problem) -> Option<Problem> {
         match fault.reason {
-            Reason::RuntimeUnreachable => {
+            Reason::RuntimeUnreachable | Reason::NodeNotReady => {
                 let settings = EffectiveKubelet::read(self.host, self.kubelet).settings;
                 self.in_unit(fault, runtime_unit(&settings.container_runtime_endpoint))
             }

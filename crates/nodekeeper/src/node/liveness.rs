@@ -50,18 +50,28 @@ pub fn lost_kubeconfig(host: &Host, credentials: &KubeletCredentials) -> Option<
     ))
 }
 
+/// What a container runtime that works has said.
+#[derive(Default)]
+pub struct RuntimeStatus {
+    pub lacks_pod_network: bool,
+}
+
 /// Fails if the container runtime takes no connection, or a call hangs or fails. If kubelet's
 /// settings could not be read, the socket's path is only a guess, and the check passes.
-pub async fn check_runtime(settings: &Settings) -> Result<()> {
-    if settings.unreadable.is_some() {
-        return Ok(());
-    }
-    let Some(path) = socket_path(&settings.container_runtime_endpoint) else { return Ok(()) };
+pub async fn check_runtime(settings: &Settings) -> Result<RuntimeStatus> {
+    let (Some(path), None) =
+        (socket_path(&settings.container_runtime_endpoint), &settings.unreadable)
+    else {
+        return Ok(RuntimeStatus::default());
+    };
     let call = cri::call_status(connect_to_runtime(path).await?);
     let (socket, unit) = (text::one_line(path, 200), runtime_unit(path));
     let (message, remedy) = match timeout(ANSWER_TIMEOUT, call).await {
+        Ok(Ok(cri::Answer::Status { lacks_pod_network })) => {
+            return Ok(RuntimeStatus { lacks_pod_network });
+        }
         // A runtime that hangs up may just dislike the request.
-        Ok(Ok(cri::Answer::Status) | Err(_)) => return Ok(()),
+        Ok(Err(_)) => return Ok(RuntimeStatus::default()),
         Ok(Ok(cri::Answer::Error)) => (
             format!("the container runtime at {socket} runs, but answers CRI calls with an error"),
             format!("see `journalctl -u {unit}`, and whether its configuration disables the CRI"),

@@ -168,11 +168,11 @@ fn a_real_api_server_takes_the_report_from_kubelets_credential_and_nodes_reads_i
         assert_eq!(own()["healthy"], true);
 
         for (ready, word) in [("False", "not ready"), ("True", "healthy")] {
-            let status = json!({"status": {"conditions": [{"type": "Ready", "status": ready}]}});
+            let status = json!({"status": {"conditions": [{"type": "Ready", "status": ready, "message": "no-network"}]}});
             cluster.kubectl(&format!("patch node {NAME} --subresource status --patch {status}"));
             let table =
                 run("nodes").exits(0).says(&format!("{NAME}  {word}")).never_says("not known");
-            assert_eq!(table.stdout.contains("kubectl describe node"), ready == "False");
+            assert_eq!(table.stdout.contains("\n  no-network\n"), ready == "False");
             assert_eq!(own()["not_ready"], ready == "False");
         }
 

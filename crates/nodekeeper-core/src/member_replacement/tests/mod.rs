@@ -66,6 +66,7 @@ fn node_of(instance: &str) -> Node {
         addresses: vec!["10.0.0.5".parse().unwrap()],
         provider_id: Some(format!("aws:///{}/{instance}", samples::instance().zone)),
         is_ready: false,
+        not_ready: None,
         uninitialized_since: None,
     }
 }

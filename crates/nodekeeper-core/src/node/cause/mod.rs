@@ -9,6 +9,7 @@ pub mod unit;
 
 use std::time::{Duration, Instant};
 
+pub(super) use self::quote::quote;
 use crate::{Problem, Reason};
 
 /// Reading the journal takes another program, so it is not done at every check.

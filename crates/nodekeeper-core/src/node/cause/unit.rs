@@ -5,6 +5,7 @@ use std::time::Duration;
 use super::error_line::{self, last_fatal};
 use super::journal::Journal;
 use super::quote::quote;
+use crate::node::readiness::NO_POD_NETWORK;
 use crate::{Problem, Reason, Time, text};
 
 /// What [`UnitState::parse`] reads.
@@ -15,6 +16,8 @@ const RECENT: Duration = Duration::from_secs(90);
 /// How systemd says that it could not start the program. Its other lines may quote the unit's
 /// variables.
 const NOT_STARTED: [&str; 2] = ["Failed at step ", "Failed to load environment files"];
+/// How containerd begins to say what is wrong with the pod network's files.
+const CNI_FAILURE: &str = "cni config load failed";
 const KUBEADMS_CONFIG: &str = "/var/lib/kubelet/config.yaml";
 
 #[derive(Debug, PartialEq)]
@@ -66,6 +69,9 @@ pub fn explain(
     journal: &Journal,
     now: Time,
 ) -> Option<Problem> {
+    if fault.reason == Reason::NodeNotReady {
+        return without_pod_network(fault, state, journal);
+    }
     let (message, remedy) = match state {
         UnitState::Masked => {
             is_off(fault, unit, "masked", &format!("unmask {unit} && systemctl start"))
@@ -83,6 +89,18 @@ pub fn explain(
         },
         UnitState::Running { run } => while_running(fault, unit, run, journal, now)?,
     };
+    Some(Problem::new(fault.reason, message, remedy))
+}
+
+/// Kubelet knows only that the runtime has no pod network. The runtime has logged why.
+fn without_pod_network(fault: &Problem, runtime: &UnitState, journal: &Journal) -> Option<Problem> {
+    let UnitState::Running { run } = runtime else { return None };
+    if !fault.message.contains(NO_POD_NETWORK) {
+        return None;
+    }
+    let error = error_about(&[CNI_FAILURE], &journal.printed_by(run))?;
+    let message = format!("the Node is NotReady: {}", quote(&error[error.find(CNI_FAILURE)?..]));
+    let remedy = "restore the pod network's file, usually by restarting its pod on this node";
     Some(Problem::new(fault.reason, message, remedy))
 }
 
@@ -135,10 +153,12 @@ fn while_running(
         // The cause may be in the cluster, where a restart does not help.
         Reason::LeaseStale => {
             let error = error_about(&["Failed to", " lease"], &recent)?;
-            Some((
-                format!("kubelet cannot renew its Lease: {}", quote(&error)),
-                fault.remedy.clone(),
-            ))
+            let remedy = if error.contains("x509") {
+                fault.remedy.clone()
+            } else {
+                "correct that; kubelet keeps trying".to_owned()
+            };
+            Some((format!("kubelet cannot renew its Lease: {}", quote(&error)), remedy))
         }
         Reason::NodeNotRegistered => {
             let error = error_about(&["Unable to register node"], &recent)?;
@@ -237,6 +257,22 @@ mod tests {
         assert!(recent.unwrap().ends_with("started again, after it exited: unknown flag"));
         let long_ago = Journal::sample(NOW - RECENT * 2, &lines);
         assert_eq!(explained(Reason::KubeletUnhealthy, RUNNING, &long_ago), None);
+    }
+
+    #[test]
+    fn only_a_node_that_lacks_its_pod_network_is_explained_by_the_runtimes_error_about_that() {
+        let line = r#"time="1" level=error msg="reload" error="cni config load failed: bad file""#;
+        let (running, journal) =
+            (UnitState::Running { run: "new".into() }, Journal::sample(NOW, &[("new", line)]));
+        let of = |message| {
+            let fault = Problem::new(Reason::NodeNotReady, message, "");
+            explain(&fault, "u.service", &running, &journal, NOW).map(|cause| cause.message)
+        };
+        assert_eq!(
+            of(NO_POD_NETWORK).unwrap(),
+            "the Node is NotReady: cni config load failed: bad file"
+        );
+        assert_eq!(of("PLEG is not healthy"), None);
     }
 
     #[test]

@@ -10,6 +10,7 @@ use std::path::Path;
 use nodekeeper_core::fleet::joins::Join;
 use nodekeeper_core::fleet::member::{Member, sort_by_expiry};
 use nodekeeper_core::fleet::rotation::{NextStage, Stage, next_stage};
+use nodekeeper_core::status::cluster::CONDITION_TYPE;
 use nodekeeper_core::{Problem, Reason, Result, Time};
 use nodekeeper_net::kube::{Client, Fleet};
 
@@ -23,7 +24,7 @@ const MAX_DESCRIBED: usize = 10;
 struct Overview {
     /// Soonest expiry first.
     members: Vec<Member>,
-    /// The message and remedy of the first few faults, by the Node's name.
+    /// What the agent or else kubelet says of the first few Nodes in trouble, by name.
     faults: BTreeMap<String, String>,
     /// The Nodes that the cluster calls NotReady. An agent gives a fault two minutes, and does not
     /// watch all that kubelet does.
@@ -41,6 +42,12 @@ impl Overview {
     /// `None` if that could not be read.
     fn is_not_ready(&self, member: &Member) -> Option<bool> {
         Some(self.not_ready.as_ref().ok()?.contains(&member.node.name))
+    }
+
+    /// The Node is NotReady, and its agent reports no fault.
+    fn is_only_not_ready(&self, member: &Member) -> bool {
+        member.current_report().is_some_and(|report| report.healthy)
+            && self.is_not_ready(member) == Some(true)
     }
 }
 
@@ -70,18 +77,26 @@ async fn read(client: &Client) -> Result<Overview> {
         bundles_error = bundles.err();
     }
     let not_ready = client.nodes_not_ready().await;
-    let faults = describe_faults(client, &members).await;
-    Ok(Overview { rotation, bundles_error, members, faults, not_ready, joins, now: time })
+    let faults = BTreeMap::new();
+    let mut overview =
+        Overview { rotation, bundles_error, members, faults, not_ready, joins, now: time };
+    overview.faults = describe_faults(client, &overview).await;
+    Ok(overview)
 }
 
 /// A fault that is left out is still shown by its reason.
-async fn describe_faults(client: &Client, members: &[Member]) -> BTreeMap<String, String> {
-    let faulty = members.iter().filter_map(|member| Some((&member.node.name, member.fault()?)));
+async fn describe_faults(client: &Client, overview: &Overview) -> BTreeMap<String, String> {
+    let mut troubled = Vec::from_iter(&overview.members);
+    troubled.retain(|member| member.fault().is_some() || overview.is_only_not_ready(member));
     let mut faults = BTreeMap::new();
-    for (name, reason) in faulty.take(MAX_DESCRIBED) {
-        let Ok(message) = client.condition_message(name).await else { break };
+    for member in troubled.into_iter().take(MAX_DESCRIBED) {
+        let name = &member.node.name;
+        let condition = if member.fault().is_some() { CONDITION_TYPE } else { "Ready" };
+        let Ok(message) = client.condition_message(name, condition).await else { break };
         // The fault may have changed since the Nodes were listed.
-        if let Some(message) = message.filter(|message| message.contains(&format!("[{reason}]"))) {
+        if let Some(message) = message
+            && member.fault().is_none_or(|reason| message.contains(&format!("[{reason}]")))
+        {
             faults.insert(name.clone(), message);
         }
     }

@@ -92,8 +92,8 @@ fn write_nodes(page: &mut Page, overview: &Overview) {
 }
 
 fn write_fault(page: &mut Page, member: &Member, overview: &Overview) {
-    let Some(reason) = member.fault() else { return };
-    let fault = overview.faults.get(&member.node.name).map_or(reason, String::as_str);
+    let described = overview.faults.get(&member.node.name).map(String::as_str);
+    let Some(fault) = described.or(member.fault()) else { return };
     match member.reason_since_lapse() {
         Some((_, said)) => {
             let said = text::relative(said, overview.now);
@@ -109,9 +109,9 @@ fn write_hints(page: &mut Page, overview: &Overview) {
         page.line("");
         page.wrap("", &format!("Which Nodes are Ready is not known: {problem}"));
     }
-    if overview.members.iter().any(|member| is_only_not_ready(member, overview)) {
+    if overview.members.iter().any(|member| overview.is_only_not_ready(member)) {
         page.line("");
-        page.line("For a node that is not ready, `kubectl describe node` gives kubelet's reason.");
+        page.line("On a node that is not ready, `sudo nodekeeper doctor` looks further.");
     }
     let is_stale = |member: &Member| {
         matches!(member.standing(), Standing::LeaseLapsed(_) | Standing::AgentSilent(_))
@@ -121,12 +121,6 @@ fn write_hints(page: &mut Page, overview: &Overview) {
         page.line("");
         page.line("If a stale node is running, `sudo nodekeeper doctor` there names the cause.");
     }
-}
-
-/// The Node is NotReady, and its agent reports no fault.
-fn is_only_not_ready(member: &Member, overview: &Overview) -> bool {
-    member.current_report().is_some_and(|report| report.healthy)
-        && overview.is_not_ready(member) == Some(true)
 }
 
 fn columns(expires: &str, what: &str, issuers: &str, trusted: &str) -> String {
@@ -143,7 +137,7 @@ fn describe(member: &Member, overview: &Overview) -> (&'static str, String) {
         None => "it has no Lease".to_owned(),
     };
     match member.standing() {
-        Standing::Current(report) if is_only_not_ready(member, overview) => {
+        Standing::Current(report) if overview.is_only_not_ready(member) => {
             ("not ready", report_columns(report, overview))
         }
         Standing::Current(report) if report.healthy => {

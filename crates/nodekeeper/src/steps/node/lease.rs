@@ -1,17 +1,19 @@
-//! Reads the node's Lease about once a minute, to see whether kubelet renews it.
+//! Reads the node's Lease about once a minute, to see whether kubelet renews it. While the runtime
+//! has no pod network it reads the Node too, to see whether that was once Ready.
 
 use std::time::{Duration, Instant};
 
 use nodekeeper_core::name::NodeName;
 use nodekeeper_core::node::lease::{LeaseSchedule, check_lease};
 use nodekeeper_core::node::liveness::Observation;
+use nodekeeper_core::node::readiness::Unreadiness;
 use nodekeeper_core::node::trust::CaSet;
 use nodekeeper_core::{Problem, Reason, Result, Time};
 use nodekeeper_net::kube::OwnLease;
 
 use super::login::Login;
 use crate::node::kubelet_trust::fingerprints;
-use crate::node::liveness::check_kubelets_server;
+use crate::node::liveness::{RuntimeStatus, check_kubelets_server};
 use crate::runtime::{Context, Request, jitter};
 
 #[derive(Default)]
@@ -22,6 +24,7 @@ pub struct LeaseReader {
     trust_check: Option<TrustCheck>,
     uid: Option<String>,
     is_of_new_node: bool,
+    lacks_pod_network: bool,
 }
 
 /// Whether kubelet's CAs verify the API server, and the CAs that this was found with.
@@ -49,6 +52,17 @@ impl LeaseReader {
             });
         }
         self.last_reading.clone().unwrap_or(Observation::LeaseNotYetRead)
+    }
+
+    /// The Node is read only after a good Lease, so a pod network that is back ends that fault.
+    pub fn runtime_said(&mut self, runtime: &RuntimeStatus) {
+        self.lacks_pod_network = runtime.lacks_pod_network;
+        if let Some(Observation::Failed { problem, .. }) = &self.last_reading
+            && problem.reason == Reason::NodeNotReady
+            && !runtime.lacks_pod_network
+        {
+            self.last_reading = Some(Observation::RenewsLease);
+        }
     }
 
     /// For when kubelet has stopped, after which the last reading says nothing. The schedule stays,
@@ -102,7 +116,11 @@ impl LeaseReader {
                 cx.block_on(check_kubelets_server(cx.host, cluster, url, cx.counters))?;
             }
         }
-        outcome
+        outcome?;
+        if self.lacks_pod_network {
+            check_is_still_ready(cx, name, login)?;
+        }
+        Ok(())
     }
 
     /// One cause of a stale Lease is that the API server has moved to a CA which kubelet's
@@ -121,6 +139,14 @@ impl LeaseReader {
         };
         self.trust_check = Some(TrustCheck { kubelet_cas, cluster_cas, outcome: outcome.clone() });
         outcome
+    }
+}
+
+fn check_is_still_ready(cx: &Context, name: &NodeName, login: &Login) -> Result<()> {
+    let Some(node) = cx.block_on(login.client(cx)?.node(name.as_str()))? else { return Ok(()) };
+    match node.not_ready.map(|not_ready| not_ready.judge(node.created)) {
+        Some(Unreadiness::NoLongerReady(problem)) => Err(problem),
+        _ => Ok(()),
     }
 }
 

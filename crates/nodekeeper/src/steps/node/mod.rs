@@ -275,7 +275,8 @@ impl Node {
     /// The checks that need nothing outside this node.
     fn check_process(&mut self, cx: &Context, kubelet: &EffectiveKubelet) -> Result<()> {
         let unit = &cx.config.kubelet.unit;
-        cx.block_on(check_runtime(&kubelet.settings))?;
+        let runtime = cx.block_on(check_runtime(&kubelet.settings))?;
+        self.lease.runtime_said(&runtime);
         let process = kubelet.process.as_ref().ok_or_else(|| not_running(unit))?;
         self.liveness.check_uptime(&process.id, unit, Instant::now())?;
         cx.block_on(check_health_port(&kubelet.settings, unit))
