@@ -61,6 +61,10 @@ pub fn break_and_mend_the_runtime(node: &Member) {
     node.sh(&format!("sed s/base-spec.json/no-spec.json/ /root/good.toml >{config}"));
     node.sh("systemctl restart containerd");
     await_cause(node, "runtime-unreachable", "no-spec.json: no such file");
+    let disable = "disabled_plugins = ['io.containerd.grpc.v1.cri']";
+    node.sh(&format!("(echo \"{disable}\"; cat /root/good.toml) >{config}"));
+    node.sh("systemctl restart containerd");
+    await_cause(node, "runtime-unreachable", "in disabled_plugins");
     node.sh(&format!("cp /root/good.toml {config}; systemctl restart containerd"));
 }
 
@@ -76,6 +80,12 @@ pub fn break_static_pods(node: &Member) {
     await_cause(node, "static-pod-down", "open /no/file");
     edit("kube-scheduler", "s/^spec:/spec: [/");
     await_cause(node, "static-pod-missing", "kube-scheduler.yaml: ");
+    edit("kube-apiserver", "/--etcd-servers/s/2379/2399/");
+    await_cause(
+        node,
+        "api-server-down",
+        "cannot reach etcd: Error while dialing: dial tcp 127.0.0.1:2399",
+    );
     edit("kube-apiserver", "s/Node,RBAC/Node,RBAK/");
     await_cause(node, "api-server-down", "\"RBAK\" is not a valid mode");
 }

@@ -164,6 +164,11 @@ impl Container {
         absolute(&mount.on_node.join(within_mount))
     }
 
+    /// Whether what the container sees at `path` comes from the node.
+    pub fn mounts(&self, path: &Path) -> bool {
+        self.mounts.iter().any(|mount| path.starts_with(&mount.in_container))
+    }
+
     /// Whether the node's `file` is mounted by itself. The container then goes on seeing the file
     /// that was there at its start, even after another has been renamed over it.
     pub fn mounts_singly(&self, file: &Path) -> bool {

@@ -9,8 +9,8 @@ use nodekeeper_core::control_plane::manifest::ContainerId;
 use nodekeeper_core::name::NodeName;
 use nodekeeper_core::node::cause::journal::Journal;
 use nodekeeper_core::node::cause::pod::{self, ContainerLog, DownPod, POD_LOGS};
-use nodekeeper_core::node::cause::unit;
-use nodekeeper_core::{Problem, Reason, Time, config};
+use nodekeeper_core::node::cause::{containerd, unit};
+use nodekeeper_core::{Problem, Reason, Time, config, text};
 
 use super::kubelet::EffectiveKubelet;
 use super::liveness::runtime_unit;
@@ -21,6 +21,7 @@ use crate::host::Host;
 const TIMEOUT: Duration = Duration::from_secs(2);
 /// More than a program's list of its flags, which may follow its error.
 const LOG_TAIL_BYTES: u64 = 256 << 10;
+const MAX_CONFIG_BYTES: usize = 1 << 20;
 
 pub struct CauseFinder<'a> {
     host: &'a Host,
@@ -37,16 +38,25 @@ impl<'a> CauseFinder<'a> {
     /// `fault` in the words of its cause, if that is found.
     pub fn explain(&self, fault: &Problem) -> Option<Problem> {
         match fault.reason {
-            Reason::RuntimeUnreachable | Reason::NodeNotReady => {
-                let settings = EffectiveKubelet::read(self.host, self.kubelet).settings;
-                self.in_unit(fault, runtime_unit(&settings.container_runtime_endpoint))
-            }
+            Reason::RuntimeUnreachable | Reason::NodeNotReady => self.in_runtime(fault),
             Reason::KubeletNotRunning
             | Reason::KubeletUnhealthy
             | Reason::LeaseStale
             | Reason::NodeNotRegistered => self.in_unit(fault, &self.kubelet.unit),
             reason => self.in_static_pods(reason),
         }
+    }
+
+    fn in_runtime(&self, fault: &Problem) -> Option<Problem> {
+        let settings = EffectiveKubelet::read(self.host, self.kubelet).settings;
+        let name = runtime_unit(&settings.container_runtime_endpoint);
+        let logged = self.in_unit(fault, name);
+        if logged.is_some() || fault.reason != Reason::RuntimeUnreachable || name != "containerd" {
+            return logged;
+        }
+        let content =
+            self.host.files.read(containerd::CONFIG.as_ref(), MAX_CONFIG_BYTES).ok()??;
+        containerd::disabled_cri(&text::decode_lossy(content.expose()))
     }
 
     fn in_unit(&self, fault: &Problem, name: &str) -> Option<Problem> {
@@ -72,11 +82,13 @@ impl<'a> CauseFinder<'a> {
         }
         let kubelet = &self.kubelet.unit;
         let journal = LazyCell::new(|| self.journal(kubelet));
-        pod::culprits(reason, down).iter().find_map(|pod| {
+        let culprits = pod::culprits(reason, down);
+        let logged = culprits.iter().find_map(|pod| {
             let logs = self.logs(pod);
             pod.exit_cause(reason, &logs)
                 .or_else(|| pod.start_cause(reason, &logs, kubelet, &journal))
-        })
+        });
+        logged.or_else(|| culprits.last()?.change_cause(reason))
     }
 
     /// Those of the container's last two starts, the latest first.

@@ -1,6 +1,7 @@
 //! Why kubelet, the container runtime or a static pod does not work, from what systemd knows and
 //! what the program has logged. It changes the words of a fault, and never its reason.
 
+pub mod containerd;
 mod error_line;
 pub mod journal;
 pub mod pod;

@@ -1,5 +1,6 @@
 //! Why a static pod of the control plane is down, from its own log or else from kubelet's.
 
+use std::path::Path;
 use std::time::Duration;
 
 use super::error_line::{self, last_fatal};
@@ -8,7 +9,7 @@ use super::quote::quote;
 use crate::control_plane::component::Component;
 use crate::control_plane::manifest::StaticPod;
 use crate::node::own_servers::MIN_UPTIME;
-use crate::{Problem, Reason, Time};
+use crate::{Problem, Reason, Time, text};
 
 /// Kubelet's default.
 pub const POD_LOGS: &str = "/var/log/pods";
@@ -90,9 +91,45 @@ impl<'a> DownPod<'a> {
     pub fn exit_cause(&self, reason: Reason, logs: &[ContainerLog]) -> Option<Problem> {
         let starts = if self.has_process { 2 } else { 1 };
         let mut recent = logs.iter().take(starts).filter(|log| log.written >= self.since);
-        let error = recent.find_map(|log| last_fatal(&messages(&log.text)))?;
-        let message = format!("this node's {} exits: {}", self.component, quote(&error));
+        let error = recent.find_map(|log| self.exit_error(&messages(&log.text)))?;
+        let mut message = format!("this node's {} exits: {}", self.component, quote(&error));
+        if self.lacks_mount_for(&error) {
+            message += "; its manifest mounts no volume at that path";
+        }
         Some(Problem::new(reason, message, self.remedy(&format!("its log in {POD_LOGS}"))))
+    }
+
+    /// An API server that cannot reach etcd exits with a mere time-out. An earlier line says why.
+    fn exit_error(&self, lines: &[&str]) -> Option<String> {
+        let error = last_fatal(lines)?;
+        if self.component == Component::ApiServer
+            && error.contains("storage")
+            && error.ends_with("context deadline exceeded")
+            && let Some((_, why)) = lines.iter().find_map(|line| line.split_once("\"transport: "))
+        {
+            return Some(format!("it cannot reach etcd: {}", why.trim_end_matches('"')));
+        }
+        Some(error)
+    }
+
+    /// The file that `error` calls missing may well be on the node.
+    fn lacks_mount_for(&self, error: &str) -> bool {
+        let Some((before, _)) = error.split_once(": no such file") else { return false };
+        let path = Path::new(before.rsplit(' ').next().unwrap_or_default());
+        path.is_absolute() && !self.pod.containers[self.pod.main_container()].mounts(path)
+    }
+
+    /// For a pod that has logged no error yet. Kubelet replaces a pod whose manifest has changed.
+    pub fn change_cause(&self, reason: Reason) -> Option<Problem> {
+        let written = self.pod.written.filter(|written| *written >= self.since)?;
+        let message = format!(
+            "this node's {} is down, and {} was changed at {}",
+            self.component,
+            self.manifest(),
+            text::timestamp(written)
+        );
+        let remedy = "check that change, unless the pod is back within a minute";
+        Some(Problem::new(reason, message, remedy))
     }
 
     /// `journal` is that of `kubelet`, which is a unit's name. An error is over if the container
@@ -176,6 +213,27 @@ mod tests {
         assert_eq!(exits(Some(Duration::ZERO), &starting_again), quoted);
         assert_eq!(exits(None, &starting_again), None);
         assert!(DownPod::new(Component::Scheduler, &pod, "node", Some(MIN_UPTIME), NOW).is_none());
+    }
+
+    #[test]
+    fn a_missing_file_that_no_volume_holds_is_said_to_be_so() {
+        let mut pod = scheduler();
+        let manifest = "spec: {volumes: [{name: v, hostPath: {path: /pki}}], containers: \
+                        [{command: [kube-scheduler], volumeMounts: [{name: v, mountPath: /pki}]}]}";
+        pod.containers = StaticPod::parse(&pod.manifest, manifest.as_bytes()).unwrap().containers;
+        for (path, is_unmounted) in [("/etc/policy.yaml", true), ("/pki/a.key", false)] {
+            let logs = [log(NOW, &format!("Error: open {path}: no such file or directory"))];
+            let cause = down(&pod, None).exit_cause(DOWN, &logs).unwrap();
+            assert_eq!(cause.message.contains("mounts no volume"), is_unmounted, "{cause}");
+        }
+    }
+
+    #[test]
+    fn a_manifest_is_named_only_if_it_has_changed_lately() {
+        let mut pod = scheduler();
+        assert!(down(&pod, None).change_cause(DOWN).unwrap().message.contains("was changed at"));
+        pod.written = Some(NOW - RECENT * 2);
+        assert_eq!(down(&pod, None).change_cause(DOWN), None);
     }
 
     #[test]

@@ -121,7 +121,7 @@ pub fn api_server_at(
         url: https(address)?,
         tls_server_name: Some(API_SERVER_NAME.to_owned()),
         proxy_url: None,
-        origin: "that node's address and the port in this node's manifest".to_owned(),
+        origin: "the port in this node's manifest, at the address of the node asked".to_owned(),
         ..endpoint.clone()
     };
     Client::direct(server, auth.clone(), counters.clone())
