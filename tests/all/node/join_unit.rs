@@ -94,7 +94,7 @@ fn a_healthy_join_and_the_next_boot_read_as_healthy_and_a_frozen_or_disabled_run
         rig.node.write("/etc/containerd/config.toml", without_cri);
         let report = rig.node.sh("systemctl restart containerd && ! nodekeeper doctor");
         let first_line = report.lines().next().unwrap();
-        assert!(first_line.contains("answers CRI calls with an error"), "{report}");
+        assert!(first_line.contains("in disabled_plugins"), "{report}");
     });
 }
 

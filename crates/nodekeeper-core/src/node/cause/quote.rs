@@ -96,10 +96,13 @@ fn without_url_secrets(word: &str) -> String {
     {
         rest = host;
     }
-    if !scheme.is_empty() {
-        rest = rest.split('?').next().unwrap_or_default();
+    match rest.split_once('?') {
+        Some((path, query)) if !scheme.is_empty() => {
+            let after_url = query.rfind('"').map_or("", |closing| &query[closing..]);
+            format!("{scheme}{path}?{LEFT_OUT}{after_url}")
+        }
+        _ => format!("{scheme}{rest}"),
     }
-    format!("{scheme}{rest}")
 }
 
 /// A word goes whole if a stretch of it could be a key. A path, URL or image loses only that stretch.
@@ -168,7 +171,7 @@ mod tests {
             (r#"bad header \"authToken\": hunter"#, "bad header \"authToken\": ..."),
             ("bad --secret-key=hunter flag", "bad --secret-key=... flag"),
             ("refused Authorization: Bearer hunter", "refused Authorization: Bearer ..."),
-            ("Get https://me:hunter@proxy/a?id=hunter failed", "Get https://proxy/a failed"),
+            (r#"Get "https://me:hunter@b/a?id=hunter": no"#, r#"Get "https://b/a?...": no"#),
             ("http://me:hun/ter@proxy: invalid port \":hun\"", "http://proxy: invalid port ..."),
             ("no me:hunter@proxy here", "no proxy here"),
             ("no abcdef.0123456789abcdef here", "no ... here"),

@@ -150,20 +150,13 @@ fn while_running(
                 remedy_for(&error, unit),
             ))
         }
-        // The cause may be in the cluster, where a restart does not help.
         Reason::LeaseStale => {
             let error = error_about(&["Failed to", " lease"], &recent)?;
-            let remedy = if error.contains("x509") {
-                fault.remedy.clone()
-            } else {
-                "correct that; kubelet keeps trying".to_owned()
-            };
-            Some((format!("kubelet cannot renew its Lease: {}", quote(&error)), remedy))
+            Some(request_fails("renew its Lease", &error))
         }
         Reason::NodeNotRegistered => {
             let error = error_about(&["Unable to register node"], &recent)?;
-            let remedy = "correct that; kubelet keeps trying".to_owned();
-            Some((format!("kubelet cannot register its Node: {}", quote(&error)), remedy))
+            Some(request_fails("register its Node", &error))
         }
         // This is a crash loop, or the first start after one was mended.
         _ => {
@@ -172,6 +165,17 @@ fn while_running(
             Some((format!("{unit} has just started again, after it exited: {error}"), remedy))
         }
     }
+}
+
+/// Go puts the method and a long URL ahead of the cause. That may be in the cluster, where a
+/// restart does not help.
+fn request_fails(purpose: &str, error: &str) -> (String, String) {
+    let cause = match error.split_once("\": ") {
+        Some((request, cause)) if request.contains(" \"https://") => cause,
+        _ => error,
+    };
+    let remedy = "correct that; if it is in kubelet's own files or variables, restart kubelet too";
+    (format!("kubelet cannot {purpose}: {}", quote(cause)), remedy.to_owned())
 }
 
 /// The latest error whose line has all of these `words`.
@@ -280,12 +284,15 @@ mod tests {
         let lines = [
             ("new", r#"time="1" level=warning msg="failed to load plugin io.v1.cri" error="bad""#),
             ("new", r#"time="1" level=warning msg="failed to load plugin io.v1.zfs" error="none""#),
-            ("new", r#"E1231 08:35:37.6 990 a.go:1] "Failed to update lease" err="forbidden""#),
+            (
+                "new",
+                r#"E1231 08:35:37.6 990 a.go:1] "Failed to update lease" err="Put \"https://a/b\": no proxy""#,
+            ),
             ("new", r#"E1231 08:35:37.7 990 a.go:1] "Failed to get status for pod" err="other""#),
         ];
         let of = |reason| message(reason, RUNNING, &lines);
         assert!(of(Reason::RuntimeUnreachable).unwrap().ends_with("io.v1.cri: bad"));
-        assert!(of(Reason::LeaseStale).unwrap().ends_with("Lease: forbidden"));
+        assert!(of(Reason::LeaseStale).unwrap().ends_with("Lease: no proxy"));
         assert_eq!(of(Reason::NodeNotRegistered), None);
     }
 }
