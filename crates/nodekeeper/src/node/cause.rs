@@ -43,7 +43,7 @@ impl<'a> CauseFinder<'a> {
             | Reason::KubeletUnhealthy
             | Reason::LeaseStale
             | Reason::NodeNotRegistered => self.in_unit(fault, &self.kubelet.unit),
-            reason => self.in_static_pods(reason),
+            _ => self.in_static_pods(fault),
         }
     }
 
@@ -64,7 +64,8 @@ impl<'a> CauseFinder<'a> {
         unit::explain(fault, name, &state, &self.journal(name), Time::now_utc())
     }
 
-    fn in_static_pods(&self, reason: Reason) -> Option<Problem> {
+    fn in_static_pods(&self, fault: &Problem) -> Option<Problem> {
+        let reason = fault.reason;
         let suspects = pod::suspects(reason);
         if suspects.is_empty() || !self.host.is_live() {
             return None;
@@ -88,7 +89,7 @@ impl<'a> CauseFinder<'a> {
             pod.exit_cause(reason, &logs)
                 .or_else(|| pod.start_cause(reason, &logs, kubelet, &journal))
         });
-        logged.or_else(|| culprits.last()?.change_cause(reason))
+        logged.or_else(|| culprits.last()?.change_cause(fault))
     }
 
     /// Those of the container's last two starts, the latest first.

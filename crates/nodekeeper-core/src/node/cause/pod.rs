@@ -120,16 +120,16 @@ impl<'a> DownPod<'a> {
     }
 
     /// For a pod that has logged no error yet. Kubelet replaces a pod whose manifest has changed.
-    pub fn change_cause(&self, reason: Reason) -> Option<Problem> {
+    pub fn change_cause(&self, fault: &Problem) -> Option<Problem> {
         let written = self.pod.written.filter(|written| *written >= self.since)?;
         let message = format!(
-            "this node's {} is down, and {} was changed at {}",
-            self.component,
+            "{} was changed at {}, and {}",
             self.manifest(),
-            text::timestamp(written)
+            text::timestamp(written),
+            fault.message
         );
         let remedy = "check that change, unless the pod is back within a minute";
-        Some(Problem::new(reason, message, remedy))
+        Some(Problem::new(fault.reason, message, remedy))
     }
 
     /// `journal` is that of `kubelet`, which is a unit's name. An error is over if the container
@@ -231,9 +231,14 @@ mod tests {
     #[test]
     fn a_manifest_is_named_only_if_it_has_changed_lately() {
         let mut pod = scheduler();
-        assert!(down(&pod, None).change_cause(DOWN).unwrap().message.contains("was changed at"));
+        let fault = Problem::new(DOWN, "it is not ready", "");
+        let message = down(&pod, None).change_cause(&fault).unwrap().message;
+        assert!(
+            message.contains("was changed at") && message.ends_with(&fault.message),
+            "{message}"
+        );
         pod.written = Some(NOW - RECENT * 2);
-        assert_eq!(down(&pod, None).change_cause(DOWN), None);
+        assert_eq!(down(&pod, None).change_cause(&fault), None);
     }
 
     #[test]
