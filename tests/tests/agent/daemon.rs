@@ -40,6 +40,18 @@ impl Manager {
 }
 
 #[test]
+fn no_thread_has_a_name_that_would_make_its_child_pass_for_kubelet() {
+    let node = Node::new();
+    let agent = node.daemon();
+    agent.wait_ready();
+    let threads = std::fs::read_dir(format!("/proc/{}/task", agent.pid())).unwrap().flatten();
+    let names: Vec<String> =
+        threads.flat_map(|thread| std::fs::read_to_string(thread.path().join("comm"))).collect();
+    assert!(names.iter().any(|name| name.contains("kubelet")), "{names:?}");
+    assert!(!names.contains(&"kubelet\n".to_owned()), "{names:?}");
+}
+
+#[test]
 fn systemd_hears_of_trouble_readiness_a_reload_and_the_stop_in_that_order() {
     let node = with_secret();
     node.s3.stop();

@@ -65,7 +65,8 @@ impl Agent {
                 runtime: self.runtime.handle().clone(),
                 watcher: watcher.clone(),
             };
-            let thread = std::thread::Builder::new().name(spec.name.to_string());
+            // A child process has its thread's name until it runs its program, so none is `kubelet`.
+            let thread = std::thread::Builder::new().name(format!("step-{}", spec.name));
             thread.spawn(move || runner.run_for_ever()).map_err(no_threads)?;
         }
         Ok(())
