@@ -184,7 +184,7 @@ impl Liveness {
         match &self.last_failure {
             Some(failure) if failure.state.is_alarm() => Condition::degraded(Problem::new(
                 failure.detail.reason,
-                format!("all is well on this node again: {message}"),
+                format!("the fault is no longer seen, but {message}"),
                 "none is needed if this clears within a minute",
             )),
             _ => Condition::waiting(Problem::new(Reason::Fetching, message, "")),
@@ -221,6 +221,18 @@ mod tests {
             let condition = liveness.judge(observation);
             assert_eq!((condition.state, condition.detail.reason), (state, reason));
         }
+    }
+
+    #[test]
+    fn an_alarm_that_awaits_the_lease_says_why_it_stands() {
+        let alarm = Problem::new(Reason::KubeletNotRunning, "it is not running", "");
+        let mut liveness = Liveness::resuming(alarm, Instant::now() + GRACE);
+        let condition = liveness.judge(Observation::LeaseNotYetRead);
+        assert_eq!(condition.state, State::Degraded);
+        assert_eq!(
+            condition.detail.message,
+            "the fault is no longer seen, but the node's Lease has yet to be read"
+        );
     }
 
     #[test]

@@ -159,8 +159,8 @@ impl Peer {
             ),
             Service::Kubernetes => (
                 Reason::ConnectFailed,
-                "check that kube-apiserver is running, and that the load balancer and security \
-                 groups let this node reach it"
+                "check kube-apiserver with `nodekeeper doctor` on a control-plane node, then that \
+                 the load balancer and security groups let this node reach it"
                     .into(),
             ),
             Service::Etcd => (Reason::ConnectFailed, "check that etcd is running".into()),
@@ -304,6 +304,7 @@ mod tests {
         let problem = peer.broken(&error, Stage::Connecting);
         assert_eq!(problem.reason, Reason::ConnectFailed);
         assert!(problem.message.ends_with("accepted, and closed with no answer"), "{problem}");
+        assert!(problem.remedy.contains("`nodekeeper doctor` on a control-plane node"));
     }
 
     #[test]
